@@ -1,0 +1,62 @@
+"""``fuzzykernels train``: flags made from the settings, and the scores as a few lines."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from fuzzykernels.train import train
+from fuzzykernels.train.settings import METHOD_NAMES, Settings, flag
+
+
+def add_parser(commands: Any) -> None:
+    """Add the command to argparse's subparsers."""
+    summary = "train a classifier on few or fuzzy labels, and write a run folder"
+    parser = commands.add_parser("train", help=summary, description=summary)
+    parser.add_argument("method", metavar="METHOD", help=", ".join(METHOD_NAMES))
+    parser.add_argument(
+        "data",
+        metavar="DATA",
+        help="a folder of images or IDX files, or syn-ce-fuzzy, syn-ce-real or syn-ce-ideal",
+    )
+    parser.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
+    parser.add_argument("--resume", action="store_true", help="go on with the run in RUN")
+    for setting in fields(Settings)[1:]:
+        rules, text = setting.metadata, setting.metadata["help"]
+        options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+        if rules["kind"] is not bool:
+            options = {"type": rules["kind"], "metavar": "N" if rules["kind"] is int else "NAME"}
+        if "choices" in rules:
+            text = f"{', '.join(rules['choices'])}: {text}"
+        if setting.default is not None:
+            text += f" (default: {setting.default})"
+        if "methods" in rules:
+            text += f"; for {' and '.join(rules['methods'])}"
+        parser.add_argument(flag(setting.name), help=text, **options)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    values = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
+    given = {name: value for name, value in values.items() if value is not None}
+    metrics = train(data=arguments.data, out=arguments.out, resume=arguments.resume, **given)
+    print(f"Scores on the {metrics['split']} split, in percent")
+    for name, value in _score_lines(metrics):
+        print(f"  {name:<52}{value:6.2f}")
+    if "overcluster" in metrics:
+        print(f"  {'clusters in use':<52}{metrics['overcluster']['clusters_used']:3d}")
+    print(f"{arguments.out}: {metrics['seconds']:.0f} s on the {metrics['backend']} backend")
+    return 0
+
+
+def _score_lines(metrics: dict[str, Any]) -> list[tuple[str, float]]:
+    lines = [("accuracy", metrics["accuracy"]), ("macro-F1", metrics["macro_f1"])]
+    if clusters := metrics.get("overcluster"):
+        lines += [
+            ("macro-F1 of clusters, mapped on training labels", clusters["macro_f1_train_map"]),
+            ("macro-F1 of clusters, mapped on this split", clusters["macro_f1_eval_map"]),
+            ("macro-F1 of k-means, mapped on this split", clusters["macro_f1_kmeans"]),
+        ]
+    if lowest := metrics.get("lowest_loss"):
+        name = f"accuracy at the lowest training loss (epoch {lowest['epoch']})"
+        lines.append((name, lowest["accuracy"]))
+    return lines

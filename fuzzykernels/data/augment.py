@@ -1,0 +1,75 @@
+"""Named augmentations, applied to a whole batch on the device that holds it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The most that a random view may differ from its image, either way."""
+
+    rotation: float = 0  # degrees
+    mirror: bool = False
+    shift: float = 0  # share of the side
+    zoom: float = 0  # natural logarithm of the factor
+    stretch: float = 0  # natural logarithm of the aspect ratio
+    hue: float = 0  # degrees
+    brightness: float = 0  # share of the value
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """A random view of each uint8 image, as floats in [0, 1]."""
+        if self == Augmentation():
+            return images / 255
+        return self._recolour(self._warp(images.float()))
+
+    def fixed_views(self, images: Tensor) -> list[Tensor]:
+        """The exact symmetries that predictions are averaged over, as floats in [0, 1]."""
+        view = images / 255
+        if self.rotation >= 180 and view.shape[2] == view.shape[3]:
+            return [view.rot90(turns, (2, 3)) for turns in range(4)]
+        return [view, view.flip(3)] if self.mirror else [view]
+
+    def _warp(self, images: Tensor) -> Tensor:
+        count, _, height, width = images.shape
+        angle, zoom, stretch, side, right, down = _uniform(6, count, images.device)
+        angle = angle * math.radians(self.rotation)
+        x_scale = (zoom * self.zoom + stretch * self.stretch / 2).exp()
+        y_scale = (zoom * self.zoom - stretch * self.stretch / 2).exp()
+        if self.mirror:
+            x_scale = x_scale.copysign(side)
+        cos, sin, aspect = angle.cos(), angle.sin(), height / width
+        x_row = [cos * x_scale, -sin * y_scale * aspect, right * 2 * self.shift]
+        y_row = [sin * x_scale / aspect, cos * y_scale, down * 2 * self.shift]
+        matrices = torch.stack(x_row + y_row, dim=1).view(count, 2, 3)
+        grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
+        return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+    def _recolour(self, images: Tensor) -> Tensor:
+        hue, brightness = _uniform(2, len(images), images.device)[:, :, None, None]
+        gain = (1 + brightness * self.brightness) / 255
+        if images.shape[1] != 3:
+            return images.mul_(gain[..., None]).clamp_(0, 1)
+        # Turning colours about the grey axis shifts their hue and leaves grey images as they are.
+        angle = hue * math.radians(self.hue)
+        identity = torch.eye(3, device=images.device)
+        cross = (identity.roll(1, 0) - identity.roll(1, 1)) / math.sqrt(3)
+        turn = angle.cos() * identity + angle.sin() * cross + (1 - angle.cos()) / 3
+        return ((gain * turn) @ images.flatten(2)).view_as(images).clamp_(0, 1)
+
+
+def _uniform(kinds: int, count: int, device: torch.device) -> Tensor:
+    return torch.empty(kinds, count, device=device).uniform_(-1, 1)
+
+
+_JITTER = {"shift": 0.08, "zoom": 0.15, "stretch": 0.15, "hue": 30, "brightness": 0.15}
+
+AUGMENTATIONS = {
+    "none": Augmentation(),
+    "upright": Augmentation(rotation=15, mirror=False, **_JITTER),
+    "mirror": Augmentation(rotation=15, mirror=True, **_JITTER),
+    "any-orientation": Augmentation(rotation=180, mirror=True, **_JITTER),
+}

@@ -1,0 +1,94 @@
+"""Versioned JSON and tensor files, and CSV tables, each written whole or not at all."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from fuzzykernels.errors import UserError
+
+FORMAT = 1
+PARTIAL_SUFFIX = ".partial"
+
+# A spreadsheet runs a cell that starts with one of these. The quote is here so that taking one
+# leading quote off always gives the text back.
+_NEEDS_QUOTE = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """``content``, after the format's version."""
+    _write(path, (json.dumps({"format": FORMAT, **content}, indent=2) + "\n").encode())
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """What ``write_json`` wrote, version included."""
+    return _parse(path, path.read_bytes())
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
+    """A safetensors file, with ``description`` and the format's version as JSON in its header."""
+    header = {"fuzzykernels": json.dumps({"format": FORMAT, **description})}
+    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    _write(path, safetensors.torch.save(packed, header))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the description that ``write_tensors`` wrote."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            description = _parse(path, (file.metadata() or {}).get("fuzzykernels", ""))
+            names = file.keys()
+            return {name: file.get_tensor(name).clone() for name in names}, description
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is damaged ({error})") from error
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """UTF-8. Text that a spreadsheet would run as a formula gets a leading quote."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(header)
+    writer.writerows(map(_cell, row) for row in rows)
+    _write(path, text.getvalue().encode(errors="backslashreplace"))
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    if isinstance(value, str) and value.lstrip(" ").startswith(_NEEDS_QUOTE):
+        return "'" + value
+    return value
+
+
+def _parse(path: Path, text: str | bytes) -> dict[str, Any]:
+    try:
+        content = json.loads(text)
+        version = content["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged, or is not a file of fuzzykernels") from error
+    if version != FORMAT:
+        raise UserError(
+            f"{path} has format {version}, and this release reads {FORMAT}; upgrade fuzzykernels"
+        )
+    return content
+
+
+def _write(path: Path, content: bytes) -> None:
+    partial = path.with_name(path.name + PARTIAL_SUFFIX)
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)

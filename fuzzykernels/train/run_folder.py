@@ -1,0 +1,92 @@
+"""The files of a run: what each holds, and when a folder may be written to."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.errors import UserError
+from fuzzykernels.train import files
+from fuzzykernels.train.network import Architecture, Network
+from fuzzykernels.train.prediction import Prediction
+from fuzzykernels.train.scores import ChosenHeads
+from fuzzykernels.train.settings import Settings
+
+
+class RunFolder:
+    """``settings.json`` is written first and ``metrics.json`` last, which marks a finished run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = path / "settings.json"
+        self.history = path / "history.csv"
+        self.checkpoint = path / "checkpoint.safetensors"
+        self.weights = path / "weights.safetensors"
+        self.predictions = path / "predictions.csv"
+        self.metrics = path / "metrics.json"
+
+    def check_unused(self) -> None:
+        """Refuse to start a run where it could overwrite anything."""
+        if self.metrics.exists():
+            raise UserError(f"{self.path} holds a finished run; choose another --out, or delete it")
+        if self.settings.exists():
+            raise UserError(
+                f"{self.path} holds an unfinished run; add --resume, or choose another --out"
+            )
+        if self.path.exists() and (
+            not self.path.is_dir()
+            or any(entry.suffix != files.PARTIAL_SUFFIX for entry in self.path.iterdir())
+        ):
+            raise UserError(f"{self.path} exists and is not an empty folder; choose another --out")
+
+    def start(self, settings: Settings, data: str, fingerprint: str) -> None:
+        """Claim the folder."""
+        self.check_unused()
+        self.path.mkdir(parents=True, exist_ok=True)
+        content = {"data": data, "fingerprint": fingerprint, "settings": asdict(settings)}
+        files.write_json(self.settings, content)
+
+    def read_settings(self) -> tuple[dict[str, Any], str]:
+        """The settings that the run started with, and the fingerprint of its data."""
+        match files.read_json(self.settings):
+            case {"settings": dict(settings), "fingerprint": str(fingerprint)}:
+                return settings, fingerprint
+        raise UserError(f"{self.settings} is damaged: it lacks the settings or the fingerprint")
+
+    def write_history(self, rows: list[dict[str, Any]]) -> None:
+        """One row an epoch."""
+        header = list(dict.fromkeys(name for row in rows for name in row))
+        files.write_csv(self.history, header, ([row.get(name) for name in header] for row in rows))
+
+    def write_weights(self, network: Network, heads: ChosenHeads) -> None:
+        """All that predicting on new images needs, in one file."""
+        description = {"architecture": asdict(network.architecture), "heads": heads._asdict()}
+        files.write_tensors(self.weights, network.state_dict(), description)
+
+    def read_weights(self) -> tuple[Network, ChosenHeads]:
+        """The final network, on the CPU, with no download."""
+        tensors, description = files.read_tensors(self.weights)
+        network = Network(Architecture(**description["architecture"]))
+        network.load_state_dict(tensors)
+        return network.eval(), ChosenHeads(**description["heads"])
+
+    def write_predictions(self, prediction: Prediction, heads: ChosenHeads, data: ImageSet) -> None:
+        """One row an image."""
+        names = {UNKNOWN: "", **dict(enumerate(data.classes))}
+        normal, cluster, _ = prediction
+        columns = {
+            "image": data.names,
+            "split": [str(Split(split)) for split in data.splits.tolist()],
+            "label": [names[number] for number in data.truth.tolist()],
+            "predicted": [names[number] for number in normal.output[:, heads.normal].tolist()],
+            "confidence": normal.confidence[:, heads.normal].tolist(),
+        }
+        if heads.cluster is not None:
+            columns["cluster"] = cluster.output[:, heads.cluster].tolist()
+            columns["cluster_confidence"] = cluster.confidence[:, heads.cluster].tolist()
+        files.write_csv(self.predictions, list(columns), zip(*columns.values(), strict=True))
+
+    def finish(self, metrics: dict[str, Any]) -> None:
+        """Mark the run finished. Only then is its checkpoint of no more use."""
+        files.write_json(self.metrics, metrics)
+        self.checkpoint.unlink(missing_ok=True)
