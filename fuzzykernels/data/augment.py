@@ -44,8 +44,10 @@ class Augmentation:
         cos, sin, aspect = angle.cos(), angle.sin(), height / width
         x_row = [cos * x_scale, -sin * y_scale * aspect, right * 2 * self.shift]
         y_row = [sin * x_scale / aspect, cos * y_scale, down * 2 * self.shift]
-        matrices = torch.stack(x_row + y_row, dim=1).view(count, 2, 3)
-        grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
+        by_x, by_y, offset = torch.stack(x_row + y_row, dim=1).view(count, 2, 3, 1, 1).unbind(2)
+        # One broadcast sum: affine_grid's matrix product takes as long as the sampling itself.
+        x, y = (_pixel_centres(size, images.device) for size in (width, height))
+        grid = ((by_x * x + offset) + by_y * y[:, None]).permute(0, 2, 3, 1)
         return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
     def _recolour(self, images: Tensor) -> Tensor:
@@ -59,6 +61,10 @@ class Augmentation:
         cross = (identity.roll(1, 0) - identity.roll(1, 1)) / math.sqrt(3)
         turn = angle.cos() * identity + angle.sin() * cross + (1 - angle.cos()) / 3
         return ((gain * turn) @ images.flatten(2)).view_as(images).clamp_(0, 1)
+
+
+def _pixel_centres(size: int, device: torch.device) -> Tensor:
+    return torch.linspace(1 / size - 1, 1 - 1 / size, size, device=device)
 
 
 def _uniform(kinds: int, count: int, device: torch.device) -> Tensor:

@@ -15,19 +15,21 @@ class _GaussianNoise(nn.Module):
         self.deviation = deviation
 
     def forward(self, images: Tensor) -> Tensor:
-        if not self.training:
-            return images
-        return images.add(torch.randn(images.shape, device=images.device), alpha=self.deviation)
+        if self.training:
+            images = images + self.deviation * torch.randn(images.shape, device=images.device)
+        # One channel fits either layout, and max-pool is far slower in the other; `to` settles it.
+        return images.to(memory_format=torch.channels_last)
 
 
 def _small_cnn(channels: int) -> nn.Module:
-    """Strided, with no pooling layers: on a CPU those cost more than the convolutions."""
+    """Strided, since on a CPU pooling large maps costs more than the convolutions do."""
     layers: list[nn.Module] = []
     for maps, stride in ((16, 2), (32, 2), (64, 2), (64, 1)):
         convolution = nn.Conv2d(channels, maps, 3, stride, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(maps), nn.ReLU(inplace=True)]
         channels = maps
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    # The maximum, not the mean, which mostly measures a small object's area and hides its shape.
+    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten())
 
 
 def _study_cnn(channels: int) -> nn.Module:

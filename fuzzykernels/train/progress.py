@@ -34,11 +34,9 @@ class Progress:
 def describe_epoch(row: dict[str, Any], epochs: int, architecture: Architecture) -> str:
     """A history row as one line, with mutual information beside its ceiling ln k."""
     parts = [f"{row['phase']} {row['epoch']}/{epochs}", f"loss {row['loss']:.3f}"]
-    if "cluster_information" in row:
-        classes, clusters = len(architecture.classes), architecture.clusters
-        parts += [
-            f"class MI {row['class_information']:.2f}/{math.log(classes):.2f}",
-            f"cluster MI {row['cluster_information']:.2f}/{math.log(clusters):.2f}",
-            f"clusters {row['val_clusters_used']:.0f}/{clusters}",
-        ]
+    for kind, outputs in (("class", len(architecture.classes)), ("cluster", architecture.clusters)):
+        if (information := row.get(f"{kind}_information")) is not None:
+            parts.append(f"{kind} MI {information:.2f}/{math.log(outputs):.2f}")
+    if architecture.clusters:
+        parts.append(f"clusters {row['val_clusters_used']:.0f}/{architecture.clusters}")
     return "  ".join([*parts, f"val F1 {row['val_macro_f1']:.1f}", f"{row['seconds']:.1f} s"])

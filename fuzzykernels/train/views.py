@@ -7,7 +7,7 @@ from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.train.network import Network
 from fuzzykernels.train.progress import Progress
 
-_CACHED_VIEWS = 6
+_CACHED_VIEWS = 4
 _CHUNK_PIXELS = 2**18  # 64 images of 64 pixels a side: larger chunks fall out of a CPU's cache.
 
 

@@ -48,7 +48,7 @@ class Foc(Method):
         return math.ceil(_IMAGES * min(share, _MAX_UNLABELLED_SHARE))
 
     def batches(self, epoch: Epoch) -> Tensor:
-        """``(steps, 3, rows)``: anchors, positives and negatives."""
+        """``(steps, 3, rows)``: anchors, positives and negatives, with labelled rows first."""
         data, seed = self.data, self.settings.seed
         unlabelled_count = self.unlabelled_per_batch()
         labelled_count = _IMAGES - unlabelled_count
@@ -64,7 +64,10 @@ class Foc(Method):
         labels = self.data.labels[batch[0]]
         if step % 2:
             return self._cluster_loss(forward, batch, labels, **weights)
-        return self._normal_loss(forward, batch[:2], labels, **weights)
+        if epoch.phase.name == _WARM_UP or self.settings.normal_on_unlabeled:
+            return self._normal_loss(forward, batch[:2], labels, **weights)
+        count = (_IMAGES - self.unlabelled_per_batch()) * self.repetitions
+        return self._labelled_loss(forward, batch[0, :count], labels[:count])
 
     def _plain_triplets(self, rows: Tensor) -> Tensor:
         return torch.stack([rows, rows, draw(self._everything, like=rows)], dim=1)
@@ -72,6 +75,14 @@ class Foc(Method):
     def _label_triplets(self, rows: Tensor) -> Tensor:
         same, other = self._partners.same_class(rows), self._partners.other_class(rows)
         return torch.stack([rows, same, other], dim=1)
+
+    def _labelled_loss(self, forward: Forward, rows: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        # With no mutual information the second view goes unread, so it is not computed.
+        anchor = forward(rows).normal
+        terms = fk.classification_loss(
+            anchor, anchor.detach(), labels, unsupervised_weight=0.0, backend=self.settings.backend
+        )
+        return {"loss": terms.total, "cross_entropy": terms.supervised}
 
     def _normal_loss(
         self,
@@ -81,8 +92,6 @@ class Foc(Method):
         supervised_weight: float,
         unsupervised_weight: float,
     ) -> dict[str, Tensor]:
-        if supervised_weight and not self.settings.normal_on_unlabeled:
-            unsupervised_weight = 0.0
         anchor, positive = forward(pairs.flatten()).normal.chunk(2)
         terms = fk.classification_loss(
             anchor,

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from fuzzykernels.data import decode
+from fuzzykernels.errors import UserError
+
+
+def decoded(path, image, size=8, **options):
+    image.save(path, **options)
+    return decode.decode_all([path], size)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "expected"),
+    [
+        ("grey.bmp", Image.new("L", (20, 20), 90), [90] * 3),
+        ("bilevel.png", Image.new("1", (20, 20), 1), [255] * 3),
+        ("palette.png", Image.new("RGB", (20, 20), (255, 0, 51)).convert("P"), [255, 0, 51]),
+        ("opaque.png", Image.new("RGBA", (20, 20), (1, 2, 3, 255)), [1, 2, 3]),
+        ("clear.png", Image.new("RGBA", (20, 20), (1, 2, 3, 0)), [128] * 3),
+        ("deep.png", Image.fromarray(np.full((20, 20), 257 * 100, np.uint16)), [100] * 3),
+        ("deep.tif", Image.fromarray(np.full((20, 20), 257 * 100, ">u2")), [100] * 3),
+        ("float.tif", Image.fromarray(np.full((20, 20), 0.2, np.float32)), [51] * 3),
+        ("large.jpg", Image.new("L", (2000, 2000), 90), [90] * 3),
+    ],
+)
+def test_every_kind_of_image_keeps_its_colour(tmp_path, name, image, expected):
+    assert decoded(tmp_path / name, image)[:, 4, 4].tolist() == expected
+
+
+def test_a_wide_image_is_padded_with_its_background_and_not_squashed(tmp_path):
+    pixels = np.full((8, 32), 200, np.uint8)
+    pixels[2:6, 14:18] = 0
+    expected = np.full((32, 32), 200)
+    expected[14:18, 14:18] = 0
+    assert np.array_equal(decoded(tmp_path / "a.png", Image.fromarray(pixels), 32)[0], expected)
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    pixels = np.arange(64, dtype=np.uint8).reshape(8, 8)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image = decoded(tmp_path / "a.png", Image.fromarray(pixels), exif=exif)
+    assert np.array_equal(image[0], np.rot90(pixels, -1))
+
+
+def test_all_unreadable_files_are_named_at_once(tmp_path):
+    paths = [tmp_path / name for name in ("whole.jpg", "cut.jpg", "text.png")]
+    Image.effect_noise((64, 64), 50).save(paths[0])
+    paths[1].write_bytes(paths[0].read_bytes()[:-500])
+    paths[2].write_text("not an image")
+    with pytest.raises(UserError, match=r"(?s)cannot read 2 of 3.*cut\.jpg.*text\.png"):
+        decode.decode_all(paths, 8)
+
+
+def test_input_past_the_limits_is_refused(tmp_path):
+    with pytest.raises(UserError, match=r"8000 x 8000 is past the limit"):
+        decoded(tmp_path / "huge.png", Image.new("1", (8000, 8000)))
+    with pytest.raises(UserError, match="the limit is 4 GiB"):
+        decode.decode_all([tmp_path / "never-opened.png"] * 2000, 1024)

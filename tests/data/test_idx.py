@@ -1,0 +1,63 @@
+import gzip
+import struct
+
+import numpy as np
+import pytest
+
+from fuzzykernels.data import sources
+from fuzzykernels.data.image_set import UNKNOWN
+from fuzzykernels.errors import UserError
+
+IMAGES = np.arange(4 * 2 * 3, dtype=np.uint8).reshape(4, 2, 3)
+LABELS = np.array([7, 1, 7, 26], np.uint8)
+
+
+def idx(array, shape=None):
+    shape = shape or array.shape
+    return bytes([0, 0, 8, len(shape)]) + struct.pack(f">{len(shape)}I", *shape) + array.tobytes()
+
+
+def write(folder, pack=bytes, suffix=""):
+    for prefix, rows in (("train", slice(4)), ("t10k", slice(2))):
+        (folder / f"{prefix}-images-idx3-ubyte{suffix}").write_bytes(pack(idx(IMAGES[rows])))
+        (folder / f"{prefix}-labels-idx1-ubyte{suffix}").write_bytes(pack(idx(LABELS[rows])))
+
+
+@pytest.mark.parametrize(("pack", "suffix"), [(bytes, ""), (gzip.compress, ".gz"), (bytes, ".gz")])
+def test_reads_plain_gzipped_and_misnamed_files(tmp_path, pack, suffix):
+    write(tmp_path, pack, suffix)
+    data = sources.read(tmp_path, None, print)
+    assert np.array_equal(data.images[:4, 0], IMAGES)
+    assert data.classes == ("1", "7", "26")
+    assert data.truth.tolist() == [1, 0, 1, 2, 1, 0]
+    assert data.labels.tolist() == [1, 0, 1, 2, UNKNOWN, UNKNOWN]
+    assert data.names[3:5] == ("train/00003", "test/00000")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (idx(IMAGES)[:-1], "does not hold the 24 bytes"),
+        (idx(IMAGES) + b"x", "does not hold the 24 bytes"),
+        (idx(IMAGES)[:9], "cut short"),
+        (gzip.compress(idx(IMAGES))[:-12], "cut short"),
+        (b"<html>", "not an IDX file"),
+        (idx(IMAGES[:3]), "3 train images but 4 labels"),
+        (idx(IMAGES[:0]), "holds no images"),
+        (idx(IMAGES, (4, 3, 2)), "same size"),
+        (idx(IMAGES, (2**31, 28, 28)), "the limit is 4 GiB"),
+    ],
+    ids=range(9),
+)
+def test_bad_file_is_refused_with_its_cause(tmp_path, content, message):
+    write(tmp_path)
+    (tmp_path / "train-images-idx3-ubyte").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        sources.read(tmp_path, None, print)
+
+
+def test_missing_file_is_named(tmp_path):
+    write(tmp_path)
+    (tmp_path / "t10k-labels-idx1-ubyte").unlink()
+    with pytest.raises(UserError, match="lacks t10k-labels-idx1-ubyte"):
+        sources.read(tmp_path, None, print)
