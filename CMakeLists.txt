@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.24)
+project(fuzzykernels LANGUAGES CXX)
+
+option(FK_CHECKED "Build for the tests: ASan, UBSan, and 16-lane kernels that run anywhere" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(MSVC)
+  message(FATAL_ERROR "fuzzykernels needs GCC or Clang; on Windows, install it under WSL")
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+include_directories(csrc)
+
+if(FK_CHECKED)
+  add_compile_definitions(FK_CHECKED)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all;-O1;-g1>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# NO_EXTRAS: link-time optimisation would mix code for different instruction sets.
+pybind11_add_module(_cpu NO_EXTRAS python_api/cpu_module.cpp csrc/cpu/launch.cpp csrc/cpu/levels.cpp)
+target_compile_options(_cpu PRIVATE -Wall -Wextra)
+
+# On macOS a second OpenMP runtime beside torch's aborts the process.
+if(NOT APPLE)
+  find_package(OpenMP COMPONENTS CXX)
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(_cpu PRIVATE OpenMP::OpenMP_CXX)
+  endif()
+endif()
+
+function(add_level name lanes)
+  add_library(${name} OBJECT csrc/cpu/kernels.cpp)
+  target_compile_definitions(${name} PRIVATE FK_LEVEL=${name} FK_LANES=${lanes})
+  target_compile_options(${name} PRIVATE -Wall -Wextra -Wno-psabi -fopenmp-simd -ffp-contract=fast
+                                         -fno-math-errno -fno-trapping-math ${ARGN})
+  target_link_libraries(_cpu PRIVATE ${name})
+endfunction()
+
+add_level(portable 4)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_definitions(_cpu PRIVATE FK_X86)
+  add_level(avx2 8 -mavx2 -mfma -mf16c -mtune=skylake)
+  add_level(avx512 16 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
+            -mtune=skylake-avx512 -mprefer-vector-width=512)
+endif()
+if(FK_CHECKED)
+  add_level(portable16 16)
+endif()
+
+install(TARGETS _cpu LIBRARY DESTINATION fuzzykernels)

@@ -1,0 +1,82 @@
+// Inverse cross-entropy on a tile. The loss is linear in p, so two views share one pass as their
+// mean.
+#pragma once
+
+#include "common/complement.h"
+#include "cpu/tile.h"
+
+namespace fk::cpu::FK_LEVEL {
+
+// The probabilities that weigh −ln(1 − q): one view's, or the mean of two.
+struct OneView {
+  const Vec* p;
+  FK_INLINE Vec operator[](int64_t c) const { return p[c]; }
+};
+
+struct TwoViews {
+  const Vec *first, *second;
+  FK_INLINE Vec operator[](int64_t c) const { return 0.5f * (first[c] + second[c]); }
+};
+
+// Fills `exps` with e_c, which is 0 for the top class.
+FK_INLINE Complement<Math> complement_of(const Vec* logits, Vec* exps, int64_t classes) {
+  Vec first = splat(-INFINITY), second = first;
+#pragma GCC unroll 4
+  for (int64_t c = 0; c < classes; ++c) {
+    second = max(min(logits[c], first), second);
+    first = max(logits[c], first);
+  }
+  Complement<Math> row(first, second);
+  row.set_rest_sum(
+      sum_classes(classes, [&](int64_t c) { return exps[c] = row.rest_exp(logits[c]); }));
+  return row;
+}
+
+template <class Views>
+Vec inverse_cross_entropy(Views p, const Vec* negative, Vec* exps, int64_t classes,
+                          bool from_logits) {
+  if (!from_logits) {
+    return sum_classes(
+        classes, [=](int64_t c) { return p[c] * given_complement_loss<Math>(p[c], negative[c]); });
+  }
+  const auto row = complement_of(negative, exps, classes);
+  Vec top_p{};
+  const Vec rest = sum_classes(classes, [&](int64_t c) {
+    top_p += row.is_top(negative[c]) ? p[c] : Vec{};
+    return p[c] * small_complement_loss(exps[c] * row.rest_scale);
+  });
+  return rest + top_p * row.counted_top_loss(top_p);
+}
+
+// Overwrites `negative` with its gradient, and `by_p` with the gradient by p. Both are times
+// `coefficient`, and 0 outside `lanes`.
+template <class Views>
+void inverse_cross_entropy_backward(Views p, Vec* negative, Vec* by_p, Vec* spare, int64_t classes,
+                                    bool from_logits, LaneSet lanes, Vec coefficient) {
+  const Ints counted = select(lanes, splat(1.0f)) > 0.0f;
+  if (!from_logits) {
+    for (int64_t c = 0; c < classes; ++c) {
+      by_p[c] = counted ? coefficient * given_complement_loss<Math>(p[c], negative[c]) : Vec{};
+      negative[c] = counted ? coefficient * given_complement_slope(p[c], negative[c]) : Vec{};
+    }
+    return;
+  }
+  Vec *exps = by_p, *w = spare;
+  const auto row = complement_of(negative, exps, classes);
+  Vec top_p{};
+  const Vec w_sum = sum_classes(classes, [&](int64_t c) {
+    const Vec q = exps[c] * row.rest_scale;
+    top_p += row.is_top(negative[c]) ? p[c] : Vec{};
+    return w[c] = p[c] * q / (1.0f - q);
+  });
+  const Vec pull = row.rest_pull(top_p, w_sum), top_gradient = row.top_gradient(top_p, w_sum);
+  const Vec top_loss = row.counted_top_loss(top_p);
+  for (int64_t c = 0; c < classes; ++c) {
+    const auto is_top = row.is_top(negative[c]);
+    const Vec e = exps[c];
+    negative[c] = counted ? coefficient * (is_top ? top_gradient : w[c] - e * pull) : Vec{};
+    by_p[c] = coefficient * (is_top ? top_loss : small_complement_loss(e * row.rest_scale));
+  }
+}
+
+}  // namespace fk::cpu::FK_LEVEL

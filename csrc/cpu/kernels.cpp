@@ -1,0 +1,15 @@
+// Compiled once per instruction set, with FK_LEVEL naming it and FK_LANES giving its width.
+#include "cpu/kernels.h"
+
+#include "cpu/ema.h"
+#include "cpu/mutual_information.h"
+#include "cpu/pair.h"
+#include "cpu/temporal_ensembling.h"
+
+namespace fk::cpu::FK_LEVEL {
+
+extern const Kernels kernels = {
+    scratch_bytes,  pair_sums,     symmetrise,      row_information,   couple,
+    pair_gradients, temporal_sums, ensemble_update, temporal_gradient, ema};
+
+}  // namespace fk::cpu::FK_LEVEL

@@ -1,0 +1,25 @@
+// The CPU backend: checks values, cuts the work into tasks, and runs the kernels on them.
+//
+// The cuts depend on the shape alone, so results have the same bits on any number of threads.
+#pragma once
+
+#include "common/arguments.h"
+#include "cpu/kernels.h"
+
+namespace fk::cpu {
+
+struct Backend {
+  using Where = int;  // the number of threads
+  static constexpr int64_t widest_joint = kWidestJoint;
+
+  static Parts parts(int64_t batch, int64_t heads, int64_t classes, bool with_joint);
+  static void pair_sums(Where, const Pair&, const PairSums&);
+  static void finish(Where, const Finish&);
+  static void pair_gradients(Where, const Pair&, const Upstream&, const PairGradients&);
+  static void temporal_sums(Where, const Temporal&, const Memory&, const TemporalSums&);
+  static void ensemble_update(Where, const Temporal&, const Memory&);
+  static void temporal_gradient(Where, const Temporal&, const Upstream&, const View& out);
+  static void ema(Where, const Ema&);
+};
+
+}  // namespace fk::cpu

@@ -1,0 +1,82 @@
+// The k×k step in three sweeps over a head's rows, as loops that the compiler vectorises.
+#pragma once
+
+#include "common/information.h"
+#include "cpu/kernels.h"
+#include "cpu/simd.h"
+
+namespace fk::cpu::FK_LEVEL {
+
+// ln x for normal positive x, to 1e-12. The C library's does not vectorise.
+FK_INLINE double log_double(double x) {
+  const uint64_t bits = bit_cast<uint64_t>(x);
+  const uint64_t biased = (bits + (0x3ff0000000000000u - 0x3fe6a09e667f3bcdu)) >> 52;
+  const double n = bit_cast<double>(biased | 0x4330000000000000u) - (0x1p52 + 1023);
+  const double m = bit_cast<double>(bits - ((biased - 1023) << 52));
+  const double z = (m - 1) / (m + 1), z2 = z * z, z4 = z2 * z2;
+  const double series = (2.0 / 3 + z2 * (2.0 / 5)) +
+                        z4 * ((2.0 / 7 + z2 * (2.0 / 9)) + z4 * (2.0 / 11 + z2 * (2.0 / 13)));
+  return n * 0.6931471805599453 + z * (2 + z2 * series);
+}
+
+// entries = J + Jᵀ, and each row's sum. Rows go eight at a time, to read Jᵀ in runs.
+inline void symmetrise(const Information& head, Span rows) {
+  const int64_t k = head.classes;
+  for (int64_t begin = rows.begin; begin < rows.end; begin += 8) {
+    const int64_t count = smaller(8, rows.end - begin);
+    double* entries = head.entries + begin * k;
+    for (int64_t n = 0; n < count * k; ++n) entries[n] = 0;
+    for (int64_t part = 0; part < head.parts; ++part) {
+      const float* joint = head.joint + part * head.part_stride;
+      for (int64_t n = 0; n < count * k; ++n) entries[n] += joint[begin * k + n];
+    }
+    for (int64_t j = 0; j < k; ++j) {
+      double column[8] = {};
+      for (int64_t part = 0; part < head.parts; ++part) {
+        const float* run = head.joint + part * head.part_stride + j * k + begin;
+        if (count == 8) {
+          for (int n = 0; n < 8; ++n) column[n] += run[n];
+        } else {
+          for (int n = 0; n < count; ++n) column[n] += run[n];
+        }
+      }
+      for (int n = 0; n < count; ++n) entries[n * k + j] += column[n];
+    }
+    for (int n = 0; n < count; ++n) {
+      double mass = 0;
+#pragma omp simd reduction(+ : mass)
+      for (int64_t j = 0; j < k; ++j) mass += entries[n * k + j];
+      head.row_masses[begin + n] = mass;
+    }
+  }
+}
+
+// Each row's share of Σ P·G. Leaves dL/dP in `entries`.
+inline void row_information(const Information& head, Span rows) {
+  const int64_t k = head.classes;
+  const double inverse_mass = head.inverse_mass, floor = head.log_floor;
+  const double *__restrict log_marginals = head.log_marginals, *__restrict slopes =
+                                                                   head.marginal_slopes;
+  for (int64_t i = rows.begin; i < rows.end; ++i) {
+    double* __restrict entries = head.entries + i * k;
+    const double own_log = log_marginals[i], own_slope = slopes[i];
+    double loss = 0;
+#pragma omp simd reduction(+ : loss)
+    for (int64_t j = 0; j < k; ++j) {
+      const double p = entries[j] * inverse_mass;
+      const double g = (own_log + log_marginals[j]) - log_double(floored(p, floor));
+      loss += p * g;
+      entries[j] = g + floor_slope(p, floor) - (own_slope + slopes[j]);
+    }
+    head.row_losses[i] = loss;
+  }
+}
+
+inline void couple(const Information& head, Span rows) {
+  const double loss = head.loss, scale = 2 * head.inverse_mass;
+  for (int64_t n = rows.begin * head.classes; n < rows.end * head.classes; ++n) {
+    head.coupling[n] = float((head.entries[n] - loss) * scale);
+  }
+}
+
+}  // namespace fk::cpu::FK_LEVEL

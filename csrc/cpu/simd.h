@@ -1,0 +1,107 @@
+// Vectors of FK_LANES floats, on the compiler's vector extensions, with exp and log.
+//
+// Everything built on this lives in the namespace FK_LEVEL and calls no inline library code:
+// the linker could otherwise pick an AVX copy of a function for a processor without AVX.
+#pragma once
+
+#include <float.h>
+#include <math.h>
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#endif
+
+#include "common/half.h"
+
+namespace fk::cpu::FK_LEVEL {
+
+constexpr int kLanes = FK_LANES;
+
+typedef float Vec __attribute__((vector_size(kLanes * 4), may_alias));
+typedef float UnalignedVec __attribute__((vector_size(kLanes * 4), aligned(4), may_alias));
+typedef int32_t Ints __attribute__((vector_size(kLanes * 4)));
+typedef uint32_t Bits __attribute__((vector_size(kLanes * 4)));
+typedef double Doubles __attribute__((vector_size(kLanes * 8), aligned(8), may_alias));
+
+FK_INLINE Vec splat(float value) { return value - Vec{}; }
+FK_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+FK_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+FK_INLINE int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
+
+// As the x86 instructions do, these return `b` if either is NaN.
+FK_INLINE Vec max(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_max_ps(a, b);
+#elif defined(__AVX2__) && FK_LANES == 8
+  return _mm256_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
+}
+
+FK_INLINE Vec min(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_min_ps(a, b);
+#elif defined(__AVX2__) && FK_LANES == 8
+  return _mm256_min_ps(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
+
+struct Math {
+  using Real = Vec;
+
+  // For x ≤ 0, to one unit in the last place. Results below the smallest normal float are 0.
+  static FK_INLINE Vec exp(Vec x) {
+    // Adding 1.5·2^23 rounds to an integer n in the low bits; the 127 makes that 2^n's exponent.
+    constexpr float kRounder = 12582912.0f + 127.0f;
+    x = max(splat(-88.0f), x);
+    const Vec rounded = x * 1.44269504f + kRounder;
+    const Vec n = rounded - kRounder;
+    const Vec r = (x - n * kLn2High) - n * kLn2Low;
+    const Vec r2 = r * r;
+    const Vec low = 0.49999994f + 0.166664317f * r;
+    const Vec high = (0.0416680016f + 0.0083741555f * r) + 0.00138436526f * r2;
+    return (1.0f + (r + r2 * (low + r2 * high))) * (Vec)((Bits)rounded << 23);
+  }
+
+  // For normal floats, 0 and +inf: ln x = n ln 2 + 2 atanh((m − 1) / (m + 1)), m in [√½, √2).
+  static FK_INLINE Vec log(Vec x) {
+    const Ints exponent = (Ints)((Bits)x - 0x3f3504f3u) >> 23;
+    const Vec m = (Vec)((Bits)x - ((Bits)exponent << 23));
+    const Vec n = __builtin_convertvector(exponent, Vec);
+    const Vec z = (m - 1.0f) / (m + 1.0f), z2 = z * z;
+    const Vec series = 2.0f / 3 + z2 * (2.0f / 5 + z2 * (2.0f / 7 + z2 * (2.0f / 9)));
+    const Vec finite = n * kLn2High + ((2.0f * z + z * z2 * series) + n * kLn2Low);
+    const Vec not_positive = x == 0.0f ? splat(-INFINITY) : splat(NAN);
+    return x > 0.0f ? (x <= FLT_MAX ? finite : x) : not_positive;
+  }
+};
+
+// Σ term(c) over the classes. Runs of 32 are added in double, because thousands of equal terms
+// would all round the same way in float32.
+template <class Term>
+FK_INLINE Vec sum_classes(int64_t classes, Term term) {
+  constexpr int64_t kRun = 32;
+  Doubles total{};
+  for (int64_t begin = 0; begin < classes; begin += kRun) {
+    const int64_t end = smaller(begin + kRun, classes);
+    Vec run{};
+#pragma GCC unroll 2
+    for (int64_t c = begin; c < end; ++c) run += term(c);
+    if (classes <= kRun) return run;
+    total += __builtin_convertvector(run, Doubles);
+  }
+  return __builtin_convertvector(total, Vec);
+}
+
+FK_INLINE double sum_lanes(Vec values) {
+  double sum = 0;
+  for (int lane = 0; lane < kLanes; ++lane) sum += values[lane];
+  return sum;
+}
+
+}  // namespace fk::cpu::FK_LEVEL

@@ -1,0 +1,196 @@
+// A tile is kLanes rows, transposed: tile[c] holds class c of every row.
+//
+// With a row in each lane, sums and maxima over classes are plain vector operations, a row's
+// logarithms and divisions are vectorised too, and no lane idles whatever the number of classes.
+// The price is two shuffles a vector on the way in and out.
+#pragma once
+
+#include "cpu/convert.h"
+#include "cpu/kernels.h"
+
+namespace fk::cpu::FK_LEVEL {
+
+// Bit n stands for lane n.
+using LaneSet = uint32_t;
+
+FK_INLINE bool has(LaneSet lanes, int lane) { return (lanes >> lane) & 1u; }
+
+template <class Test>
+FK_INLINE LaneSet lanes_where(LaneSet among, Test test) {
+  LaneSet lanes = 0;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (has(among, lane) && test(lane)) lanes |= 1u << lane;
+  }
+  return lanes;
+}
+
+FK_INLINE LaneSet lanes_before(int64_t end, int64_t row) {
+  return (1u << smaller(end - row, kLanes)) - 1;
+}
+
+// `chosen` in these lanes and `other` elsewhere.
+FK_INLINE Vec select(LaneSet lanes, Vec chosen, Vec other = Vec{}) {
+  Bits bit{};
+  for (int lane = 0; lane < kLanes; ++lane) bit[lane] = 1u << lane;
+  return (bit & lanes) != 0 ? chosen : other;
+}
+
+// The same shuffle in every group of four lanes; 0 to 3 pick from `a` and 4 to 7 from `b`.
+#define FK_PICK(group, n) (4 * (group) + ((n) < 4 ? (n) : (n) - 4 + FK_LANES))
+#define FK_GROUP(group) FK_PICK(group, i), FK_PICK(group, j), FK_PICK(group, k), FK_PICK(group, l)
+#if FK_LANES == 4
+#define FK_GROUPS FK_GROUP(0)
+#elif FK_LANES == 8
+#define FK_GROUPS FK_GROUP(0), FK_GROUP(1)
+#else
+#define FK_GROUPS FK_GROUP(0), FK_GROUP(1), FK_GROUP(2), FK_GROUP(3)
+#endif
+
+template <int i, int j, int k, int l>
+FK_INLINE Vec shuffle(Vec a, Vec b) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, FK_GROUPS);
+#else
+  return __builtin_shuffle(a, b, Ints{FK_GROUPS});
+#endif
+}
+
+FK_INLINE void transpose_groups(const Vec* in, Vec* out) {
+  const Vec low01 = shuffle<0, 4, 1, 5>(in[0], in[1]), high01 = shuffle<2, 6, 3, 7>(in[0], in[1]);
+  const Vec low23 = shuffle<0, 4, 1, 5>(in[2], in[3]), high23 = shuffle<2, 6, 3, 7>(in[2], in[3]);
+  out[0] = shuffle<0, 1, 4, 5>(low01, low23);
+  out[1] = shuffle<2, 3, 6, 7>(low01, low23);
+  out[2] = shuffle<0, 1, 4, 5>(high01, high23);
+  out[3] = shuffle<2, 3, 6, 7>(high01, high23);
+}
+
+// Four classes from each of rows[0], rows[4], ..., a group of lanes each.
+FK_INLINE Vec load_groups(float* const* rows, int64_t c) {
+#if defined(__AVX512F__)
+  __m512 groups = _mm512_castps128_ps512(_mm_loadu_ps(rows[0] + c));
+  groups = _mm512_insertf32x4(groups, _mm_loadu_ps(rows[4] + c), 1);
+  groups = _mm512_insertf32x4(groups, _mm_loadu_ps(rows[8] + c), 2);
+  return _mm512_insertf32x4(groups, _mm_loadu_ps(rows[12] + c), 3);
+#elif defined(__AVX2__) && FK_LANES == 8
+  const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(rows[0] + c));
+  return _mm256_insertf128_ps(low, _mm_loadu_ps(rows[4] + c), 1);
+#else
+  Vec groups;
+  for (int lane = 0; lane < kLanes; lane += 4) {
+    __builtin_memcpy(reinterpret_cast<float*>(&groups) + lane, rows[lane] + c, 16);
+  }
+  return groups;
+#endif
+}
+
+FK_INLINE void store_groups(Vec groups, float* const* rows, int64_t c) {
+#if defined(__AVX512F__)
+  _mm_storeu_ps(rows[0] + c, _mm512_castps512_ps128(groups));
+  _mm_storeu_ps(rows[4] + c, _mm512_extractf32x4_ps(groups, 1));
+  _mm_storeu_ps(rows[8] + c, _mm512_extractf32x4_ps(groups, 2));
+  _mm_storeu_ps(rows[12] + c, _mm512_extractf32x4_ps(groups, 3));
+#elif defined(__AVX2__) && FK_LANES == 8
+  _mm_storeu_ps(rows[0] + c, _mm256_castps256_ps128(groups));
+  _mm_storeu_ps(rows[4] + c, _mm256_extractf128_ps(groups, 1));
+#else
+  for (int lane = 0; lane < kLanes; lane += 4) {
+    __builtin_memcpy(rows[lane] + c, reinterpret_cast<const float*>(&groups) + lane, 16);
+  }
+#endif
+}
+
+// A thread's scratch memory, handed out as tiles, and the moves between tiles and tensors.
+class Tiles {
+ public:
+  static constexpr int kOwnTiles = 3;
+
+  // One vector more than a multiple of 48, so that tiles do not share cache sets.
+  static int64_t length(int64_t classes) { return round_up(classes, kPadding) + 1; }
+
+  Tiles(void* scratch, int64_t classes)
+      : classes(classes), length_(length(classes)), free_(static_cast<Vec*>(scratch)) {
+    zeros_ = reinterpret_cast<float*>(take());
+    discard_ = reinterpret_cast<float*>(take());
+    staging_ = reinterpret_cast<float*>(take());
+  }
+
+  Vec* take(int64_t count = 1) {
+    Vec* tile = free_;
+    free_ += count * length_;
+    return tile;
+  }
+
+  // Rows outside `lanes` are never read, and arrive as zeros. `row_of` maps a lane to its row.
+  template <class RowOf>
+  FK_INLINE void gather(const View& view, RowOf row_of, int64_t head, LaneSet lanes, Vec* tile) {
+    const bool direct = is_plain(view) && classes >= 4;
+    float* rows[kLanes];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (!has(lanes, lane)) {
+        rows[lane] = zeros_;
+      } else if (direct) {
+        rows[lane] = reinterpret_cast<float*>(address(view, row_of(lane), head));
+      } else {
+        rows[lane] = staging_ + lane * length_;
+        read_row(view, address(view, row_of(lane), head), classes, rows[lane]);
+      }
+    }
+    for_fours([&](int64_t c) {
+      Vec groups[4];
+      for (int n = 0; n < 4; ++n) groups[n] = load_groups(rows + n, c);
+      transpose_groups(groups, tile + c);
+    });
+  }
+
+  // Rows outside `lanes` are left as they are.
+  template <class RowOf>
+  FK_INLINE void scatter(const Vec* tile, const View& view, RowOf row_of, int64_t head,
+                         LaneSet lanes) {
+    const bool direct = is_plain(view) && classes >= 4;
+    float* rows[kLanes];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      rows[lane] = !has(lanes, lane) ? discard_
+                   : direct          ? reinterpret_cast<float*>(address(view, row_of(lane), head))
+                                     : staging_ + lane * length_;
+    }
+    for_fours([&](int64_t c) {
+      Vec groups[4];
+      transpose_groups(tile + c, groups);
+      for (int n = 0; n < 4; ++n) store_groups(groups[n], rows + n, c);
+    });
+    for (int lane = 0; lane < kLanes && !direct; ++lane) {
+      if (has(lanes, lane)) {
+        write_row(rows[lane], classes, view.type, address(view, row_of(lane), head));
+      }
+    }
+  }
+
+  void read(const View& view, int64_t row, int64_t head, LaneSet lanes, Vec* tile) {
+    gather(view, [=](int lane) { return row + lane; }, head, lanes, tile);
+  }
+
+  void write(const Vec* tile, const View& view, int64_t row, int64_t head, LaneSet lanes) {
+    scatter(tile, view, [=](int lane) { return row + lane; }, head, lanes);
+  }
+
+  void clear(Vec* tile) const {
+    for (int64_t c = 0; c < classes; ++c) tile[c] = Vec{};
+  }
+
+  const int64_t classes;
+
+ private:
+  // The last four overlap the four before, so nothing past a row's end is touched.
+  template <class Step>
+  FK_INLINE void for_fours(Step step) const {
+    const int64_t last = classes < 4 ? 0 : classes - 4;
+    for (int64_t c = 0; c < last; c += 4) step(c);
+    step(last);
+  }
+
+  const int64_t length_;
+  Vec* free_;
+  float *zeros_, *discard_, *staging_;
+};
+
+}  // namespace fk::cpu::FK_LEVEL

@@ -1,0 +1,39 @@
+// Checks of the integers that index memory. They run before anything is written.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "common/arguments.h"
+
+namespace fk::cpu {
+
+inline void check_labels(const int64_t* labels, int64_t batch, int64_t classes) {
+  for (int64_t row = 0; labels && row < batch; ++row) {
+    if (labels[row] < classes) continue;
+    throw std::invalid_argument("labels holds " + std::to_string(labels[row]) + " but there are " +
+                                std::to_string(classes) + " classes; use 0 to " +
+                                std::to_string(classes - 1) +
+                                ", or a negative label for an unlabelled row");
+  }
+}
+
+inline void check_index(const Memory& memory, int64_t batch) {
+  for (int64_t row = 0; memory.samples && row < batch; ++row) {
+    const int64_t sample = memory.samples[row];
+    if (sample >= 0 && sample < memory.size) continue;
+    throw std::invalid_argument("index holds " + std::to_string(sample) + " but the ensemble has " +
+                                std::to_string(memory.size) + " samples; use 0 to " +
+                                std::to_string(memory.size - 1));
+  }
+}
+
+inline void check_steps(const int64_t* steps, int64_t rows) {
+  for (int64_t row = 0; steps && row < rows; ++row) {
+    if (steps[row] >= 1) continue;
+    throw std::invalid_argument("step holds " + std::to_string(steps[row]) +
+                                "; steps count from 1");
+  }
+}
+
+}  // namespace fk::cpu

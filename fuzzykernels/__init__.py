@@ -1,0 +1,29 @@
+"""Fused, numerically exact PyTorch losses for few labels and for labels people disagree on."""
+
+from fuzzykernels import compat, nn
+from fuzzykernels.backends import available_backends
+from fuzzykernels.losses.classification import classification_loss
+from fuzzykernels.losses.ema import ema_update
+from fuzzykernels.losses.ensemble import TemporalEnsemble
+from fuzzykernels.losses.inverse_cross_entropy import inverse_cross_entropy
+from fuzzykernels.losses.mutual_information import joint_distribution, mutual_information_loss
+from fuzzykernels.losses.overclustering import overclustering_loss
+from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
+from fuzzykernels.losses.terms import LossTerms
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "LossTerms",
+    "TemporalEnsemble",
+    "available_backends",
+    "classification_loss",
+    "compat",
+    "ema_update",
+    "inverse_cross_entropy",
+    "joint_distribution",
+    "mutual_information_loss",
+    "nn",
+    "overclustering_loss",
+    "temporal_ensembling_loss",
+]

@@ -1,0 +1,165 @@
+"""The losses in plain PyTorch, written as their equations and stable at any logit.
+
+Autograd differentiates them, to any order, on any device.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fuzzykernels.backends import values
+from fuzzykernels.backends.distributed import Group, kept_local, summed
+from fuzzykernels.backends.interface import LOG_FLOOR, Memory, Weight
+
+
+def loss_type(tensor: Tensor) -> torch.dtype:
+    """float32, or float64 for float64."""
+    return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def _widest_type(tensor: Tensor) -> torch.dtype:
+    return torch.float32 if tensor.device.type == "mps" else torch.float64
+
+
+def _only(rows: Tensor | None, tensor: Tensor) -> Tensor:
+    """Zero the other rows. Selecting, unlike multiplying, also stops a NaN."""
+    if rows is None:
+        return tensor
+    return torch.where(rows.view(-1, *[1] * (tensor.dim() - 1)), tensor, 0)
+
+
+def _mean(losses: Tensor, rows: Tensor | None, group: Group) -> Tensor:
+    """The mean over the counted rows of all processes, or 0 if there are none."""
+    count = _only(rows, torch.ones_like(losses, dtype=torch.int64)).sum()
+    return summed(_only(rows, losses).sum(), group) / summed(count, group).clamp(min=1)
+
+
+def _log_complement(logits: Tensor) -> Tensor:
+    """ln(1 − softmax(logits)). Only the top class can be near 1, so only it needs care."""
+    top_logit, top_class = logits.max(-1, keepdim=True)
+    is_top = torch.arange(logits.shape[-1], device=logits.device) == top_class
+    rest = logits.masked_fill(is_top, -math.inf)
+    alone = rest.amax(-1, keepdim=True) == -math.inf
+    rest = rest.masked_fill(alone, 0)
+    second = rest.amax(-1, keepdim=True).detach()
+    log_odds_against = (second - top_logit) + (rest - second).exp().sum(-1, keepdim=True).log()
+    of_top = functional.logsigmoid(log_odds_against).masked_fill(alone, -math.inf)
+    return torch.where(is_top, of_top, torch.log1p(-logits.softmax(-1).masked_fill(is_top, 0)))
+
+
+def inverse_cross_entropy(
+    p: Tensor, q: Tensor, mask: Tensor | None, reduction: str, group: Group, from_logits: bool
+) -> Tensor:
+    """−Σ p·ln(1 − q), where a term with p = 0 is 0."""
+    p, q = _only(mask, p.to(loss_type(p))), _only(mask, q.to(loss_type(q)))
+    if from_logits:
+        p, log_complement = p.softmax(-1), _log_complement(q)
+        log_complement = log_complement.masked_fill((p == 0) & log_complement.isinf(), 0)
+    else:
+        log_complement = torch.log1p(-q.masked_fill((p == 0) & (q == 1), 0))
+    losses = _only(mask, (p * -log_complement).sum(-1))
+    if reduction == "none":
+        return kept_local(losses, group)
+    return summed(losses.sum(), group) if reduction == "sum" else _mean(losses, mask, group)
+
+
+def normalised(joint: Tensor) -> Tensor:
+    """A joint divided by its sum, or zeros if no row counted."""
+    mass = joint.sum((-2, -1), keepdim=True)
+    return joint / mass.masked_fill(mass == 0, math.inf)
+
+
+def joint_distribution(
+    x: Tensor, y: Tensor, mask: Tensor | None, group: Group, from_logits: bool
+) -> Tensor:
+    """P = (J + Jᵀ) / 2ΣJ with J = pᵀq.
+
+    In float64, which neither autocast nor TF32 touches, and in which autograd's softmax keeps
+    the small gradients of confident rows.
+    """
+    p, q = _only(mask, x.to(_widest_type(x))), _only(mask, y.to(_widest_type(y)))
+    if from_logits:
+        p, q = _only(mask, p.softmax(-1)), q.softmax(-1)
+    joint = summed(torch.einsum("n...i,n...j->...ij", p, q), group)
+    return normalised(joint + joint.mT)
+
+
+def mutual_information_loss(
+    joint: Tensor, marginal_weight: Weight = 1.0, log_floor: float = LOG_FLOOR
+) -> Tensor:
+    """−Σ P·(ln P − λ ln Pᵢ − λ ln Pⱼ) for each head."""
+    log_joint = joint.clamp(min=log_floor).log()
+    log_marginal = joint.sum(-1).clamp(min=log_floor).log()
+    log_independent = log_marginal.unsqueeze(-1) + log_marginal.unsqueeze(-2)
+    return (joint * (marginal_weight * log_independent - log_joint)).sum((-2, -1))
+
+
+def cross_entropy(scores: Tensor, labels: Tensor, group: Group, from_logits: bool) -> Tensor:
+    """−ln p[label], averaged over labelled rows and heads."""
+    classes = scores.shape[-1]
+    values.check_labels(labels, classes)
+    labelled = labels >= 0
+    scores = _only(labelled, scores.to(loss_type(scores)))
+    labels = labels.view(-1, *[1] * (scores.dim() - 1)).expand(*scores.shape[:-1], 1)
+    position = labels.clamp(0, classes - 1)
+    if from_logits:
+        log_likelihood = scores.log_softmax(-1).gather(-1, position)
+    else:
+        log_likelihood = scores.gather(-1, position).masked_fill(labels < 0, 1).log()
+    return _mean(-log_likelihood.masked_fill(labels >= classes, math.nan), labelled, group)
+
+
+def squared_error(logits: Tensor, targets: Tensor, group: Group) -> Tensor:
+    """The mean of (softmax(logits) − targets)² over rows and classes."""
+    return _mean((logits.to(loss_type(logits)).softmax(-1) - targets).square(), None, group)
+
+
+def _bias(momentum: float, step: Tensor, dtype: torch.dtype) -> Tensor:
+    """1 − α^t, without cancellation when α is near 1."""
+    log_momentum = math.log(momentum) if momentum > 0 else -math.inf
+    return -torch.expm1(step.to(_widest_type(step)) * log_momentum).to(dtype)
+
+
+def ema_update(
+    ensemble: Tensor, new: Tensor, momentum: float, step: int | Tensor
+) -> tuple[Tensor, Tensor]:
+    """Z ← αZ + (1 − α)z, and Z / (1 − α^t)."""
+    dtype = torch.promote_types(loss_type(ensemble), new.dtype)
+    if isinstance(step, Tensor):
+        values.check_steps(step)
+    else:
+        step = torch.full((1,), step, device=ensemble.device)
+    ensemble = momentum * ensemble.to(dtype) + (1 - momentum) * new.to(dtype)
+    bias = _bias(momentum, step, dtype).masked_fill(step < 1, math.nan)
+    return ensemble, ensemble / bias[:, None]
+
+
+def ensemble_targets(logits: Tensor, memory: Memory) -> Tensor:
+    """The batch's stored targets. A new sample's target is its own prediction."""
+    values.check_index(memory.samples, len(memory.counts))
+    samples = memory.samples.clamp(0, len(memory.counts) - 1)
+    stored = memory.averages[samples].to(loss_type(logits))
+    stored = stored.softmax(-1) if memory.of_logits else stored
+    own = logits.detach().to(stored.dtype).softmax(-1)
+    targets = torch.where(memory.counts[samples, None] > 0, stored, own)
+    return targets.masked_fill((samples != memory.samples)[:, None], math.nan)
+
+
+@torch.no_grad()
+def ensemble_update(logits: Tensor, memory: Memory) -> None:
+    """z̃ += (1 − α) / (1 − α^t) · (z − z̃), from each sample's last row if that is finite."""
+    averages, counts, samples, momentum, of_logits = memory
+    logits = logits.to(loss_type(logits))
+    inside = (samples >= 0) & (samples < len(counts))
+    samples = samples.clamp(0, len(counts) - 1)
+    rate = (1 - momentum) / _bias(momentum, counts[samples] + 1, logits.dtype)
+    old = averages[samples]
+    new = (old + rate[:, None] * ((logits if of_logits else logits.softmax(-1)) - old)).float()
+    # Duplicates all write the last one's values, so the order of writes does not matter.
+    row = torch.arange(len(samples), device=samples.device).masked_fill(~inside, -1)
+    last = torch.full_like(counts, -1).scatter_reduce(0, samples, row, "amax")[samples]
+    accepted = (last >= 0) & new[last].isfinite().all(-1)
+    averages[samples] = torch.where(accepted[:, None], new[last], old)
+    counts[samples] = counts[samples] + accepted

@@ -1,0 +1,52 @@
+"""Checks that read a tensor's values. They run on the CPU alone, where reading costs no sync."""
+
+import torch
+from torch import Tensor
+
+
+def _readable(tensor: Tensor) -> bool:
+    return (
+        tensor.is_cpu
+        and tensor.numel() > 0
+        and not torch.compiler.is_compiling()
+        and not torch._C._are_functorch_transforms_active()
+        and not isinstance(tensor, torch._subclasses.FakeTensor)
+    )
+
+
+def check_labels(labels: Tensor, classes: int) -> None:
+    """Refuse a label past the last class."""
+    if _readable(labels) and (label := int(labels.max())) >= classes:
+        raise ValueError(
+            f"labels holds {label} but there are {classes} classes; "
+            f"use 0 to {classes - 1}, or a negative label for an unlabelled row"
+        )
+
+
+def check_index(index: Tensor, samples: int) -> None:
+    """Refuse a position outside the data set."""
+    if _readable(index):
+        for position in map(int, index.aminmax()):
+            if not 0 <= position < samples:
+                raise ValueError(
+                    f"index holds {position} but the ensemble has {samples} samples; "
+                    f"use 0 to {samples - 1}"
+                )
+
+
+def check_steps(step: Tensor) -> None:
+    """Refuse a count of updates below 1."""
+    if _readable(step) and (lowest := int(step.min())) < 1:
+        raise ValueError(f"step holds {lowest}; steps count from 1")
+
+
+def check_probabilities(name: str, tensor: Tensor, mask: Tensor | None) -> None:
+    """Refuse negative values in counted rows: they are logits passed as probabilities."""
+    # The minimum is the quick test; a NaN hides it, and masked rows may hold anything.
+    if _readable(tensor) and not tensor.detach().min() >= 0:
+        counted = tensor if mask is None else tensor[mask]
+        if (counted < 0).any():
+            raise ValueError(
+                f"{name} has negative values but from_logits=False expects probabilities; "
+                "pass from_logits=True for logits"
+            )

@@ -1,0 +1,173 @@
+"""Checks of shapes, types and devices. The kernels trust whatever passes them."""
+
+import numbers
+
+import torch
+from torch import Tensor
+
+from fuzzykernels.backends.distributed import Group
+from fuzzykernels.backends.interface import Weight
+
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
+
+# 1 GiB in float32, and several times that while the loss is worked out in float64.
+MAX_JOINT_ENTRIES = 2**28
+
+
+def _dense(name: str, tensor: Tensor) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}; expected a torch.Tensor")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} is a sparse or nested tensor; expected a dense one")
+
+
+def floating(name: str, tensor: Tensor) -> None:
+    """A dense tensor of a floating type that the losses take."""
+    _dense(name, tensor)
+    if tensor.dtype not in _FLOATS:
+        raise TypeError(
+            f"{name} has type {tensor.dtype}; expected float32, float16, bfloat16 or float64"
+        )
+
+
+def same_device(name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    """Two tensors on one device."""
+    if tensor.device != first.device:
+        raise ValueError(
+            f"{name} is on {tensor.device} but {first_name} is on {first.device}; "
+            "move them to one device"
+        )
+
+
+def alike(name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    """A floating tensor with the shape and device of the first."""
+    floating(name, tensor)
+    if tensor.shape != first.shape:
+        raise ValueError(
+            f"{name} has shape {tuple(tensor.shape)} but {first_name} has {tuple(first.shape)}; "
+            "pass the same rows, heads and classes of both"
+        )
+    same_device(name, tensor, first_name, first)
+
+
+def scores(name: str, tensor: Tensor, with_heads: bool = True) -> None:
+    """Logits or probabilities: ``(batch[, heads], classes)`` with at least two classes."""
+    floating(name, tensor)
+    shape = tensor.shape
+    if len(shape) != 2 and not (with_heads and len(shape) == 3):
+        expected = "(batch, classes)" + (" or (batch, heads, classes)" if with_heads else "")
+        raise ValueError(f"{name} has shape {tuple(shape)}; expected {expected}")
+    if shape[-1] < 2:
+        raise ValueError(f"{name} has shape {tuple(shape)}; expected at least 2 classes")
+    if len(shape) == 3 and shape[1] == 0:
+        raise ValueError(f"{name} has shape {tuple(shape)}; expected at least 1 head")
+
+
+def views(names: tuple[str, ...], tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Scores of one shape, device and type. Autocast mixes types, so there they are widened."""
+    first = tensors[0]
+    scores(names[0], first)
+    mixed = False
+    for position in range(1, len(tensors)):
+        name, tensor = names[position], tensors[position]
+        alike(name, tensor, names[0], first)
+        if tensor.dtype != first.dtype:
+            mixed = True
+            autocast = not first.is_meta and torch.is_autocast_enabled(first.device.type)
+            if not autocast or torch.float64 in (first.dtype, tensor.dtype):
+                raise TypeError(
+                    f"{name} has type {tensor.dtype} but {names[0]} has {first.dtype}; "
+                    "cast them to one type"
+                )
+    return tuple(tensor.float() for tensor in tensors) if mixed else tensors
+
+
+def joint_size(name: str, tensor: Tensor) -> None:
+    """Refuse a joint that would exhaust memory."""
+    entries = tensor.shape[-1] ** 2 * (tensor.shape[1] if tensor.dim() == 3 else 1)
+    if entries > MAX_JOINT_ENTRIES:
+        raise ValueError(
+            f"{name} has shape {tuple(tensor.shape)}, so its joint would have {entries:,} "
+            f"entries; heads × classes² may be at most {MAX_JOINT_ENTRIES:,}"
+        )
+
+
+def _one_per_row(name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+    if tensor.dim() != 1 or tensor.shape[0] != first.shape[0]:
+        raise ValueError(
+            f"{name} has shape {tuple(tensor.shape)} but {first_name} has {first.shape[0]} rows; "
+            f"expected ({first.shape[0]},)"
+        )
+    same_device(name, tensor, first_name, first)
+
+
+def mask(rows: Tensor | None, first_name: str, first: Tensor) -> Tensor | None:
+    """One boolean a row, made contiguous."""
+    if rows is None:
+        return None
+    _dense("mask", rows)
+    if rows.dtype != torch.bool:
+        raise TypeError(f"mask has type {rows.dtype}; expected torch.bool")
+    _one_per_row("mask", rows, first_name, first)
+    return rows.contiguous()
+
+
+def integers(name: str, tensor: Tensor, first_name: str, first: Tensor) -> Tensor:
+    """One integer a row, made contiguous int64."""
+    _dense(name, tensor)
+    if tensor.dtype not in _INTEGERS:
+        raise TypeError(f"{name} has type {tensor.dtype}; expected integers such as torch.int64")
+    _one_per_row(name, tensor, first_name, first)
+    return tensor.long().contiguous()
+
+
+def weight(name: str, value: Weight, like: Tensor) -> Weight:
+    """A float, or a constant 0-d tensor of the loss's type on the inputs' device."""
+    if type(value) is float:
+        return value
+    if not isinstance(value, Tensor):
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"{name} is {value!r}; expected a number or a 0-d tensor")
+        return float(value)
+    _dense(name, value)
+    if value.dim() != 0 or value.is_complex():
+        raise ValueError(
+            f"{name} is a {value.dtype} tensor of shape {tuple(value.shape)}; "
+            "expected a real number or a 0-d tensor"
+        )
+    if value.device != like.device:
+        if not value.is_cpu:
+            same_device(name, value, "the input", like)
+        return float(value.detach())
+    return value.detach().to(torch.promote_types(like.dtype, torch.float32))
+
+
+def momentum(value: float) -> float:
+    """The share of an average that an update keeps."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"momentum is {value!r}; expected a number")
+    if not 0 <= float(value) < 1:
+        raise ValueError(f"momentum is {value}; expected 0 <= momentum < 1")
+    return float(value)
+
+
+def count(name: str, value: int, lowest: int) -> int:
+    """A whole number that int64 holds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} is {value!r}; expected an integer")
+    if not lowest <= int(value) < 2**63:
+        raise ValueError(f"{name} is {value}; expected at least {lowest}, and below 2**63")
+    return int(value)
+
+
+def reduction(value: str) -> None:
+    """One of torch's three reductions."""
+    if value not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction is {value!r}; expected 'mean', 'sum' or 'none'")
+
+
+def group(value: Group) -> None:
+    """None, or a process group that this process belongs to."""
+    if value is not None and not isinstance(value, torch.distributed.ProcessGroup):
+        raise TypeError(f"group is {value!r}; expected a torch.distributed process group or None")

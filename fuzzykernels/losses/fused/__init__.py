@@ -1,0 +1,46 @@
+"""Autograd over the fused kernels, each operation in two forms that share their code.
+
+Eager calls use a plain ``autograd.Function``, since at the papers' sizes the dispatcher would
+cost more than the kernel. A registered operator serves whatever needs to see the call.
+"""
+
+import torch
+from torch import Tensor
+
+from fuzzykernels.backends.interface import Weight
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def needs_operator(*arguments: object) -> bool:
+    """Whether a tracer is watching, or a tensor's memory does not simply hold its values."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    for argument in arguments:
+        if type(argument) in _PLAIN_TYPES:
+            if argument.is_neg():  # type: ignore[attr-defined]
+                return True
+        elif isinstance(argument, Tensor):
+            return True
+    return False
+
+
+def as_tensor(weight: Weight, like: Tensor) -> Tensor:
+    """A weight as an operator's input, so that a schedule does not recompile at every value."""
+    if isinstance(weight, Tensor):
+        return weight
+    return torch.ones((), dtype=torch.float32, device=like.device) * weight
+
+
+def refuse_second_derivative() -> None:
+    """Autograd cannot see into a kernel, so a gradient's gradient would be silently wrong."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "the fused kernels have no second derivative; "
+            'pass backend="reference" to use create_graph=True'
+        )
+
+
+def plain(upstream: Tensor | None) -> Tensor | None:
+    """An upstream gradient whose memory holds its values."""
+    return upstream.resolve_neg() if upstream is not None and upstream.is_neg() else upstream

@@ -1,0 +1,89 @@
+"""The moving average with its bias correction, as one differentiable operation on matrices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fuzzykernels import backends
+from fuzzykernels.losses.fused import needs_operator, plain, refuse_second_derivative
+
+
+def _run(
+    first: Tensor | None,
+    second: Tensor | None,
+    step: int | Tensor,
+    momentum: float,
+    backward: bool,
+    backend: str,
+    types: Sequence[torch.dtype | None],
+) -> tuple[Tensor | None, Tensor | None]:
+    like = second if first is None else first
+    if like is None:
+        return None, None
+    out = [None if dtype is None else like.new_empty(like.shape, dtype=dtype) for dtype in types]
+    backends.kernels(backend).ema(first, second, momentum, step, backward, (out[0], out[1]))
+    return out[0], out[1]
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, ensemble: Tensor, values: Tensor, step: int | Tensor, momentum: float, backend: str
+    ) -> Any:
+        # Callers advance their counts in place, often before the backward pass.
+        step_now = step.clone() if isinstance(step, Tensor) and any(ctx.needs_input_grad) else step
+        ctx.options = step_now, momentum, backend, (ensemble.dtype, values.dtype)
+        ctx.set_materialize_grads(False)
+        return _run(ensemble, values, step, momentum, False, backend, [torch.float32] * 2)
+
+    @staticmethod
+    def backward(ctx: Any, of_ensemble: Tensor | None, of_target: Tensor | None) -> Any:
+        refuse_second_derivative()
+        step, momentum, backend, types = ctx.options
+        types = [types[position] if ctx.needs_input_grad[position] else None for position in (0, 1)]
+        gradients = _run(plain(of_ensemble), plain(of_target), step, momentum, True, backend, types)
+        return *gradients, None, None, None
+
+
+@torch.library.custom_op("fuzzykernels::ema", mutates_args=())
+def ema_operator(
+    first: Tensor, second: Tensor, step: Tensor, momentum: float, backward: bool, backend: str
+) -> tuple[Tensor, Tensor]:
+    """(ensemble, values) to (ensemble, target), or their gradients back; all in float32."""
+    results: Any = _run(
+        first, second, step.contiguous(), momentum, backward, backend, [torch.float32] * 2
+    )
+    return results
+
+
+@ema_operator.register_fake
+def _(first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    result = first.new_empty(first.shape, dtype=torch.float32)
+    return result, torch.empty_like(result)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    _, _, step, ctx.momentum, _, ctx.backend = inputs
+    ctx.save_for_backward(step)
+
+
+def _differentiate(ctx: Any, of_ensemble: Tensor, of_target: Tensor) -> tuple[Tensor | None, ...]:
+    refuse_second_derivative()
+    (step,) = ctx.saved_tensors
+    gradients = ema_operator(of_ensemble, of_target, step, ctx.momentum, True, ctx.backend)
+    return *gradients, None, None, None, None
+
+
+ema_operator.register_autograd(_differentiate, setup_context=_save)
+
+
+def fused_ema(
+    ensemble: Tensor, values: Tensor, momentum: float, step: int | Tensor, backend: str
+) -> tuple[Tensor, Tensor]:
+    """The new ensemble and its corrected target."""
+    if not needs_operator(ensemble, values, step):
+        return _Eager.apply(ensemble, values, step, momentum, backend)
+    steps = torch.zeros(ensemble.shape[0], dtype=torch.int64, device=ensemble.device) + step
+    return ema_operator(ensemble, values, steps, momentum, False, backend)

@@ -1,0 +1,200 @@
+"""Temporal ensembling against given targets or an ensemble's own, as one operation."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fuzzykernels import backends
+from fuzzykernels.backends import distributed
+from fuzzykernels.backends.distributed import Group
+from fuzzykernels.backends.interface import SAVED_HEADER, Memory, Terms, Weight, Weights
+from fuzzykernels.losses.fused import as_tensor, needs_operator, plain, refuse_second_derivative
+
+
+class _Call(NamedTuple):
+    labels: Tensor
+    source: Tensor | Memory
+    weight: Weight
+    update: bool
+    backend: str
+    group: Group
+
+
+def _mark_changed(memory: Memory) -> None:
+    torch.autograd.graph.increment_version(memory[:2])
+
+
+def _forward(logits: Tensor, call: _Call) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
+    """The three terms, ``saved``, and the targets, or the differences from an ensemble's."""
+    labels, source, weight, update, backend, group = call
+    kernels = backends.kernels(backend)
+    if isinstance(source, Memory):
+        # The update overwrites the targets, so the gradient needs its own record of them.
+        compared = logits.new_empty(logits.shape, dtype=torch.float32)
+        tallies = kernels.ensemble_sums(logits, labels, source, compared, update)
+        if update:
+            _mark_changed(source)
+    else:
+        compared, tallies = source, kernels.temporal_sums(logits, labels, source)
+    if group is not None:
+        tallies, _ = distributed.sum_parts(tallies, None, group)
+    total = logits.new_empty((), dtype=torch.float32)
+    terms = total, torch.empty_like(total), torch.empty_like(total)
+    return terms, kernels.finish(tallies, None, Weights(1.0, weight), True, Terms(*terms)), compared
+
+
+def _backward(
+    logits: Tensor,
+    labels: Tensor,
+    compared: Tensor,
+    saved: Tensor,
+    upstream: Sequence[Tensor | None],
+    are_differences: bool,
+    backend: str,
+    scale: int,
+) -> Tensor:
+    gradient = logits.new_empty(logits.shape)
+    terms = Terms(plain(upstream[0]), plain(upstream[1]), plain(upstream[2]))
+    backends.kernels(backend).temporal_gradient(
+        logits, labels, compared, are_differences, saved, terms, scale, gradient
+    )
+    return gradient
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, call: _Call) -> Any:
+        terms, saved, compared = _forward(logits, call)
+        ctx.save_for_backward(logits, call.labels, compared, saved)
+        ctx.set_materialize_grads(False)
+        ctx.options = isinstance(call.source, Memory), call.backend, distributed.size(call.group)
+        return terms
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> Any:
+        refuse_second_derivative()
+        logits, labels, compared, saved = ctx.saved_tensors
+        return _backward(logits, labels, compared, saved, upstream, *ctx.options), None
+
+
+@torch.library.custom_op("fuzzykernels::temporal", mutates_args=())
+def temporal_operator(
+    logits: Tensor,
+    labels: Tensor,
+    targets: Tensor,
+    counts: Tensor | None,
+    samples: Tensor | None,
+    weight: Tensor,
+    of_logits: bool,
+    backend: str,
+    group: str | None,
+) -> list[Tensor]:
+    """The three terms and ``saved``. With ``counts``, ``targets`` is an ensemble's averages,
+    and the differences from them follow."""
+    source: Tensor | Memory = targets
+    if counts is not None and samples is not None:
+        source = Memory(targets.contiguous(), counts.contiguous(), samples.contiguous(), 0.0, of_logits)
+    call = _Call(labels.contiguous(), source, weight, False, backend, distributed.named(group))
+    terms, saved, compared = _forward(logits, call)
+    return [*terms, saved] if counts is None else [*terms, saved, compared]
+
+
+@temporal_operator.register_fake
+def _(logits: Tensor, labels: Tensor, targets: Tensor, counts: Any, *rest: Any) -> list[Tensor]:
+    shapes = [(), (), (), (SAVED_HEADER,)] + ([] if counts is None else [tuple(logits.shape)])
+    return [logits.new_empty(shape, dtype=torch.float32) for shape in shapes]
+
+
+@torch.library.custom_op("fuzzykernels::temporal_backward", mutates_args=())
+def _backward_operator(
+    logits: Tensor,
+    labels: Tensor,
+    compared: Tensor,
+    saved: Tensor,
+    upstream: list[Tensor],
+    are_differences: bool,
+    backend: str,
+    scale: int,
+) -> Tensor:
+    labels = labels.contiguous()
+    return _backward(logits, labels, compared, saved, upstream, are_differences, backend, scale)
+
+
+@_backward_operator.register_fake
+def _(logits: Tensor, *rest: Any) -> Tensor:
+    return logits.new_empty(logits.shape)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    logits, labels, targets, counts, *_, backend, group = inputs
+    ctx.save_for_backward(logits, labels, targets if counts is None else output[4], output[3])
+    ctx.mark_non_differentiable(*output[3:])
+    ctx.options = counts is not None, backend, distributed.size(distributed.named(group))
+
+
+def _differentiate(ctx: Any, upstream: list[Tensor]) -> tuple[Tensor | None, ...]:
+    refuse_second_derivative()
+    return _backward_operator(*ctx.saved_tensors, upstream[:3], *ctx.options), *[None] * 8
+
+
+temporal_operator.register_autograd(_differentiate, setup_context=_save)
+
+
+def _update(logits: Tensor, memory: Memory, backend: str, group: Group) -> None:
+    if group is not None:
+        logits, samples = distributed.gather_rows(logits, memory.samples, group)
+        memory = memory._replace(samples=samples)
+    backends.kernels(backend).ensemble_update(logits, memory)
+    _mark_changed(memory)
+
+
+# An operator that changes its inputs cannot be differentiated, so the update is its own.
+@torch.library.custom_op("fuzzykernels::ensemble_update", mutates_args=("averages", "counts"))
+def update_operator(
+    logits: Tensor,
+    averages: Tensor,
+    counts: Tensor,
+    samples: Tensor,
+    momentum: float,
+    of_logits: bool,
+    backend: str,
+    group: str | None,
+) -> None:
+    """Move an ensemble's averages toward these predictions."""
+    memory = Memory(averages, counts, samples.contiguous(), momentum, of_logits)
+    _update(logits, memory, backend, distributed.named(group))
+
+
+def fused_temporal(
+    logits: Tensor, labels: Tensor, targets: Tensor, weight: Weight, backend: str, group: Group
+) -> Sequence[Tensor]:
+    """The three terms against constant targets."""
+    if not needs_operator(logits, labels, targets, weight):
+        return _Eager.apply(logits, _Call(labels, targets, weight, False, backend, group))
+    weight, name = as_tensor(weight, logits), distributed.name_of(group)
+    return temporal_operator(logits, labels, targets, None, None, weight, False, backend, name)[:3]
+
+
+def fused_ensemble(
+    logits: Tensor,
+    labels: Tensor,
+    memory: Memory,
+    weight: Weight,
+    update: bool,
+    backend: str,
+    group: Group,
+) -> Sequence[Tensor]:
+    """The three terms against an ensemble's targets, which are then updated."""
+    if not needs_operator(logits, labels, weight, *memory[:3]):
+        in_one_pass = update and group is None
+        terms = _Eager.apply(logits, _Call(labels, memory, weight, in_one_pass, backend, group))
+        if update and not in_one_pass:
+            _update(logits, memory, backend, group)
+        return terms
+    weight, name = as_tensor(weight, logits), distributed.name_of(group)
+    terms = temporal_operator(logits, labels, *memory[:3], weight, memory.of_logits, backend, name)
+    if update:
+        update_operator(logits.detach(), *memory, backend, name)
+    return terms[:3]

@@ -1,0 +1,132 @@
+"""The losses as modules. Settings go to the constructor and tensors to the call."""
+
+import torch
+from torch import Tensor
+
+from fuzzykernels import backends
+from fuzzykernels.backends.distributed import Group
+from fuzzykernels.backends.interface import Weight
+from fuzzykernels.losses import checks
+from fuzzykernels.losses.classification import classification_loss
+from fuzzykernels.losses.inverse_cross_entropy import inverse_cross_entropy
+from fuzzykernels.losses.mutual_information import mutual_information_loss
+from fuzzykernels.losses.overclustering import overclustering_loss
+from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
+from fuzzykernels.losses.terms import LossTerms
+
+__all__ = [
+    "ClassificationLoss",
+    "InverseCrossEntropy",
+    "MutualInformationLoss",
+    "OverclusteringLoss",
+    "TemporalEnsemblingLoss",
+]
+
+
+class _Loss(torch.nn.Module):
+    """Keeps a function's keyword arguments as attributes, which a schedule may assign to."""
+
+    def __init__(self, **settings: object) -> None:
+        super().__init__()
+        backends.check_name(str(settings["backend"]))
+        checks.reduction(str(settings.get("reduction", "mean")))
+        self._names = tuple(settings)
+        for name, value in settings.items():
+            setattr(self, name, value)
+
+    def _settings(self) -> dict:
+        return {name: getattr(self, name) for name in self._names}
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in self._settings().items())
+
+
+class InverseCrossEntropy(_Loss):
+    """``fuzzykernels.inverse_cross_entropy`` as a module."""
+
+    def __init__(
+        self,
+        *,
+        reduction: str = "mean",
+        group: Group = None,
+        from_logits: bool = True,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(reduction=reduction, group=group, from_logits=from_logits, backend=backend)
+
+    def forward(self, p: Tensor, q: Tensor, mask: Tensor | None = None) -> Tensor:
+        return inverse_cross_entropy(p, q, mask=mask, **self._settings())
+
+
+class MutualInformationLoss(_Loss):
+    """``fuzzykernels.mutual_information_loss`` as a module."""
+
+    def __init__(
+        self,
+        *,
+        marginal_weight: Weight = 1.0,
+        reduction: str = "mean",
+        group: Group = None,
+        from_logits: bool = True,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(
+            marginal_weight=marginal_weight,
+            reduction=reduction,
+            group=group,
+            from_logits=from_logits,
+            backend=backend,
+        )
+
+    def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Tensor:
+        return mutual_information_loss(x, y, mask=mask, **self._settings())
+
+
+class _TwoTermLoss(_Loss):
+    def __init__(
+        self,
+        *,
+        supervised_weight: Weight = 1.0,
+        unsupervised_weight: Weight = 1.0,
+        group: Group = None,
+        from_logits: bool = True,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__(
+            supervised_weight=supervised_weight,
+            unsupervised_weight=unsupervised_weight,
+            group=group,
+            from_logits=from_logits,
+            backend=backend,
+        )
+
+
+class OverclusteringLoss(_TwoTermLoss):
+    """``fuzzykernels.overclustering_loss`` as a module."""
+
+    def forward(
+        self, anchor: Tensor, positive: Tensor, negative: Tensor, mask: Tensor | None = None
+    ) -> LossTerms:
+        return overclustering_loss(anchor, positive, negative, mask=mask, **self._settings())
+
+
+class ClassificationLoss(_TwoTermLoss):
+    """``fuzzykernels.classification_loss`` as a module."""
+
+    def forward(self, anchor: Tensor, positive: Tensor, labels: Tensor) -> LossTerms:
+        return classification_loss(anchor, positive, labels, **self._settings())
+
+
+class TemporalEnsemblingLoss(_Loss):
+    """``fuzzykernels.temporal_ensembling_loss`` as a module. A call may override ``weight``."""
+
+    def __init__(self, *, weight: Weight = 1.0, group: Group = None, backend: str = "auto") -> None:
+        super().__init__(weight=weight, group=group, backend=backend)
+
+    def forward(
+        self, logits: Tensor, targets: Tensor, labels: Tensor, weight: Weight | None = None
+    ) -> LossTerms:
+        settings = self._settings()
+        if weight is not None:
+            settings["weight"] = weight
+        return temporal_ensembling_loss(logits, targets, labels, **settings)
