@@ -49,6 +49,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_level(avx2 8 -mavx2 -mfma -mf16c -mtune=skylake)
   add_level(avx512 16 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c
             -mtune=skylake-avx512 -mprefer-vector-width=512)
+  # GCC 12 warns about the undefined vectors inside its own AVX-512 intrinsics.
+  target_compile_options(
+    avx512 PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized;-Wno-maybe-uninitialized>")
 endif()
 if(FK_CHECKED)
   add_level(portable16 16)

@@ -14,7 +14,8 @@ namespace fk::bindings {
 
 namespace py = pybind11;
 
-// Reads a tuple's items in order. Braced lists evaluate left to right, so they can be built from it.
+// Reads a tuple's items in order. Braced lists evaluate left to right, so they can be built from
+// it.
 class Fields {
  public:
   explicit Fields(py::handle tuple) : tuple_(py::reinterpret_borrow<py::tuple>(tuple)) {}
@@ -76,9 +77,15 @@ class Fields {
 inline Pair pair_of(const py::tuple& tuple) {
   Fields in(tuple);
   const int64_t batch = in.integer(), heads = in.integer(), classes = in.integer();
-  return {batch,          heads,          classes,
-          in.view(batch), in.view(batch), in.view(batch),
-          in.pointer<const int64_t>(), in.pointer<const bool>(), in.flag()};
+  return {batch,
+          heads,
+          classes,
+          in.view(batch),
+          in.view(batch),
+          in.view(batch),
+          in.pointer<const int64_t>(),
+          in.pointer<const bool>(),
+          in.flag()};
 }
 
 inline Upstream upstream_of(const py::tuple& tuple) {
@@ -90,31 +97,49 @@ inline Upstream upstream_of(const py::tuple& tuple) {
 inline Temporal temporal_of(const py::tuple& tuple) {
   Fields in(tuple);
   const int64_t batch = in.integer();
-  return {batch, in.integer(), in.view(batch), in.pointer<const int64_t>(), in.view(batch), in.flag()};
+  return {batch,          in.integer(), in.view(batch), in.pointer<const int64_t>(),
+          in.view(batch), in.flag()};
 }
 
 inline Memory memory_of(const py::object& tuple) {
   if (tuple.is_none()) return {};
   Fields in(tuple);
-  const Memory memory{in.pointer<float>(), in.pointer<int64_t>(), in.pointer<const int64_t>(),
-                      in.integer(), in.real(), in.flag()};
+  const Memory memory{in.pointer<float>(),
+                      in.pointer<int64_t>(),
+                      in.pointer<const int64_t>(),
+                      in.integer(),
+                      in.real(),
+                      in.flag()};
   if (!memory.averages || !memory.counts) throw std::invalid_argument("the ensemble has no memory");
   return memory;
 }
 
 inline Finish finish_of(const py::tuple& tuple) {
   Fields in(tuple);
-  return {in.pointer<const Tally>(), in.integer(), in.pointer<const float>(), in.integer(),
-          in.integer(), in.integer(), in.scalar(), in.scalar(), in.scalar(), in.real(), in.flag(),
-          in.flag(), in.pointer<float>(), in.pointer<float>(), in.pointer<float>(),
+  return {in.pointer<const Tally>(),
+          in.integer(),
+          in.pointer<const float>(),
+          in.integer(),
+          in.integer(),
+          in.integer(),
+          in.scalar(),
+          in.scalar(),
+          in.scalar(),
+          in.real(),
+          in.flag(),
+          in.flag(),
+          in.pointer<float>(),
+          in.pointer<float>(),
+          in.pointer<float>(),
           in.pointer<Saved>()};
 }
 
 inline Ema ema_of(const py::tuple& tuple) {
   Fields in(tuple);
   const int64_t rows = in.integer(), columns = in.integer(), size = rows * columns;
-  return {rows, columns, in.view(size), in.view(size), in.view(size), in.view(size), in.real(),
-          in.pointer<const int64_t>(), in.integer(), in.flag()};
+  return {rows,          columns,       in.view(size), in.view(size),
+          in.view(size), in.view(size), in.real(),     in.pointer<const int64_t>(),
+          in.integer(),  in.flag()};
 }
 
 template <class Function, class... Arguments>

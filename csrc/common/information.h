@@ -10,7 +10,8 @@ namespace fk {
 // Keeps a NaN.
 FK_INLINE double floored(double value, double floor) { return value < floor ? floor : value; }
 
-// What the floor adds to G in the derivative: a floored logarithm no longer moves with its argument.
+// What the floor adds to G in the derivative: a floored logarithm no longer moves with its
+// argument.
 FK_INLINE double floor_slope(double value, double floor) { return value < floor ? 1.0 : 0.0; }
 
 // 1 / Σ(J + Jᵀ). With no counted row it is 0, and so are P, the loss and the coupling.

@@ -64,9 +64,18 @@ std::vector<Information> information(int threads, const Finish& in) {
   std::vector<Information> heads(in.heads);
   for (int64_t n = 0; n < in.heads; ++n) {
     double* own = memory.get() + n * head_size;
-    heads[n] = {k,           in.joints + n * k * k, in.joint_parts, in.heads * k * k,
-                own + 4 * k, own,                   own + k,        own + 2 * k,
-                own + 3 * k, 0,                     0,              in.log_floor,
+    heads[n] = {k,
+                in.joints + n * k * k,
+                in.joint_parts,
+                in.heads * k * k,
+                own + 4 * k,
+                own,
+                own + k,
+                own + 2 * k,
+                own + 3 * k,
+                0,
+                0,
+                in.log_floor,
                 coupling_of(in.saved) + n * k * k};
   }
   const int64_t parts = std::max<int64_t>(k / 24, 1);
@@ -143,10 +152,9 @@ void Backend::pair_gradients(int threads, const Pair& pair, const Upstream& up,
                              const PairGradients& out) {
   check_labels(pair.labels, pair.batch, pair.classes);
   const Kernels& run = kernels();
-  for_rows(threads, pair.batch, pair.heads * pair.classes, run.scratch_bytes(pair.classes, false),
-           [&](int64_t, Span rows, void* scratch) {
-             run.pair_gradients(pair, up, out, rows, scratch);
-           });
+  for_rows(
+      threads, pair.batch, pair.heads * pair.classes, run.scratch_bytes(pair.classes, false),
+      [&](int64_t, Span rows, void* scratch) { run.pair_gradients(pair, up, out, rows, scratch); });
 }
 
 void Backend::temporal_sums(int threads, const Temporal& in, const Memory& memory,

@@ -55,7 +55,7 @@ inline void symmetrise(const Information& head, Span rows) {
 inline void row_information(const Information& head, Span rows) {
   const int64_t k = head.classes;
   const double inverse_mass = head.inverse_mass, floor = head.log_floor;
-  const double *__restrict log_marginals = head.log_marginals, *__restrict slopes =
+  const double* __restrict log_marginals = head.log_marginals, * __restrict slopes =
                                                                    head.marginal_slopes;
   for (int64_t i = rows.begin; i < rows.end; ++i) {
     double* __restrict entries = head.entries + i * k;

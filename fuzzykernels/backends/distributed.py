@@ -27,9 +27,7 @@ def named(name: Any) -> Group:
     return None if name is None else dist.distributed_c10d._resolve_process_group(name)
 
 
-def sum_parts(
-    tallies: Tensor, joints: Tensor | None, group: Group
-) -> tuple[Tensor, Tensor | None]:
+def sum_parts(tallies: Tensor, joints: Tensor | None, group: Group) -> tuple[Tensor, Tensor | None]:
     """Add up every process's partial sums in one message, leaving one part."""
     message = tallies.sum(0)
     if joints is not None:

@@ -130,7 +130,9 @@ class TemporalEnsemble(torch.nn.Module):
                 f"the ensemble's state must be contiguous float32 averages, ({self.samples}, "
                 f"{self.classes}), and int64 counts on one device; restore it with load_state_dict"
             )
-        return Memory(averages, counts, index, checks.momentum(self.momentum), self.average == "logits")
+        return Memory(
+            averages, counts, index, checks.momentum(self.momentum), self.average == "logits"
+        )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow moves between devices but not casts: a bfloat16 average drifts by a tenth."""

@@ -63,4 +63,6 @@ def overclustering_loss(
         for view in (anchor, positive)
     )
     joint = reference.joint_distribution(anchor, positive, None, group, from_logits)
-    return weighted(first / 2 + second / 2, reference.mutual_information_loss(joint).mean(), weights)
+    return weighted(
+        first / 2 + second / 2, reference.mutual_information_loss(joint).mean(), weights
+    )

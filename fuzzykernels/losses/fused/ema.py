@@ -30,7 +30,12 @@ def _run(
 class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, ensemble: Tensor, values: Tensor, step: int | Tensor, momentum: float, backend: str
+        ctx: Any,
+        ensemble: Tensor,
+        values: Tensor,
+        step: int | Tensor,
+        momentum: float,
+        backend: str,
     ) -> Any:
         # Callers advance their counts in place, often before the backward pass.
         step_now = step.clone() if isinstance(step, Tensor) and any(ctx.needs_input_grad) else step

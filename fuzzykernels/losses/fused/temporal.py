@@ -95,7 +95,9 @@ def temporal_operator(
     and the differences from them follow."""
     source: Tensor | Memory = targets
     if counts is not None and samples is not None:
-        source = Memory(targets.contiguous(), counts.contiguous(), samples.contiguous(), 0.0, of_logits)
+        source = Memory(
+            targets.contiguous(), counts.contiguous(), samples.contiguous(), 0.0, of_logits
+        )
     call = _Call(labels.contiguous(), source, weight, False, backend, distributed.named(group))
     terms, saved, compared = _forward(logits, call)
     return [*terms, saved] if counts is None else [*terms, saved, compared]
