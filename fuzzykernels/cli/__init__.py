@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 
 import fuzzykernels
-from fuzzykernels.cli import train
+from fuzzykernels.cli import bench, doctor, train
 from fuzzykernels.errors import UserError
 
 # Each module has add_parser(commands), which sets `run`: arguments -> exit status.
-_COMMANDS = (train,)
+_COMMANDS = (train, bench, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

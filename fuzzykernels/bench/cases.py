@@ -1,0 +1,149 @@
+"""What is timed: each loss at each shape, as the fused call and as its peers."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import fuzzykernels as fk
+from fuzzykernels.bench import peers
+
+Shape = tuple[int, ...]
+# One forward and backward pass. It returns the loss, then the gradients.
+Step = Callable[[], Sequence[Tensor]]
+
+HEAD_SHAPES = ((130, 5, 10), (390, 5, 60), (8192, 5, 70), (4096, 1, 1000))
+ROW_SHAPES = ((100, 10), (4096, 1000))
+_ENSEMBLE_BATCHES = 4
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss under test.
+
+    ``inputs`` has a letter an argument: ``x`` for logits that get a gradient, ``t`` for targets,
+    ``l`` for labels and ``i`` for positions in the data set. ``passes`` counts the input-sized
+    arrays that forward and backward must read or write.
+    """
+
+    inputs: str
+    fused: Callable[..., Any]
+    batched: Callable[..., Any]
+    shapes: tuple[Shape, ...]
+    passes: int
+    has_joint: bool = False
+    per_head: Callable[..., Tensor] | None = None
+
+
+LOSSES = {
+    "inverse_cross_entropy": Loss(
+        "xx", fk.inverse_cross_entropy, peers.inverse_cross_entropy, HEAD_SHAPES, 6
+    ),
+    "mutual_information_loss": Loss(
+        "xx", fk.mutual_information_loss, peers.mutual_information, HEAD_SHAPES, 6, True
+    ),
+    "overclustering_loss": Loss(
+        "xxx",
+        fk.overclustering_loss,
+        peers.overclustering,
+        HEAD_SHAPES,
+        9,
+        True,
+        peers.overclustering_per_head,
+    ),
+    "classification_loss": Loss(
+        "xxl", fk.classification_loss, peers.classification, HEAD_SHAPES, 6, True
+    ),
+    "temporal_ensembling_loss": Loss(
+        "xtl",
+        partial(fk.temporal_ensembling_loss, weight=peers.WEIGHT),
+        peers.temporal_ensembling,
+        ROW_SHAPES,
+        5,
+    ),
+    "TemporalEnsemble": Loss("xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 7),
+    "ema_update": Loss(
+        "xx", partial(fk.ema_update, step=3), partial(peers.ema_update, step=3), ROW_SHAPES, 8
+    ),
+}
+
+
+class Case:
+    """One loss at one shape, with seeded inputs."""
+
+    def __init__(
+        self, name: str, shape: Shape, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.name, self.shape, self.device, self.dtype = name, shape, device, dtype
+        self.loss = LOSSES[name]
+        generator = torch.Generator().manual_seed(0)
+        self.inputs = [self._input(kind, generator) for kind in self.loss.inputs]
+        self.leaves = [tensor for tensor in self.inputs if tensor.requires_grad]
+
+    def _input(self, kind: str, generator: torch.Generator) -> Tensor:
+        batch, classes = self.shape[0], self.shape[-1]
+        if kind == "i":
+            order = torch.randperm(_ENSEMBLE_BATCHES * batch, generator=generator)
+            return order[:batch].to(self.device)
+        if kind == "l":
+            labels = torch.randint(classes, (batch,), generator=generator)
+            labels[1::2] = -1
+            return labels.to(self.device)
+        logits = 2 * torch.randn(self.shape, generator=generator).to(self.device, self.dtype)
+        return logits.softmax(-1) if kind == "t" else logits.requires_grad_()
+
+    @property
+    def gradient_bytes(self) -> int:
+        return self.dtype.itemsize * math.prod(self.shape) * len(self.leaves)
+
+    @property
+    def least_bytes(self) -> int:
+        """What forward and backward must move between memory and the processor."""
+        return self.dtype.itemsize * math.prod(self.shape) * self.loss.passes
+
+    @property
+    def least_flops(self) -> int:
+        """The joint's product and the two of its gradient."""
+        return 6 * math.prod(self.shape) * self.shape[-1] if self.loss.has_joint else 0
+
+    def fused(self, backend: str) -> Step:
+        if self.name != "TemporalEnsemble":
+            return self._step(partial(self.loss.fused, *self.inputs, backend=backend))
+        ensemble = self._seen_ensemble(backend)
+        return self._step(partial(ensemble, *self.inputs, peers.WEIGHT))
+
+    def peer(self, function: Callable[..., Any]) -> Step:
+        state = []
+        if self.name == "TemporalEnsemble":
+            ensemble = self._seen_ensemble("reference")
+            state = [ensemble.averages, ensemble.counts]
+        return self._step(partial(function, *self.inputs, *state))
+
+    def _seen_ensemble(self, backend: str) -> fk.TemporalEnsemble:
+        """An ensemble past its first epoch, so that the unsupervised term is not 0."""
+        samples, classes = _ENSEMBLE_BATCHES * self.shape[0], self.shape[1]
+        ensemble = fk.TemporalEnsemble(samples, classes, peers.MOMENTUM, backend=backend)
+        ensemble.averages.fill_(1 / classes)
+        ensemble.counts.fill_(1)
+        return ensemble.to(self.device)
+
+    def _step(self, forward: Callable[[], Any]) -> Step:
+        leaves, is_ema = self.leaves, self.name == "ema_update"
+        upstream = torch.ones(self.shape if is_ema else (), device=self.device)
+
+        def loss_step() -> Sequence[Tensor]:
+            result = forward()
+            loss = result if isinstance(result, Tensor) else result.total
+            return loss, *torch.autograd.grad(loss, leaves, upstream)
+
+        second_upstream = upstream.clone()
+
+        def ema_step() -> Sequence[Tensor]:
+            results = forward()
+            return *results, *torch.autograd.grad(results, leaves, (upstream, second_upstream))
+
+        return ema_step if is_ema else loss_step

@@ -1,0 +1,52 @@
+"""What the hardware allows: the limits that a loss's time is compared with."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fuzzykernels.bench.timing import interleaved
+
+
+class Roofline(NamedTuple):
+    """Measured limits of one device."""
+
+    copy_gb_per_s: float
+    matmul_gflops: float
+    empty_function_us: float
+
+    def least_us(self, moved_bytes: int, flops: int) -> float:
+        """The time that the tightest of the three limits allows."""
+        moving = moved_bytes / (1e3 * self.copy_gb_per_s)
+        return max(moving, flops / (1e3 * self.matmul_gflops), self.empty_function_us)
+
+
+class _Empty(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        return tensor.new_empty(())
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Tensor:
+        return upstream.new_empty(1)
+
+
+def measure(device: torch.device, seconds: float) -> Roofline:
+    """Time a copy far larger than any cache, a float32 product, and a Function that does nothing."""
+    source = torch.ones(2**26, device=device)
+    copy = torch.empty_like(source)
+    side = 1024 if device.type == "cpu" else 8192
+    matrix = torch.ones(side, side, device=device)
+    product = torch.empty_like(matrix)
+    leaf, upstream = torch.ones(1, device=device, requires_grad=True), torch.ones((), device=device)
+    steps = {
+        "copy": lambda: copy.copy_(source),
+        "product": lambda: torch.mm(matrix, matrix, out=product),
+        "empty": lambda: torch.autograd.grad(_Empty.apply(leaf), leaf, upstream),
+    }
+    timings = interleaved(steps, device, seconds)
+    return Roofline(
+        2 * source.nbytes / timings["copy"].median / 1e3,
+        2 * side**3 / timings["product"].median / 1e3,
+        timings["empty"].median,
+    )

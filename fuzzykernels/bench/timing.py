@@ -1,0 +1,80 @@
+"""Interleaved timing and peak memory of steps."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+_BURST_SECONDS = 0.01
+_FEWEST_ROUNDS = 7
+
+
+class Timing(NamedTuple):
+    """Microseconds a call: the median over rounds, and the quartiles around it."""
+
+    median: float
+    low: float
+    high: float
+
+
+def _burst(step: Callable[[], object], calls: int, device: torch.device) -> float:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+    start = time.perf_counter()
+    for _ in range(calls):
+        step()
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
+    return (time.perf_counter() - start) / calls
+
+
+def interleaved(
+    steps: Mapping[str, Callable[[], object]], device: torch.device, seconds: float
+) -> dict[str, Timing]:
+    """Time the steps in turn, a short burst each, so that a busy moment slows them all alike."""
+    calls, samples = {}, dict[str, list[float]]()
+    for name, step in steps.items():
+        calls[name] = max(int(_BURST_SECONDS / min(_burst(step, 1, device) for _ in range(2))), 1)
+        samples[name] = []
+    deadline, rounds = time.perf_counter() + seconds, 0
+    while rounds < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+        for name, step in steps.items():
+            # Untimed: the step before has left its own data in the caches and the allocator.
+            step()
+            samples[name].append(1e6 * _burst(step, calls[name], device))
+        rounds += 1
+    quartiles = {name: statistics.quantiles(values) for name, values in samples.items()}
+    return {name: Timing(median, low, high) for name, (low, median, high) in quartiles.items()}
+
+
+def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
+    """The most tensor memory that a step holds at once, beyond its inputs."""
+    if device.type != "cpu":
+        torch.accelerator.reset_peak_memory_stats(device)
+        before = torch.accelerator.memory_allocated(device)
+        step()
+        return torch.accelerator.max_memory_allocated(device) - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+    results: Any = profile.kineto_results
+    changes = [event for event in results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for change in sorted(changes, key=lambda event: event.start_ns()):
+        held += change.nbytes()
+        peak = max(peak, held)
+    return peak
+
+
+def replayed(step: Callable[[], object]) -> Callable[[], None]:
+    """The step captured as a CUDA graph, which leaves out Python and the launches."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        step()
+    torch.cuda.current_stream().wait_stream(side)
+    return graph.replay

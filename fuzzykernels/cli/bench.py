@@ -1,0 +1,46 @@
+"""``fuzzykernels bench``."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from fuzzykernels.bench import bench
+from fuzzykernels.bench.cases import LOSSES
+from fuzzykernels.bench.table import markdown
+from fuzzykernels.errors import UserError
+
+
+def add_parser(commands: Any) -> None:
+    """Add the command to argparse's subparsers."""
+    summary = "time the losses beside eager PyTorch and torch.compile"
+    parser = commands.add_parser("bench", help=summary, description=summary)
+    parser.add_argument("--device", default="auto", help="cpu or cuda[:N] (default: a GPU if any)")
+    parser.add_argument("--json", metavar="FILE", type=Path, help="also write the results here")
+    parser.add_argument(
+        "--loss",
+        metavar="NAME",
+        action="append",
+        help=f"time only this; may be repeated: {', '.join(LOSSES)}",
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="the smallest shapes, without torch.compile"
+    )
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    path = arguments.json
+    if path is not None and (path.is_dir() or not path.parent.is_dir()):
+        raise UserError(f"--json is {str(path)!r}; expected a file in a folder that exists")
+    report = bench(
+        arguments.device,
+        losses=arguments.loss,
+        quick=arguments.quick,
+        progress=lambda case: print(case, file=sys.stderr),
+    )
+    print(markdown(report))
+    if path is not None:
+        path.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+    return 0

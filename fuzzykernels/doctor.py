@@ -1,0 +1,56 @@
+"""What ``fuzzykernels doctor`` finds: which backends work here, and why the others do not."""
+
+from typing import NamedTuple
+
+import torch
+
+from fuzzykernels import backends, machine
+from fuzzykernels.bench.cases import LOSSES, Case
+
+__all__ = ["Finding", "diagnose"]
+
+_TOLERANCE = 2e-5
+
+
+class Finding(NamedTuple):
+    """One backend on one device. ``state`` is "works", "unavailable" or "FAILS"."""
+
+    device: str
+    backend: str
+    state: str
+    detail: str
+
+
+def _largest_error(backend: str, device: torch.device) -> tuple[float, str]:
+    """The worst loss or gradient against the float64 reference, relative to its largest entry."""
+    errors = []
+    for name, loss in LOSSES.items():
+        got = Case(name, loss.shapes[0], device).fused(backend)()
+        exact = Case(name, loss.shapes[0], torch.device("cpu"), torch.float64).fused("reference")()
+        for ours, theirs in zip(got, exact, strict=True):
+            error = (
+                ours.detach().cpu() - theirs.detach()
+            ).abs().max() / theirs.detach().abs().max()
+            errors.append((float(error.nan_to_num(torch.inf)), name))
+    return max(errors)
+
+
+def _examine(backend: str, device: torch.device) -> tuple[str, str]:
+    if (reason := backends.why_unavailable(backend, device)) is not None:
+        return "unavailable", reason
+    try:
+        error, name = _largest_error(backend, device)
+    except Exception as problem:  # a broken driver or compiler can raise anything
+        return "FAILS", f"{type(problem).__name__}: {problem}"
+    if error > _TOLERANCE:
+        return "FAILS", f"{name} is {error:.0e} from float64"
+    return "works", f"every loss and gradient is within {error:.0e} of float64"
+
+
+def diagnose() -> list[Finding]:
+    """Try every backend on every device, with a quick parity check."""
+    return [
+        Finding(device, backend, *_examine(backend, torch.device(device)))
+        for device in machine.devices()
+        for backend in backends.NAMES
+    ]
