@@ -1,193 +1,184 @@
-// The functions that every compiled backend offers to fuzzykernels/backends/native.py.
+// Makes a compiled module into the Kernels of fuzzykernels/backends/interface.py.
 //
-// Arguments come as tuples in the order of the structs in common/arguments.h, with addresses as
-// integers. Python has checked them; these bindings are private.
+// Python has checked the arguments; these bindings are private.
 #pragma once
 
-#include <pybind11/pybind11.h>
+#include <memory>
 
-#include <stdexcept>
-
-#include "common/arguments.h"
+#include "structs.h"
 
 namespace fk::bindings {
 
-namespace py = pybind11;
-
-// Reads a tuple's items in order. Braced lists evaluate left to right, so they can be built from
-// it.
-class Fields {
+// Partial sums that do not outlive the call. A GPU's come from torch's allocator, which knows
+// about streams and graph capture; the host's are quicker from new.
+template <class Backend>
+class OwnSums : public Sums {
  public:
-  explicit Fields(py::handle tuple) : tuple_(py::reinterpret_borrow<py::tuple>(tuple)) {}
-
-  int64_t integer() { return next().cast<int64_t>(); }
-  double real() { return next().cast<double>(); }
-  bool flag() { return next().cast<bool>(); }
-
-  template <class T>
-  T* pointer() {
-    return reinterpret_cast<T*>(next().cast<uintptr_t>());
-  }
-
-  Scalar scalar() {
-    Fields fields(next());
-    return {fields.pointer<const float>(), fields.real()};
-  }
-
-  View view(int64_t elements) { return view_of(next(), elements); }
-
-  // None, or (address, type, strides) with two or three strides.
-  static View view_of(py::handle item, int64_t elements) {
-    if (item.is_none()) return {};
-    Fields fields(item);
-    View view{fields.pointer<void>(), Type(fields.integer())};
-    if (!view.data && elements > 0) throw std::invalid_argument("an input tensor has no memory");
-    Fields strides(fields.next());
-    view.row_stride = strides.integer();
-    if (strides.tuple_.size() == 3) view.head_stride = strides.integer();
-    view.class_stride = strides.integer();
-    return view;
-  }
-
-  // As a view, with a stride a row and then a head, or one a head alone; any may be missing.
-  Seed seed(bool per_row) {
-    const py::handle item = next();
-    if (item.is_none()) return {};
-    Fields fields(item);
-    Seed seed{fields.pointer<const float>()};
-    fields.next();
-    Fields strides(fields.next());
-    if (per_row && strides.more()) seed.row_stride = strides.integer();
-    if (strides.more()) seed.head_stride = strides.integer();
-    return seed;
+  OwnSums(py::handle like, int64_t batch, int64_t heads, int64_t classes, bool with_joint)
+      : Sums{nullptr, nullptr, Backend::parts(batch, heads, classes, with_joint), heads, classes} {
+    const int64_t doubles = 4 * parts.tallies + (parts.joints * heads * classes * classes + 1) / 2;
+    if constexpr (Backend::on_host) {
+      host_.reset(new double[doubles]);
+      tallies = reinterpret_cast<Tally*>(host_.get());
+    } else {
+      tensor_ = allocate(like, torch->float64, doubles);
+      tallies = address_of<Tally>(tensor_);
+    }
+    if (with_joint) joints = reinterpret_cast<float*>(tallies + parts.tallies);
   }
 
  private:
-  bool more() const { return position_ < tuple_.size(); }
-
-  py::handle next() {
-    if (!more()) throw std::invalid_argument("too few fields");
-    return PyTuple_GET_ITEM(tuple_.ptr(), position_++);
-  }
-
-  py::tuple tuple_;
-  size_t position_ = 0;
+  std::unique_ptr<double[]> host_;
+  py::object tensor_;
 };
 
-inline Pair pair_of(const py::tuple& tuple) {
-  Fields in(tuple);
-  const int64_t batch = in.integer(), heads = in.integer(), classes = in.integer();
-  return {batch,
-          heads,
-          classes,
-          in.view(batch),
-          in.view(batch),
-          in.view(batch),
-          in.pointer<const int64_t>(),
-          in.pointer<const bool>(),
-          in.flag()};
-}
+// `where(tensor)` says where a kernel on that tensor runs: on how many threads, or on which stream.
+template <class Backend, typename Backend::Where (*where)(py::handle)>
+struct Module {
+  using Object = py::handle;
 
-inline Upstream upstream_of(const py::tuple& tuple) {
-  Fields in(tuple);
-  return {in.pointer<const Saved>(), in.pointer<const float>(), in.seed(true), in.seed(false),
-          float(in.integer())};
-}
+  // Every Python object is read before the work starts, since it runs without the GIL.
+  template <class Work>
+  static void run(Object like, Work work) {
+    const typename Backend::Where place = where(like);
+    const py::gil_scoped_release released;
+    work(place);
+  }
 
-inline Temporal temporal_of(const py::tuple& tuple) {
-  Fields in(tuple);
-  const int64_t batch = in.integer();
-  return {batch,          in.integer(), in.view(batch), in.pointer<const int64_t>(),
-          in.view(batch), in.flag()};
-}
+  template <class Sum>
+  static py::object sum_and_finish(Object like, const Sums& sums, Object weights, bool average,
+                                   Object out, Sum sum) {
+    py::object saved = allocate(like, torch->float32, sums.saved_floats());
+    const Finish finishing = finish_of(sums, weights, average, out, saved);
+    run(like, [&](auto place) {
+      sum(place);
+      Backend::finish(place, finishing);
+    });
+    return saved;
+  }
 
-inline Memory memory_of(const py::object& tuple) {
-  if (tuple.is_none()) return {};
-  Fields in(tuple);
-  const Memory memory{in.pointer<float>(),
-                      in.pointer<int64_t>(),
-                      in.pointer<const int64_t>(),
-                      in.integer(),
-                      in.real(),
-                      in.flag()};
-  if (!memory.averages || !memory.counts) throw std::invalid_argument("the ensemble has no memory");
-  return memory;
-}
+  static py::object pair_losses(Object inputs, Object rows, Object weights, bool average,
+                                Object out) {
+    const Pair pair = pair_of(inputs);
+    const Object like = Items(inputs)[0];
+    const OwnSums<Backend> own(like, pair.batch, pair.heads, pair.classes, pair.two_views);
+    const PairSums sums{own.tallies, own.joints, address_of<float>(rows), nullptr};
+    return sum_and_finish(like, own, weights, average, out,
+                          [&](auto place) { Backend::pair_sums(place, pair, sums); });
+  }
 
-inline Finish finish_of(const py::tuple& tuple) {
-  Fields in(tuple);
-  return {in.pointer<const Tally>(),
-          in.integer(),
-          in.pointer<const float>(),
-          in.integer(),
-          in.integer(),
-          in.integer(),
-          in.scalar(),
-          in.scalar(),
-          in.scalar(),
-          in.real(),
-          in.flag(),
-          in.flag(),
-          in.pointer<float>(),
-          in.pointer<float>(),
-          in.pointer<float>(),
-          in.pointer<Saved>()};
-}
+  static py::tuple pair_sums(Object inputs, Object rows, Object probabilities) {
+    const Pair pair = pair_of(inputs);
+    const Object like = Items(inputs)[0];
+    const int64_t heads = pair.heads, k = pair.classes;
+    const bool with_joint = pair.two_views && probabilities.is_none();
+    const Parts parts = Backend::parts(pair.batch, heads, k, with_joint);
+    const py::object tallies = allocate(like, torch->float64, parts.tallies, 4);
+    const py::object joints =
+        with_joint ? allocate(like, torch->float32, parts.joints, heads, k, k) : py::none();
+    const PairSums sums{address_of<Tally>(tallies), address_of<float>(joints),
+                        address_of<float>(rows), address_of<float>(probabilities)};
+    run(like, [&](auto place) { Backend::pair_sums(place, pair, sums); });
+    return py::make_tuple(tallies, joints);
+  }
 
-inline Ema ema_of(const py::tuple& tuple) {
-  Fields in(tuple);
-  const int64_t rows = in.integer(), columns = in.integer(), size = rows * columns;
-  return {rows,          columns,       in.view(size), in.view(size),
-          in.view(size), in.view(size), in.real(),     in.pointer<const int64_t>(),
-          in.integer(),  in.flag()};
-}
+  static py::object finish(Object tallies, Object joints, Object weights, bool average,
+                           Object out) {
+    const Numbers shape = joints.is_none() ? Numbers(py::tuple()) : shape_of(joints);
+    const Sums sums{address_of<Tally>(tallies),
+                    address_of<float>(joints),
+                    {shape_of(tallies).at[0], shape.at[0]},
+                    shape.at[1],
+                    shape.at[2]};
+    return sum_and_finish(tallies, sums, weights, average, out, [](auto) {});
+  }
 
-template <class Function, class... Arguments>
-void without_gil(Function function, const Arguments&... arguments) {
-  const py::gil_scoped_release released;
-  function(arguments...);
-}
+  static void pair_gradients(Object inputs, Object saved, Object upstream, int scale, Object pulls,
+                             Object out) {
+    const Pair pair = pair_of(inputs);
+    const Upstream up = upstream_of(saved, upstream, scale);
+    const Items views(out);
+    const PairGradients gradients{address_of<const float>(pulls), view_of(views[0]),
+                                  view_of(views[1]), view_of(views[2])};
+    run(saved, [&](auto place) { Backend::pair_gradients(place, pair, up, gradients); });
+  }
 
-template <class Backend>
-void define(py::module_& module) {
-  using Where = typename Backend::Where;
-  module.attr("widest_joint") = Backend::widest_joint;
-  module.def("parts", [](int64_t batch, int64_t heads, int64_t classes, bool with_joint) {
-    const Parts parts = Backend::parts(batch, heads, classes, with_joint);
-    return py::make_tuple(parts.tallies, parts.joints);
-  });
-  module.def("pair_sums", [](Where where, const py::tuple& pair, const py::tuple& sums) {
-    Fields out(sums);
-    without_gil(Backend::pair_sums, where, pair_of(pair),
-                PairSums{out.pointer<Tally>(), out.pointer<float>(), out.pointer<float>(),
-                         out.pointer<float>()});
-  });
-  module.def("finish", [](Where where, const py::tuple& arguments) {
-    without_gil(Backend::finish, where, finish_of(arguments));
-  });
-  module.def("pair_gradients", [](Where where, const py::tuple& pair, const py::tuple& upstream,
-                                  const py::tuple& gradients) {
-    Fields out(gradients);
-    without_gil(Backend::pair_gradients, where, pair_of(pair), upstream_of(upstream),
-                PairGradients{out.pointer<const float>(), out.view(0), out.view(0), out.view(0)});
-  });
-  module.def("temporal_sums", [](Where where, const py::tuple& inputs, const py::object& memory,
-                                 const py::tuple& sums) {
-    Fields out(sums);
-    without_gil(Backend::temporal_sums, where, temporal_of(inputs), memory_of(memory),
-                TemporalSums{out.pointer<Tally>(), out.pointer<float>(), out.flag()});
-  });
-  module.def("ensemble_update", [](Where where, const py::tuple& inputs, const py::tuple& memory) {
-    without_gil(Backend::ensemble_update, where, temporal_of(inputs), memory_of(memory));
-  });
-  module.def("temporal_gradient", [](Where where, const py::tuple& inputs,
-                                     const py::tuple& upstream, const py::tuple& out) {
-    without_gil(Backend::temporal_gradient, where, temporal_of(inputs), upstream_of(upstream),
-                Fields::view_of(out, 0));
-  });
-  module.def("ema", [](Where where, const py::tuple& arguments) {
-    without_gil(Backend::ema, where, ema_of(arguments));
-  });
-}
+  // The pass over the rows, against the memory if there is one, else against `compared`.
+  static auto temporal_pass(Object logits, Object labels, Object compared, Object memory,
+                            bool update) {
+    const bool remembered = !memory.is_none();
+    const Temporal in = temporal_of(logits, labels, remembered ? Object(Py_None) : compared);
+    const Memory stored = memory_of(memory);
+    float* differences = remembered ? address_of<float>(compared) : nullptr;
+    return [=](typename Backend::Where place, Tally* tallies) {
+      Backend::temporal_sums(place, in, stored, {tallies, differences, update});
+    };
+  }
+
+  static py::object temporal_losses(Object logits, Object labels, Object compared, Object memory,
+                                    bool update, Object weights, Object out) {
+    const auto pass = temporal_pass(logits, labels, compared, memory, update);
+    const Numbers shape = shape_of(logits);
+    const OwnSums<Backend> own(logits, shape.at[0], 1, shape.at[1], false);
+    return sum_and_finish(logits, own, weights, true, out,
+                          [&](auto place) { pass(place, own.tallies); });
+  }
+
+  static py::object temporal_sums(Object logits, Object labels, Object compared, Object memory) {
+    const auto pass = temporal_pass(logits, labels, compared, memory, false);
+    const Numbers shape = shape_of(logits);
+    const Parts parts = Backend::parts(shape.at[0], 1, shape.at[1], false);
+    py::object tallies = allocate(logits, torch->float64, parts.tallies, 4);
+    Tally* address = address_of<Tally>(tallies);
+    run(logits, [&](auto place) { pass(place, address); });
+    return tallies;
+  }
+
+  static void ensemble_update(Object logits, Object memory) {
+    const Temporal in = temporal_of(logits, Py_None, Py_None);
+    const Memory stored = memory_of(memory);
+    run(logits, [&](auto place) { Backend::ensemble_update(place, in, stored); });
+  }
+
+  static void temporal_gradient(Object logits, Object labels, Object compared, bool are_differences,
+                                Object saved, Object upstream, int scale, Object out) {
+    const Temporal in = temporal_of(logits, labels, compared, are_differences);
+    const Upstream up = upstream_of(saved, upstream, scale);
+    const View gradient = view_of(out);
+    run(logits, [&](auto place) { Backend::temporal_gradient(place, in, up, gradient); });
+  }
+
+  static void ema(Object first, Object second, double momentum, Object step, bool backward,
+                  Object first_out, Object second_out) {
+    const Object like = first.is_none() ? second : first;
+    const Numbers shape = shape_of(like);
+    const bool one_step = PyLong_Check(step.ptr());
+    const Ema in{shape.at[0],
+                 shape.at[1],
+                 view_of(first),
+                 view_of(second),
+                 view_of(first_out),
+                 view_of(second_out),
+                 momentum,
+                 one_step ? nullptr : address_of<const int64_t>(step),
+                 one_step ? integer(step) : 0,
+                 backward};
+    run(like, [&](auto place) { Backend::ema(place, in); });
+  }
+
+  static void define(py::module_& module) {
+    torch = new Torch;
+    module.attr("widest_joint") = Backend::widest_joint;
+    module.def("pair_losses", pair_losses);
+    module.def("pair_sums", pair_sums);
+    module.def("finish", finish);
+    module.def("pair_gradients", pair_gradients);
+    module.def("temporal_losses", temporal_losses);
+    module.def("temporal_sums", temporal_sums);
+    module.def("ensemble_update", ensemble_update);
+    module.def("temporal_gradient", temporal_gradient);
+    module.def("ema", ema);
+  }
+};
 
 }  // namespace fk::bindings

@@ -4,8 +4,19 @@
 #include "cpu/launch.h"
 #include "cpu/levels.h"
 
+namespace {
+
+using namespace fk::bindings;
+
+py::handle get_num_threads;
+
+int threads(py::handle) { return int(integer(owned(PyObject_CallNoArgs(get_num_threads.ptr())))); }
+
+}  // namespace
+
 PYBIND11_MODULE(_cpu, module) {
-  fk::bindings::define<fk::cpu::Backend>(module);
+  get_num_threads = Torch::attribute("get_num_threads");
+  Module<fk::cpu::Backend, threads>::define(module);
   module.def("levels", fk::cpu::levels);
   module.def("level", fk::cpu::level);
   module.def("set_level", fk::cpu::set_level);

@@ -34,6 +34,7 @@ struct Pair {
   const int64_t* labels;
   const bool* mask;
   bool from_logits;
+  bool two_views;  // `positive` was given, though in an empty batch its data is null
 };
 
 struct Tally {

@@ -10,6 +10,7 @@ namespace fk::cpu {
 
 struct Backend {
   using Where = int;  // the number of threads
+  static constexpr bool on_host = true;
   static constexpr int64_t widest_joint = kWidestJoint;
 
   static Parts parts(int64_t batch, int64_t heads, int64_t classes, bool with_joint);

@@ -34,12 +34,7 @@ def available_backends(device: str | torch.device = "cpu") -> list[str]:
     return [name for name in NAMES if why_unavailable(name, device) is None]
 
 
-def _why_refused(name: str, like: Tensor, classes: int) -> str | None:
-    if name == "reference":
-        return None
-    reason = why_unavailable(name, like.device)
-    if reason is not None:
-        return reason
+def _why_not_fused(name: str, like: Tensor, classes: int) -> str | None:
     if like.dtype == torch.float64:
         return "it computes in float32, and the input is float64"
     if classes > _MAX_CLASSES[name]:
@@ -47,6 +42,12 @@ def _why_refused(name: str, like: Tensor, classes: int) -> str | None:
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "torch.func transforms and forward-mode derivatives cannot see into its kernels"
     return None
+
+
+def _why_refused(name: str, like: Tensor, classes: int) -> str | None:
+    if name == "reference":
+        return None
+    return why_unavailable(name, like.device) or _why_not_fused(name, like, classes)
 
 
 def check_name(backend: str) -> None:
@@ -57,6 +58,13 @@ def check_name(backend: str) -> None:
 
 def choose(backend: str, like: Tensor, classes: int) -> str:
     """The backend that serves a call on tensors like this one. A named one never falls back."""
+    if (
+        like.is_cpu
+        and backend in ("auto", "cpu")
+        and native.CPU_PROBLEM is None
+        and _why_not_fused("cpu", like, classes) is None
+    ):
+        return "cpu"  # the common case first: the loop below costs a tenth of a small kernel
     if backend == "auto":
         for name in NAMES:
             if _why_refused(name, like, classes) is None:
@@ -74,4 +82,4 @@ def choose(backend: str, like: Tensor, classes: int) -> str:
 @functools.cache
 def kernels(name: str) -> Kernels:
     """The kernels of a fused backend that ``choose`` returned."""
-    return native.cpu_kernels()
+    return native.cpu_module

@@ -4,8 +4,7 @@ Every loss is three steps: sum over rows, finish the sums into a loss, and diffe
 rows. Processes exchange their sums between the first two. Arguments arrive checked.
 """
 
-from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -52,19 +51,12 @@ class Weights(NamedTuple):
     log_floor: float = LOG_FLOOR
 
 
-class Terms(NamedTuple):
-    """float32 losses, or their gradients. None stands for a term that nobody uses.
+# The float32 total, supervised and unsupervised losses, or their gradients; None for a term that
+# nobody uses. With reduction="none", the second has a value a row and head, the third one a head.
+Terms = tuple[Tensor | None, ...]
 
-    With ``reduction="none"``, ``supervised`` has a value a row and head, and ``unsupervised`` a
-    value a head.
-    """
-
-    total: Tensor | None
-    supervised: Tensor | None
-    unsupervised: Tensor | None
-
-
-Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
+# Contiguous outputs for the anchor, positive and negative; None where none is needed.
+Gradients = tuple[Tensor | None, ...]
 
 
 def extents(view: Tensor) -> tuple[int, int, int]:
@@ -73,8 +65,8 @@ def extents(view: Tensor) -> tuple[int, int, int]:
     return (shape[0], shape[1], shape[2]) if len(shape) == 3 else (shape[0], 1, shape[1])
 
 
-class Kernels(ABC):
-    """One backend's kernels.
+class Kernels(Protocol):
+    """One backend's kernels: an object or a module. Arguments are passed by position.
 
     ``tallies`` is float64 ``(parts, 4)``: the supervised sum and its divisor, then the
     unsupervised sum and its divisor. ``joints`` is float32 ``(parts, heads, k, k)``. Parts are
@@ -84,7 +76,11 @@ class Kernels(ABC):
     widest_joint: int
     """Above this many classes, the products with the joint go to torch's BLAS."""
 
-    @abstractmethod
+    def pair_losses(
+        self, pair: Pair, rows: Tensor | None, weights: Weights, average: bool, out: Terms
+    ) -> Tensor:
+        """``pair_sums`` and then ``finish`` in one call, for when nothing comes between them."""
+
     def pair_sums(
         self, pair: Pair, rows: Tensor | None, probabilities: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
@@ -94,7 +90,6 @@ class Kernels(ABC):
         rows) and return no joints.
         """
 
-    @abstractmethod
     def finish(
         self, tallies: Tensor, joints: Tensor | None, weights: Weights, average: bool, out: Terms
     ) -> Tensor:
@@ -103,7 +98,6 @@ class Kernels(ABC):
         Without ``average`` the terms are sums. A 1-d ``out.unsupervised`` gets a value a head.
         """
 
-    @abstractmethod
     def pair_gradients(
         self,
         pair: Pair,
@@ -118,26 +112,35 @@ class Kernels(ABC):
         ``pulls``, if given, is ``probabilities`` already multiplied by the coupling matrices.
         """
 
-    @abstractmethod
-    def temporal_sums(self, logits: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
-        """Return the tallies of temporal ensembling against given targets."""
-
-    @abstractmethod
-    def ensemble_sums(
-        self, logits: Tensor, labels: Tensor, memory: Memory, differences: Tensor, update: bool
+    def temporal_losses(
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        compared: Tensor,
+        memory: Memory | None,
+        update: bool,
+        weights: Weights,
+        out: Terms,
     ) -> Tensor:
-        """Return the tallies against stored targets, and write prediction minus target."""
+        """``temporal_sums``, ``ensemble_update`` if ``update``, and ``finish``, in one call."""
 
-    @abstractmethod
+    def temporal_sums(
+        self, logits: Tensor, labels: Tensor, compared: Tensor, memory: Memory | None
+    ) -> Tensor:
+        """Return the tallies of temporal ensembling against the targets in ``compared``.
+
+        Given ``memory``, the targets are its own, and ``compared`` is filled with each prediction
+        minus its target.
+        """
+
     def ensemble_update(self, logits: Tensor, memory: Memory) -> None:
         """Move the stored averages toward these predictions."""
 
-    @abstractmethod
     def temporal_gradient(
         self,
         logits: Tensor,
         labels: Tensor,
-        targets: Tensor,
+        compared: Tensor,
         are_differences: bool,
         saved: Tensor,
         upstream: Terms,
@@ -146,7 +149,6 @@ class Kernels(ABC):
     ) -> None:
         """Fill ``out`` with ``scale`` times the gradient of the logits."""
 
-    @abstractmethod
     def ema(
         self,
         first: Tensor | None,
@@ -154,7 +156,8 @@ class Kernels(ABC):
         momentum: float,
         step: int | Tensor,
         backward: bool,
-        out: tuple[Tensor | None, Tensor | None],
+        first_out: Tensor | None,
+        second_out: Tensor | None,
     ) -> None:
         """Map matrices (ensemble, values) to (ensemble, target), or their gradients back.
 

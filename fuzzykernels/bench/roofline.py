@@ -32,7 +32,7 @@ class _Empty(torch.autograd.Function):
 
 
 def measure(device: torch.device, seconds: float) -> Roofline:
-    """Time a copy far larger than any cache, a float32 product, and a Function that does nothing."""
+    """Time a copy far larger than any cache, a float32 product, and an empty Function."""
     source = torch.ones(2**26, device=device)
     copy = torch.empty_like(source)
     side = 1024 if device.type == "cpu" else 8192

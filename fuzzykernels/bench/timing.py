@@ -1,5 +1,6 @@
 """Interleaved timing and peak memory of steps."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -56,6 +57,7 @@ def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
         before = torch.accelerator.memory_allocated(device)
         step()
         return torch.accelerator.max_memory_allocated(device) - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else it logs every start and stop
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()
     results: Any = profile.kineto_results

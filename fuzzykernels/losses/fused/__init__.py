@@ -17,10 +17,12 @@ def needs_operator(*arguments: object) -> bool:
     if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
         return True
     for argument in arguments:
+        if argument is None:
+            continue
         if type(argument) in _PLAIN_TYPES:
             if argument.is_neg():  # type: ignore[attr-defined]
                 return True
-        elif isinstance(argument, Tensor):
+        elif type(argument) is not float and isinstance(argument, Tensor):
             return True
     return False
 
@@ -44,3 +46,16 @@ def refuse_second_derivative() -> None:
 def plain(upstream: Tensor | None) -> Tensor | None:
     """An upstream gradient whose memory holds its values."""
     return upstream.resolve_neg() if upstream is not None and upstream.is_neg() else upstream
+
+
+def contiguous_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Room for a result. ``empty_like`` takes a third of the time of ``new_empty``."""
+    if tensor.is_contiguous() and (dtype is None or dtype == tensor.dtype):
+        return torch.empty_like(tensor)
+    return tensor.new_empty(tensor.shape, dtype=dtype)
+
+
+def scalars(like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Room for three losses. Views of one tensor could not be changed in place."""
+    total = like.new_empty((), dtype=torch.float32)
+    return total, torch.empty_like(total), torch.empty_like(total)

@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 
 from fuzzykernels import backends
-from fuzzykernels.losses.fused import needs_operator, plain, refuse_second_derivative
+from fuzzykernels.losses.fused import (
+    contiguous_like,
+    needs_operator,
+    plain,
+    refuse_second_derivative,
+)
+
+_RESULT_TYPES = (torch.float32, torch.float32)
 
 
 def _run(
@@ -22,9 +29,10 @@ def _run(
     like = second if first is None else first
     if like is None:
         return None, None
-    out = [None if dtype is None else like.new_empty(like.shape, dtype=dtype) for dtype in types]
-    backends.kernels(backend).ema(first, second, momentum, step, backward, (out[0], out[1]))
-    return out[0], out[1]
+    first_out = None if types[0] is None else contiguous_like(like, types[0])
+    second_out = None if types[1] is None else contiguous_like(like, types[1])
+    backends.kernels(backend).ema(first, second, momentum, step, backward, first_out, second_out)
+    return first_out, second_out
 
 
 class _Eager(torch.autograd.Function):
@@ -41,13 +49,14 @@ class _Eager(torch.autograd.Function):
         step_now = step.clone() if isinstance(step, Tensor) and any(ctx.needs_input_grad) else step
         ctx.options = step_now, momentum, backend, (ensemble.dtype, values.dtype)
         ctx.set_materialize_grads(False)
-        return _run(ensemble, values, step, momentum, False, backend, [torch.float32] * 2)
+        return _run(ensemble, values, step, momentum, False, backend, _RESULT_TYPES)
 
     @staticmethod
     def backward(ctx: Any, of_ensemble: Tensor | None, of_target: Tensor | None) -> Any:
         refuse_second_derivative()
         step, momentum, backend, types = ctx.options
-        types = [types[position] if ctx.needs_input_grad[position] else None for position in (0, 1)]
+        needed = ctx.needs_input_grad
+        types = types[0] if needed[0] else None, types[1] if needed[1] else None
         gradients = _run(plain(of_ensemble), plain(of_target), step, momentum, True, backend, types)
         return *gradients, None, None, None
 
@@ -58,14 +67,14 @@ def ema_operator(
 ) -> tuple[Tensor, Tensor]:
     """(ensemble, values) to (ensemble, target), or their gradients back; all in float32."""
     results: Any = _run(
-        first, second, step.contiguous(), momentum, backward, backend, [torch.float32] * 2
+        first, second, step.contiguous(), momentum, backward, backend, _RESULT_TYPES
     )
     return results
 
 
 @ema_operator.register_fake
 def _(first: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    result = first.new_empty(first.shape, dtype=torch.float32)
+    result = contiguous_like(first, torch.float32)
     return result, torch.empty_like(result)
 
 

@@ -9,8 +9,23 @@ from torch import Tensor
 from fuzzykernels import backends
 from fuzzykernels.backends import distributed, values
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import SAVED_HEADER, Pair, Terms, Weights, extents
-from fuzzykernels.losses.fused import as_tensor, needs_operator, plain, refuse_second_derivative
+from fuzzykernels.backends.interface import (
+    SAVED_HEADER,
+    Gradients,
+    Kernels,
+    Pair,
+    Terms,
+    Weights,
+    extents,
+)
+from fuzzykernels.losses.fused import (
+    as_tensor,
+    contiguous_like,
+    needs_operator,
+    plain,
+    refuse_second_derivative,
+    scalars,
+)
 
 _ARGUMENT_NAMES = {
     "inverse": ("p", "", "q"),
@@ -51,101 +66,116 @@ def _full_precision_product(left: Tensor, right: Tensor) -> Tensor:
         return left @ right
 
 
-def _wide_probabilities(pair: Pair, widest_joint: int) -> Tensor | None:
-    """Room for both views' probabilities, if their products go to BLAS."""
-    if pair.positive is None or pair.anchor.shape[-1] <= widest_joint:
-        return None
-    batch, heads, classes = extents(pair.anchor)
-    return pair.anchor.new_empty((2, heads, batch, classes), dtype=torch.float32)
+def _wide_probabilities(anchor: Tensor) -> Tensor:
+    """Room for both views' probabilities, whose products go to BLAS."""
+    batch, heads, classes = extents(anchor)
+    return anchor.new_empty((2, heads, batch, classes), dtype=torch.float32)
 
 
-def _empty_losses(anchor: Tensor, result: str, reduction: str) -> list[Tensor]:
+def _empty_losses(anchor: Tensor, result: str, reduction: str) -> tuple[Tensor, ...]:
+    if result == "terms":
+        return scalars(anchor)
     shape: Sequence[int] = ()
     if reduction == "none":
         shape = anchor.shape[:-1] if result == "inverse" else anchor.shape[1:-1]
-    losses = [anchor.new_empty(shape, dtype=torch.float32)]
+    return (anchor.new_empty(shape, dtype=torch.float32),)
+
+
+def _as_terms(result: str, losses: Terms) -> Terms:
     if result == "terms":
-        losses += torch.empty_like(losses[0]), torch.empty_like(losses[0])
-    return losses
+        return losses
+    return (None, losses[0], None) if result == "inverse" else (None, None, losses[0])
 
 
-def _as_terms(result: str, losses: Sequence[Tensor | None]) -> Terms:
-    if result == "terms":
-        return Terms(*losses)
-    return Terms(None, losses[0], None) if result == "inverse" else Terms(None, None, losses[0])
-
-
-def _forward(pair: Pair, weights: Weights, request: Request) -> tuple[list[Tensor], Tensor]:
+def _forward(pair: Pair, weights: Weights, request: Request) -> tuple[tuple[Tensor, ...], Tensor]:
     result, reduction, backend, group = request
-    check_probabilities(pair, result)
+    anchor, positive, _, _, _, from_logits = pair
+    if not from_logits:
+        check_probabilities(pair, result)
     kernels = backends.kernels(backend)
-    losses = _empty_losses(pair.anchor, result, reduction)
+    losses = _empty_losses(anchor, result, reduction)
     rows = losses[0] if result == "inverse" and reduction == "none" else None
-    probabilities = _wide_probabilities(pair, kernels.widest_joint)
-    tallies, joints = kernels.pair_sums(pair, rows, probabilities)
-    if probabilities is not None:
-        joints = _full_precision_product(probabilities[0].mT, probabilities[1])[None]
-        del probabilities
-    if group is not None and rows is None:
+    out = _as_terms(result, losses if rows is None else (None,))
+    is_wide = positive is not None and anchor.shape[-1] > kernels.widest_joint
+    if not is_wide and result != "joint" and (group is None or rows is not None):
+        return losses, kernels.pair_losses(pair, rows, weights, reduction == "mean", out)
+    tallies, joints = _wide_sums(kernels, pair) if is_wide else kernels.pair_sums(pair, None, None)
+    if group is not None:
         tallies, joints = distributed.sum_parts(tallies, joints, group)
     if result == "joint":
         assert joints is not None
         joint = joints.sum(0, dtype=torch.float64)
-        joint = joint if pair.anchor.dim() == 3 else joint[0]
-        return [(joint + joint.mT).contiguous()], joints.new_ones(SAVED_HEADER)
-    out = _as_terms(result, losses if rows is None else [None])
+        joint = joint if anchor.dim() == 3 else joint[0]
+        return ((joint + joint.mT).contiguous(),), joints.new_ones(SAVED_HEADER)
     return losses, kernels.finish(tallies, joints, weights, reduction == "mean", out)
 
 
+def _wide_sums(kernels: Kernels, pair: Pair) -> tuple[Tensor, Tensor]:
+    probabilities = _wide_probabilities(pair.anchor)
+    tallies, _ = kernels.pair_sums(pair, None, probabilities)
+    return tallies, _full_precision_product(probabilities[0].mT, probabilities[1])[
+        None
+    ].contiguous()
+
+
+def _wide_pulls(kernels: Kernels, pair: Pair, saved: Tensor) -> Tensor:
+    probabilities = _wide_probabilities(pair.anchor)
+    mask = pair.mask if pair.negative is None else None
+    kernels.pair_sums(pair._replace(negative=None, labels=None, mask=mask), None, probabilities)
+    _, heads, classes = extents(pair.anchor)
+    couplings = saved[SAVED_HEADER:].view(heads, classes, classes)
+    return _full_precision_product(probabilities, couplings).contiguous()
+
+
 def _backward(
-    pair: Pair,
-    request: Request,
-    saved: Tensor,
-    upstream: Sequence[Tensor | None],
-    needed: Sequence[bool],
-) -> list[Tensor | None]:
-    kernels = backends.kernels(request.backend)
-    if request.result == "joint":
+    pair: Pair, request: Request, saved: Tensor, upstream: Terms, needed: Sequence[bool]
+) -> Gradients:
+    result, _, backend, group = request
+    kernels = backends.kernels(backend)
+    if result == "joint":
         # The upstream gradient is itself the coupling matrix, with every scale 1.
         (coupling,) = upstream
         assert coupling is not None
         saved = torch.cat([saved, (coupling + coupling.mT).float().flatten()])
-        upstream = [saved[0]]
-    terms = _as_terms(request.result, [plain(gradient) for gradient in upstream])
-    pulls = _wide_probabilities(pair, kernels.widest_joint)
-    if pulls is not None:
-        joint_mask = pair.mask if pair.negative is None else None
-        kernels.pair_sums(pair._replace(negative=None, labels=None, mask=joint_mask), None, pulls)
-        _, heads, classes = extents(pair.anchor)
-        pulls = _full_precision_product(pulls, saved[SAVED_HEADER:].view(heads, classes, classes))
-        pulls = pulls.contiguous()
-    anchor = pair.anchor
-    gradients = [anchor.new_empty(anchor.shape) if need else None for need in needed]
-    scale = distributed.size(request.group)
-    out = gradients[0], gradients[1], gradients[2]
-    kernels.pair_gradients(pair, saved, terms, scale, pulls, out)
+        upstream = (saved[0],)
+    anchor, pulls = pair[0], None
+    if pair[1] is not None and anchor.shape[-1] > kernels.widest_joint:
+        pulls = _wide_pulls(kernels, pair, saved)
+    gradients = (
+        contiguous_like(anchor) if needed[0] else None,
+        contiguous_like(anchor) if needed[1] else None,
+        contiguous_like(anchor) if needed[2] else None,
+    )
+    terms = _as_terms(result, tuple(map(plain, upstream)))
+    scale = 1 if group is None else distributed.size(group)
+    kernels.pair_gradients(pair, saved, terms, scale, pulls, gradients)
     return gradients
 
 
 class _Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Pair, Weights, Request], *views: Tensor | None) -> Any:
+    def forward(
+        ctx: Any,
+        anchor: Tensor,
+        positive: Tensor | None,
+        negative: Tensor | None,
+        call: tuple[Pair, Weights, Request],
+    ) -> Any:
         pair, weights, request = call
         losses, saved = _forward(pair, weights, request)
-        ctx.save_for_backward(*pair[:5], saved)
+        ctx.save_for_backward(anchor, positive, negative, pair[3], pair[4])
         ctx.set_materialize_grads(False)
-        ctx.call = pair.from_logits, request
-        return tuple(losses)
+        ctx.call = pair[5], request, saved
+        return losses
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> Any:
         refuse_second_derivative()
         if len(upstream) == 1 and upstream[0] is None:
             return None, None, None, None
-        anchor, positive, negative, labels, mask, saved = ctx.saved_tensors
-        from_logits, request = ctx.call
-        pair = Pair(anchor, positive, negative, labels, mask, from_logits)
-        return None, *_backward(pair, request, saved, upstream, ctx.needs_input_grad[1:])
+        from_logits, request, saved = ctx.call
+        pair = Pair._make((*ctx.saved_tensors, from_logits))
+        return *_backward(pair, request, saved, upstream, ctx.needs_input_grad), None
 
 
 @torch.library.custom_op("fuzzykernels::pair", mutates_args=())
@@ -193,7 +223,9 @@ def _(anchor: Tensor, positive: Tensor | None, *rest: Any) -> list[Tensor]:
     _, heads, classes = extents(anchor)
     saved_size = SAVED_HEADER
     if result == "joint":
-        losses = [anchor.new_empty((*anchor.shape[1:], classes), dtype=torch.float64)]
+        losses: tuple[Tensor, ...] = (
+            anchor.new_empty((*anchor.shape[1:], classes), dtype=torch.float64),
+        )
     else:
         losses = _empty_losses(anchor, result, reduction)
         saved_size += 0 if positive is None else heads * classes * classes
@@ -218,13 +250,13 @@ def _backward_operator(
 ) -> list[Tensor]:
     pair = _contiguous_rows(anchor, positive, negative, labels, mask, from_logits)
     request = Request(result, reduction, backend, distributed.named(group))
-    gradients = _backward(pair, request, saved, upstream, needed)
+    gradients = _backward(pair, request, saved, tuple(upstream), needed)
     return [gradient for gradient in gradients if gradient is not None]
 
 
 @_backward_operator.register_fake
 def _(anchor: Tensor, *rest: Any) -> list[Tensor]:
-    return [anchor.new_empty(anchor.shape) for need in rest[6] if need]
+    return [contiguous_like(anchor) for need in rest[6] if need]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
@@ -246,7 +278,7 @@ pair_operator.register_autograd(_differentiate, setup_context=_save)
 def fused_pair(pair: Pair, weights: Weights, request: Request) -> Sequence[Tensor]:
     """The tensors that ``request.result`` names, differentiable in the three views."""
     if not needs_operator(*pair[:5], *weights[:3]):
-        return _Eager.apply((pair, weights, request), *pair[:3])
+        return _Eager.apply(pair[0], pair[1], pair[2], (pair, weights, request))
     return pair_operator(
         *pair[:5],
         *[as_tensor(weight, pair.anchor) for weight in weights[:3]],

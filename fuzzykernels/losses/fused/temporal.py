@@ -1,7 +1,7 @@
 """Temporal ensembling against given targets or an ensemble's own, as one operation."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,17 +9,18 @@ from torch import Tensor
 from fuzzykernels import backends
 from fuzzykernels.backends import distributed
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import SAVED_HEADER, Memory, Terms, Weight, Weights
-from fuzzykernels.losses.fused import as_tensor, needs_operator, plain, refuse_second_derivative
+from fuzzykernels.backends.interface import SAVED_HEADER, Memory, Weight, Weights
+from fuzzykernels.losses.fused import (
+    as_tensor,
+    contiguous_like,
+    needs_operator,
+    plain,
+    refuse_second_derivative,
+    scalars,
+)
 
-
-class _Call(NamedTuple):
-    labels: Tensor
-    source: Tensor | Memory
-    weight: Weight
-    update: bool
-    backend: str
-    group: Group
+# The labels, the targets or an ensemble's memory, the weight, whether to update, backend, group.
+_Call = tuple[Tensor, Tensor | Memory, Weight, bool, str, Group]
 
 
 def _mark_changed(memory: Memory) -> None:
@@ -32,17 +33,20 @@ def _forward(logits: Tensor, call: _Call) -> tuple[tuple[Tensor, ...], Tensor, T
     kernels = backends.kernels(backend)
     if isinstance(source, Memory):
         # The update overwrites the targets, so the gradient needs its own record of them.
-        compared = logits.new_empty(logits.shape, dtype=torch.float32)
-        tallies = kernels.ensemble_sums(logits, labels, source, compared, update)
-        if update:
-            _mark_changed(source)
+        memory, compared = source, contiguous_like(logits, torch.float32)
     else:
-        compared, tallies = source, kernels.temporal_sums(logits, labels, source)
-    if group is not None:
-        tallies, _ = distributed.sum_parts(tallies, None, group)
-    total = logits.new_empty((), dtype=torch.float32)
-    terms = total, torch.empty_like(total), torch.empty_like(total)
-    return terms, kernels.finish(tallies, None, Weights(1.0, weight), True, Terms(*terms)), compared
+        memory, compared = None, source
+    terms, weights = scalars(logits), Weights(1.0, weight)
+    if group is None:
+        saved = kernels.temporal_losses(logits, labels, compared, memory, update, weights, terms)
+        if update and memory is not None:
+            _mark_changed(memory)
+        return terms, saved, compared
+    tallies = kernels.temporal_sums(logits, labels, compared, memory)
+    tallies, _ = distributed.sum_parts(tallies, None, group)
+    if update and memory is not None:
+        _update(logits, memory, backend, group)
+    return terms, kernels.finish(tallies, None, weights, True, terms), compared
 
 
 def _backward(
@@ -55,10 +59,16 @@ def _backward(
     backend: str,
     scale: int,
 ) -> Tensor:
-    gradient = logits.new_empty(logits.shape)
-    terms = Terms(plain(upstream[0]), plain(upstream[1]), plain(upstream[2]))
+    gradient = contiguous_like(logits)
     backends.kernels(backend).temporal_gradient(
-        logits, labels, compared, are_differences, saved, terms, scale, gradient
+        logits,
+        labels,
+        compared,
+        are_differences,
+        saved,
+        tuple(map(plain, upstream)),
+        scale,
+        gradient,
     )
     return gradient
 
@@ -66,17 +76,22 @@ def _backward(
 class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, call: _Call) -> Any:
+        labels, source, _, _, backend, group = call
         terms, saved, compared = _forward(logits, call)
-        ctx.save_for_backward(logits, call.labels, compared, saved)
+        ctx.save_for_backward(logits, labels, compared)
         ctx.set_materialize_grads(False)
-        ctx.options = isinstance(call.source, Memory), call.backend, distributed.size(call.group)
+        ctx.call = saved, compared is not source, backend, distributed.size(group)
         return terms
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> Any:
         refuse_second_derivative()
-        logits, labels, compared, saved = ctx.saved_tensors
-        return _backward(logits, labels, compared, saved, upstream, *ctx.options), None
+        logits, labels, compared = ctx.saved_tensors
+        saved, are_differences, backend, scale = ctx.call
+        gradient = _backward(
+            logits, labels, compared, saved, upstream, are_differences, backend, scale
+        )
+        return gradient, None
 
 
 @torch.library.custom_op("fuzzykernels::temporal", mutates_args=())
@@ -98,7 +113,7 @@ def temporal_operator(
         source = Memory(
             targets.contiguous(), counts.contiguous(), samples.contiguous(), 0.0, of_logits
         )
-    call = _Call(labels.contiguous(), source, weight, False, backend, distributed.named(group))
+    call = labels.contiguous(), source, weight, False, backend, distributed.named(group)
     terms, saved, compared = _forward(logits, call)
     return [*terms, saved] if counts is None else [*terms, saved, compared]
 
@@ -126,7 +141,7 @@ def _backward_operator(
 
 @_backward_operator.register_fake
 def _(logits: Tensor, *rest: Any) -> Tensor:
-    return logits.new_empty(logits.shape)
+    return contiguous_like(logits)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
@@ -174,7 +189,7 @@ def fused_temporal(
 ) -> Sequence[Tensor]:
     """The three terms against constant targets."""
     if not needs_operator(logits, labels, targets, weight):
-        return _Eager.apply(logits, _Call(labels, targets, weight, False, backend, group))
+        return _Eager.apply(logits, (labels, targets, weight, False, backend, group))
     weight, name = as_tensor(weight, logits), distributed.name_of(group)
     return temporal_operator(logits, labels, targets, None, None, weight, False, backend, name)[:3]
 
@@ -190,11 +205,7 @@ def fused_ensemble(
 ) -> Sequence[Tensor]:
     """The three terms against an ensemble's targets, which are then updated."""
     if not needs_operator(logits, labels, weight, *memory[:3]):
-        in_one_pass = update and group is None
-        terms = _Eager.apply(logits, _Call(labels, memory, weight, in_one_pass, backend, group))
-        if update and not in_one_pass:
-            _update(logits, memory, backend, group)
-        return terms
+        return _Eager.apply(logits, (labels, memory, weight, update, backend, group))
     weight, name = as_tensor(weight, logits), distributed.name_of(group)
     terms = temporal_operator(logits, labels, *memory[:3], weight, memory.of_logits, backend, name)
     if update:

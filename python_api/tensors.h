@@ -1,0 +1,106 @@
+// Reads and allocates torch tensors through their Python methods, so nothing of torch is linked
+// and one build serves every version of it.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <stdexcept>
+
+#include "common/arguments.h"
+
+namespace fk::bindings {
+
+namespace py = pybind11;
+
+// Looked up once and never freed: at small shapes a lookup by text would cost as much as a kernel.
+struct Torch {
+  static py::handle name(const char* text) { return PyUnicode_InternFromString(text); }
+  static py::handle attribute(const char* text) {
+    return py::object(py::module_::import("torch").attr(text)).release();
+  }
+
+  py::handle data_ptr = name("data_ptr"), stride = name("stride"), shape = name("shape"),
+             dtype = name("dtype"), new_empty = name("new_empty");
+  py::handle dtype_keyword = py::make_tuple(dtype).release();
+  py::handle float16 = attribute("float16"), bfloat16 = attribute("bfloat16"),
+             float32 = attribute("float32"), float64 = attribute("float64");
+};
+
+inline const Torch* torch = nullptr;
+
+inline py::object owned(PyObject* result) {
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+inline py::object call(py::handle object, py::handle method) {
+  return owned(PyObject_CallMethodNoArgs(object.ptr(), method.ptr()));
+}
+
+inline int64_t integer(py::handle number) {
+  const long long value = PyLong_AsLongLong(number.ptr());
+  if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
+  return value;
+}
+
+// A borrowed tuple, named or not, or a torch.Size.
+class Items {
+ public:
+  explicit Items(py::handle tuple) : tuple_(tuple.ptr()) {
+    if (!PyTuple_Check(tuple_)) throw py::type_error("expected a tuple");
+  }
+  int64_t size() const { return PyTuple_GET_SIZE(tuple_); }
+  py::handle operator[](int64_t position) const {
+    if (position < 0 || position >= size()) throw py::index_error("too few items");
+    return PyTuple_GET_ITEM(tuple_, position);
+  }
+
+ private:
+  PyObject* tuple_;
+};
+
+// Up to four sizes or strides.
+struct Numbers {
+  int64_t count, at[4] = {};
+
+  explicit Numbers(const py::object& tuple) : count(Items(tuple).size()) {
+    for (int n = 0; n < count && n < 4; ++n) at[n] = integer(Items(tuple)[n]);
+  }
+};
+
+inline Numbers shape_of(py::handle tensor) { return Numbers(py::getattr(tensor, torch->shape)); }
+
+// Null for None.
+template <class T>
+T* address_of(py::handle tensor) {
+  if (tensor.is_none()) return nullptr;
+  T* address = reinterpret_cast<T*>(integer(call(tensor, torch->data_ptr)));
+  // A freed storage keeps its tensor's shape.
+  if (!address && integer(tensor.attr("numel")()) > 0) {
+    throw std::invalid_argument("an input tensor has no memory");
+  }
+  return address;
+}
+
+inline View view_of(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  const py::object dtype = py::getattr(tensor, torch->dtype);
+  const Type type = dtype.is(torch->float16)    ? Type::float16
+                    : dtype.is(torch->bfloat16) ? Type::bfloat16
+                                                : Type::float32;
+  const Numbers strides(call(tensor, torch->stride));
+  const bool has_heads = strides.count == 3;
+  return {address_of<void>(tensor), type, strides.at[0], has_heads ? strides.at[1] : 0,
+          strides.at[has_heads ? 2 : 1]};
+}
+
+// An uninitialised tensor on the device of `like`.
+template <class... Sizes>
+py::object allocate(py::handle like, py::handle dtype, Sizes... sizes) {
+  const py::tuple shape = py::make_tuple(sizes...);
+  PyObject* arguments[] = {like.ptr(), shape.ptr(), dtype.ptr()};
+  return owned(
+      PyObject_VectorcallMethod(torch->new_empty.ptr(), arguments, 2, torch->dtype_keyword.ptr()));
+}
+
+}  // namespace fk::bindings
