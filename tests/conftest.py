@@ -1,0 +1,37 @@
+import pytest
+import torch
+
+pytest.register_assert_rewrite("parity")
+
+from parity.targets import select  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--targets",
+        help="backends or targets for the parity tests, such as cpu,reference or cpu-avx2",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "spawns: starts another process")
+    config.addinivalue_line("markers", "traces: runs a tracer or compiler, which takes seconds")
+
+
+def pytest_generate_tests(metafunc):
+    if "target" in metafunc.fixturenames:
+        targets = select(metafunc.config.getoption("--targets"))
+        if any(metafunc.definition.get_closest_marker(name) for name in ("spawns", "traces")):
+            # These test the Python around a backend, which its instruction sets share.
+            targets = list({(each.backend, each.device): each for each in targets[::-1]}.values())
+        metafunc.parametrize("target", targets, ids=lambda each: each.name, indirect=True)
+
+
+@pytest.fixture
+def target(request):
+    """Each backend in turn. New tensors start as NaN, so that an unwritten element shows."""
+    before = torch.are_deterministic_algorithms_enabled()
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    with request.param.activate():
+        yield request.param
+    torch.use_deterministic_algorithms(before)

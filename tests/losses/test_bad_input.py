@@ -1,0 +1,144 @@
+"""Every refusal has the right type and names the argument."""
+
+import math
+
+import pytest
+import torch
+
+import fuzzykernels as fk
+from parity import losses
+from parity.cases import Case, case_for
+from parity.losses import each
+
+SPOILED_VIEWS = {
+    "a list": (TypeError, lambda view: view.tolist()),
+    "None": (TypeError, lambda view: None),
+    "integers": (TypeError, lambda view: view.long()),
+    "complex": (TypeError, lambda view: view.cfloat()),
+    "float8": (TypeError, lambda view: view.to(torch.float8_e5m2)),
+    "sparse": (TypeError, lambda view: view.to_sparse()),
+    "a scalar": (ValueError, lambda view: view.sum()),
+    "a vector": (ValueError, lambda view: view.flatten()),
+    "more axes": (ValueError, lambda view: view[None, None]),
+    "fewer rows": (ValueError, lambda view: view[1:]),
+    "one row": (ValueError, lambda view: view[:1]),
+    "fewer classes": (ValueError, lambda view: view[..., 1:]),
+    "another device": (ValueError, lambda view: view.to("meta")),
+}
+SPOILED_ROWS = {
+    "a list": (TypeError, lambda rows: rows.tolist()),
+    "floats": (TypeError, lambda rows: rows.float()),
+    "swapped": (TypeError, lambda rows: rows.long() if rows.dtype == torch.bool else rows.bool()),
+    "too few": (ValueError, lambda rows: rows[1:]),
+    "a scalar": (ValueError, lambda rows: rows[0]),
+    "a column": (ValueError, lambda rows: rows[:, None]),
+    "another device": (ValueError, lambda rows: rows.to("meta")),
+}
+BAD_WEIGHTS = [(TypeError, "1"), (TypeError, None), (TypeError, 1j), (ValueError, torch.ones(2))]
+
+
+def assert_refused(loss, case, target, error, name, /, **changes):
+    arguments = loss.arguments(case) | {"backend": target.backend} | changes
+    with pytest.raises(error, match=rf"\b{name}\b"):
+        getattr(fk, loss.name)(**arguments)
+
+
+@each(losses.FUNCTIONS)
+def test_views(target, loss):
+    case = case_for(loss, target)
+    for name, view in loss.arguments(case).items():
+        if name in (*loss.views, "targets"):
+            for error, spoil in SPOILED_VIEWS.values():
+                assert_refused(loss, case, target, error, name, **{name: spoil(view)})
+
+
+@each([*losses.PAIRS, losses.TEMPORAL])
+def test_masks_and_labels(target, loss):
+    case, name = case_for(loss, target), "mask" if "mask" in loss.takes else "labels"
+    for error, spoil in SPOILED_ROWS.values():
+        assert_refused(loss, case, target, error, name, **{name: spoil(getattr(case, name))})
+
+
+@each([*losses.PAIRS, losses.TEMPORAL])
+def test_mixed_types(target, loss):
+    case = case_for(loss, target)
+    for name in loss.views[1:] or ["targets"]:
+        for dtype in (torch.bfloat16, torch.float64):
+            changed = {name: loss.arguments(case)[name].to(dtype)}
+            assert_refused(loss, case, target, TypeError, name, **changed)
+
+
+@each([*losses.PAIRS, losses.TEMPORAL])
+@pytest.mark.parametrize("shape", [(4, 1), (4, 0), (4, 2, 1), (4, 0, 3)])
+def test_too_few_classes_or_heads(target, loss, shape):
+    view = torch.zeros(shape, device=target.device)
+    case = Case((view,) * len(loss.views), None, target.tensor([0] * 4), view)
+    assert_refused(loss, case, target, ValueError, loss.views[0])
+
+
+@each(losses.PAIRS[1:])
+@pytest.mark.parametrize("shape", [(1, 2**14 + 1), (1, 17, 4096)])
+def test_a_joint_that_would_exhaust_memory(target, loss, shape):
+    view = torch.zeros(shape, device=target.device)
+    case = Case((view,) * len(loss.views), None, target.tensor([0]))
+    assert_refused(loss, case, target, ValueError, loss.views[0])
+
+
+@each([losses.CLASSIFICATION, losses.TEMPORAL])
+@pytest.mark.parametrize("label", [7, 2**32, 2**63 - 1])
+def test_a_label_out_of_range(target, loss, label):
+    case = case_for(loss, target, classes=7)
+    case.labels[-1] = label
+    if target.checks_values:
+        assert_refused(loss, case, target, ValueError, "labels")
+    else:
+        (total, supervised, _), _ = losses.run(loss, case, target)
+        assert total.isnan()
+        assert supervised.isnan()
+
+
+@each(losses.PAIRS)
+def test_logits_passed_as_probabilities(target, loss):
+    if not target.checks_values:
+        pytest.skip("the check would cost a sync")
+    for position, name in enumerate(loss.views):
+        case = case_for(loss, target, from_logits=False)
+        row = 0 if case.mask is None else case.mask.nonzero()[-1]
+        case.views[position][row, -1, -1] = -0.5
+        assert_refused(loss, case, target, ValueError, f"{name} .*from_logits")
+
+
+@pytest.mark.parametrize(
+    ("loss", "name", "values"),
+    [
+        (losses.INVERSE, "reduction", [(ValueError, "avg"), (ValueError, None)]),
+        (losses.INFORMATION, "reduction", [(ValueError, "batchmean")]),
+        (losses.INFORMATION, "marginal_weight", BAD_WEIGHTS),
+        (losses.OVERCLUSTERING, "supervised_weight", BAD_WEIGHTS),
+        (losses.OVERCLUSTERING, "unsupervised_weight", BAD_WEIGHTS),
+        (losses.CLASSIFICATION, "supervised_weight", BAD_WEIGHTS),
+        (losses.CLASSIFICATION, "unsupervised_weight", BAD_WEIGHTS),
+        (losses.TEMPORAL, "weight", [*BAD_WEIGHTS, (ValueError, torch.ones((), device="meta"))]),
+        (losses.EMA, "momentum", [(ValueError, each) for each in (1, -0.1, math.nan)]),
+        (losses.EMA, "momentum", [(TypeError, "0.6")]),
+        (losses.EMA, "step", [(ValueError, each) for each in (0, 2**63, torch.ones(2).long())]),
+        (losses.EMA, "step", [(TypeError, each) for each in (1.5, True, torch.ones(19))]),
+        *[(loss, "group", [(TypeError, "world")]) for loss in losses.FUNCTIONS[:-1]],
+        *[
+            (loss, "backend", [(ValueError, "gpu"), (ValueError, None)])
+            for loss in losses.FUNCTIONS
+        ],
+    ],
+    ids=lambda value: getattr(value, "name", "" if isinstance(value, list) else None),
+)
+def test_options(target, loss, name, values):
+    case = case_for(loss, target)
+    for error, value in values:
+        assert_refused(loss, case, target, error, name, **{name: value})
+
+
+@each(losses.FUNCTIONS)
+@pytest.mark.parametrize("backend", ["cpu", "cuda", "triton"])
+def test_a_named_backend_never_falls_back(target, loss, backend):
+    case = case_for(loss, target).map(lambda tensor: tensor.to("meta"))
+    assert_refused(loss, case, target, RuntimeError, f"backend '{backend}' cannot", backend=backend)

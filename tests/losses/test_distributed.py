@@ -1,0 +1,135 @@
+"""Two processes that share a batch unevenly train as one process with all of it."""
+
+import datetime
+import itertools
+import os
+import sys
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import fuzzykernels as fk
+from parity import losses
+from parity.cases import case_for
+from parity.losses import assert_exact, each, upstream_for
+from parity.processes import run_together
+from parity.targets import select
+from parity.tolerances import assert_same
+
+pytestmark = pytest.mark.spawns
+
+# The first process's rows, of 19; with 0 it has none. Then the classes.
+SPLITS = [(5, 7), (0, 7), (12, 200)]
+GROUPED = (*losses.PAIRS, losses.TEMPORAL)
+
+
+def own(rank, cut):
+    return lambda tensor: tensor[cut:] if rank else tensor[:cut]
+
+
+def train_ensemble(target, rows, group=None):
+    ensemble = fk.TemporalEnsemble(8, 7, group=group, backend=target.backend).to(target.device)
+    totals = []
+    for seed in range(3):
+        case = case_for(losses.ENSEMBLE, target, seed=seed).map(rows)
+        index = rows(torch.arange(seed, seed + 19, device=target.device) % 8)
+        totals.append(ensemble(case.views[0], index, case.labels).total)
+    return totals, ensemble.state_dict()
+
+
+def model_gradient(target, rows, group=None):
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(7, 7).to(target.device)
+    model = layer if group is None else torch.nn.parallel.DistributedDataParallel(layer)
+    case = case_for(losses.CLASSIFICATION, target).map(rows)
+    views = model(torch.stack(case.views))
+    fk.classification_loss(
+        *views, case.labels, group=group, backend=target.backend
+    ).total.backward()
+    return layer.weight.grad
+
+
+def work(target, rank, group):
+    results = {}
+    for loss, (cut, classes) in itertools.product(GROUPED, SPLITS):
+        case = case_for(loss, target, classes=classes).map(own(rank, cut))
+        results[loss.name, cut] = losses.run(loss, case, target, group=group)
+    for loss, reduction in itertools.product(losses.PAIRS[:2], ("sum", "none")):
+        case = case_for(loss, target).map(own(rank, 5))
+        results[loss.name, reduction] = losses.run(
+            loss, case, target, ones, group=group, reduction=reduction
+        )
+    results["ensemble"] = [train_ensemble(target, own(rank, cut), group) for cut in (5, 0)]
+    results["ddp"] = model_gradient(target, own(rank, 5), group)
+    return results
+
+
+def ones(outputs):
+    return [torch.ones_like(output) for output in outputs]
+
+
+@pytest.fixture(scope="module")
+def launch(tmp_path_factory, request):
+    """Both processes' results for a target. One pair of processes serves all targets."""
+    folder, names = tmp_path_factory.mktemp("group"), request.config.getoption("--targets") or ""
+    run_together([__file__, str(rank), str(folder), names] for rank in range(2))
+    saved = [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+    return lambda target, key: [results[target.name][key] for results in saved]
+
+
+def averaged(first, second):
+    """What DDP's averaging makes of the two processes' gradients."""
+    return [torch.cat(pair) / 2 for pair in zip(first, second, strict=True)]
+
+
+@each(GROUPED)
+@pytest.mark.parametrize(("cut", "classes"), SPLITS)
+def test_every_process_has_the_loss_of_the_whole_batch(target, launch, loss, cut, classes):
+    (outputs, first), (others, second) = launch(target, (loss.name, cut))
+    assert_same(outputs, others)
+    case = case_for(loss, target, classes=classes)
+    assert_exact(loss, case, outputs, averaged(first, second), upstream_for)
+
+
+@each(losses.PAIRS[:2])
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+def test_other_reductions(target, launch, loss, reduction):
+    (outputs, first), (others, second) = launch(target, (loss.name, reduction))
+    if loss is losses.INVERSE and reduction == "none":
+        outputs = [torch.cat(outputs + others)]
+    case = case_for(loss, target)
+    assert_exact(loss, case, outputs, averaged(first, second), ones, reduction=reduction)
+
+
+def test_every_process_keeps_every_target(target, launch):
+    first, second = launch(target, "ensemble")
+    assert_same(first, second)
+    torch.testing.assert_close(first, [train_ensemble(target, own(1, 0))] * 2, rtol=0, atol=2e-6)
+
+
+def test_ddp_equals_one_process(target, launch):
+    alone = model_gradient(target, own(1, 0))
+    torch.testing.assert_close(launch(target, "ddp"), [alone, alone], rtol=1e-5, atol=1e-6)
+
+
+def main(rank, folder, names):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group(
+        "gloo",
+        store=dist.FileStore(f"{folder}/store", 2),
+        rank=int(rank),
+        world_size=2,
+        timeout=datetime.timedelta(seconds=120),
+    )
+    results = {}
+    for target in select(names):
+        with target.activate():
+            results[target.name] = work(target, int(rank), dist.group.WORLD)
+    torch.save(results, f"{folder}/{rank}.pt")
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

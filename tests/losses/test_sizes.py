@@ -1,0 +1,93 @@
+"""Every loss at the ends of its range: no rows, many rows, many classes, far offsets."""
+
+import pytest
+import torch
+
+from parity import losses
+from parity.cases import Recipe, case_for
+from parity.losses import check, each, run
+from parity.tolerances import assert_same
+
+
+@each()
+@pytest.mark.parametrize("classes", [2, 200])
+def test_an_empty_batch_gives_zero(target, loss, classes):
+    outputs, _ = check(loss, case_for(loss, target, rows=0, classes=classes), target)
+    assert not any(output.any() for output in outputs)
+
+
+@each(losses.PAIRS[:3])
+@pytest.mark.parametrize("classes", [2, 200])
+@pytest.mark.parametrize("from_logits", [True, False])
+def test_no_counted_row_gives_zero(target, loss, classes, from_logits):
+    case = case_for(loss, target, classes=classes, counted=0.0, from_logits=from_logits)
+    outputs, gradients = run(loss, case, target)
+    assert not any(result.any() for result in outputs + gradients)
+
+
+@each()
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        # Products with the joint move to BLAS above 192 classes.
+        Recipe(classes=192, heads=2),
+        Recipe(classes=193, heads=2),
+        Recipe(classes=193, heads=None, from_logits=False, layouts=("sliced",) * 4),
+        Recipe(classes=257, dtype=torch.bfloat16, layouts=("transposed",) * 4),
+        Recipe(classes=1000, heads=1, kind="confident"),
+    ],
+    ids=lambda recipe: str(recipe.classes),
+)
+def test_many_classes(target, loss, recipe):
+    if recipe.classes > target.max_classes:
+        pytest.skip("too slow on this target")
+    check(loss, recipe.build(loss, target), target)
+
+
+# One loss with a joint stands for all: the oracle takes a second over its 16 million entries.
+@each([losses.INVERSE, losses.OVERCLUSTERING, losses.TEMPORAL, losses.ENSEMBLE, losses.EMA])
+def test_the_most_classes(target, loss):
+    check(loss, case_for(loss, target, rows=5, heads=None, classes=target.max_classes), target)
+
+
+@each()
+@pytest.mark.parametrize(
+    ("rows", "heads", "classes"), [(40_001, None, 3), (1031, 2, 70), (3, 300, 5)]
+)
+def test_batches_that_are_cut_into_parts(target, loss, rows, heads, classes):
+    check(loss, case_for(loss, target, rows=rows, heads=heads, classes=classes), target)
+
+
+@each()
+@pytest.mark.parametrize("axis", [0, -2, -1])
+def test_offsets_beyond_32_bits(target, loss, axis):
+    case = case_for(loss, target, rows=3, classes=3, dtype=torch.bfloat16, counted=None)
+    # Filling the storage with NaN would touch all of its 4 GiB; these views touch a few pages.
+    torch.use_deterministic_algorithms(False)
+    try:
+        storage = torch.empty(2**31 + 4096, dtype=torch.bfloat16, device=target.device)
+    except RuntimeError:
+        pytest.skip("cannot reserve 4 GiB")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    offsets = iter(range(0, 2048, 256))
+
+    def spread(tensor):
+        if not tensor.is_floating_point():
+            return tensor
+        strides = list(tensor.stride())
+        # Each stride fits in 32 bits, and twice it does not.
+        strides[axis] = 2**30 + 64
+        return storage.as_strided(tensor.shape, strides, next(offsets)).copy_(tensor)
+
+    check(loss, case.map(spread), target)
+
+
+@each([losses.INVERSE, losses.INFORMATION])
+@pytest.mark.parametrize("shape", [(0, 4), (0, 3, 4), (5, 4), (5, 1, 4), (5, 3, 4)])
+def test_shapes_of_unreduced_losses(target, loss, shape):
+    heads = shape[1] if len(shape) == 3 else None
+    case = case_for(loss, target, rows=shape[0], heads=heads, classes=4)
+    (output,), _ = run(loss, case, target, reduction="none")
+    assert output.shape == (shape[:-1] if loss is losses.INVERSE else shape[1:-1])
+    if loss is losses.INVERSE:
+        assert_same(output[~case.mask], torch.zeros_like(output[~case.mask]))

@@ -1,0 +1,1 @@
+"""Support for the parity suite in tests/losses. docs/numerics.md describes it."""

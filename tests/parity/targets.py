@@ -1,0 +1,65 @@
+"""Where the parity suite runs. A new backend adds its targets to ``all_targets`` and no tests."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from fuzzykernels import _cpu
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    backend: str
+    device: str = "cpu"
+    activate: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext
+    # Slow targets, such as interpreters, lower these three.
+    examples: int = 60
+    max_elements: int = 2**21
+    max_classes: int = 4096
+    # False where reading a value would cost a sync: a bad label or index then gives NaN.
+    checks_values: bool = True
+
+    @property
+    def fused(self):
+        return self.backend != "reference"
+
+    def tensor(self, values, **options):
+        return torch.tensor(values, device=self.device, **options)
+
+    def rows(self, wanted, row_size):
+        """As many of the wanted rows as this target has time for."""
+        return min(wanted, max(self.max_elements // row_size, 2))
+
+
+@contextlib.contextmanager
+def _cpu_level(level):
+    before = _cpu.level()
+    _cpu.set_level(level)
+    try:
+        yield
+    finally:
+        _cpu.set_level(before)
+
+
+def all_targets():
+    targets = [Target("reference", "reference")]
+    for level in _cpu.levels():
+        targets.append(Target(f"cpu-{level}", "cpu", activate=functools.partial(_cpu_level, level)))
+    return targets
+
+
+def select(names):
+    """The targets that a comma-separated list names, by their own name or their backend's."""
+    targets = all_targets()
+    if not names:
+        return targets
+    wanted = set(names.split(","))
+    known = {name for target in targets for name in (target.name, target.backend)}
+    if wanted - known:
+        raise pytest.UsageError(f"--targets has {sorted(wanted - known)}; use {sorted(known)}")
+    return [target for target in targets if wanted & {target.name, target.backend}]

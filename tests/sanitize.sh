@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Builds the C++ with ASan and UBSan in build/checked and runs the parity suite's cpu targets on it.
+# The installed module stays as it is. Arguments go to pytest; PYTHON names the interpreter.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+python=$("${PYTHON:-python}" -c 'import sys; print(sys.executable)')
+PATH="$(dirname "$python"):$PATH"
+export FK_CHECKED_BUILD="$PWD/build/checked"
+
+cmake -S . -B "$FK_CHECKED_BUILD" -G Ninja --log-level=WARNING -DFK_CHECKED=ON \
+  -DPython_EXECUTABLE="$python" -Dpybind11_DIR="$("$python" -m pybind11 --cmakedir)"
+cmake --build "$FK_CHECKED_BUILD"
+
+# Python is not instrumented, so ASan must load first, and the C++ library with it for exceptions.
+preload=$(ldd "$FK_CHECKED_BUILD"/_cpu*.so | awk '/libasan|libstdc\+\+/ { print $3 }' | xargs)
+
+# Python never frees everything, so leaks are not reported. A report goes to descriptor 2 as the
+# process dies, which pytest's default capture would swallow.
+LD_PRELOAD="$preload" \
+  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:allocator_may_return_null=1 \
+  UBSAN_OPTIONS=print_stacktrace=1 \
+  PYTHONPATH="tests${PYTHONPATH:+:$PYTHONPATH}" \
+  exec "$python" -m pytest -p parity.checked --capture=sys -q tests/losses \
+  --targets cpu -m 'not spawns and not traces' "$@"
