@@ -29,6 +29,12 @@ def made_current(device: torch.device) -> contextlib.AbstractContextManager[Any]
     return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
 
 
+def wait_for(device: torch.device) -> None:
+    """Return once the work queued on ``device`` is done."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
 def describe(device: torch.device) -> dict[str, Any]:
     """The facts that a timing on ``device`` depends on."""
     facts: dict[str, Any] = {"device": str(device)}

@@ -1,10 +1,9 @@
 """One case, measured on every backend beside every peer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
 
 import fuzzykernels as fk
 from fuzzykernels.bench import timing
@@ -40,22 +39,23 @@ def contenders(case: Case, compiled: bool) -> dict[str, Step]:
     return steps
 
 
-def _check(case: Case, name: str, got: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
-    for ours, exact in zip(got, expected, strict=True):
-        error, size = (ours.detach() - exact.detach()).abs().max(), exact.detach().abs().max()
-        if not error <= _AGREEMENT * size:
-            raise RuntimeError(
-                f"{case.name} at {case.shape}: {name} is {error:.2g} from the reference, "
-                f"in values up to {size:.2g}"
-            )
+def check_agreement(case: Case, steps: Mapping[str, Step]) -> None:
+    """Raise unless each step's first call gives the reference's loss and gradients."""
+    expected = [tensor.detach() for tensor in case.fused("reference")()]
+    for name, step in steps.items():
+        for ours, exact in zip(step(), expected, strict=True):
+            error, size = (ours.detach() - exact).abs().max(), exact.abs().max()
+            if not error <= _AGREEMENT * size:
+                raise RuntimeError(
+                    f"{case.name} at {case.shape}: {name} is {error:.2g} from the reference, "
+                    f"in values up to {size:.2g}"
+                )
 
 
 def compare(case: Case, roofline: Roofline, seconds: float, compiled: bool) -> dict[str, Any]:
     """Check that all contenders agree with the reference, then time them together."""
     steps: dict[str, Any] = contenders(case, compiled)
-    expected = [tensor.detach() for tensor in case.fused("reference")()]
-    for name, step in steps.items():
-        _check(case, name, step(), expected)
+    check_agreement(case, steps)
     peaks = {name: timing.peak_bytes(step, case.device) for name, step in steps.items()}
     if case.device.type == "cuda":
         for name in [*fused_backends(case.device), "eager", *["compile"] * compiled]:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fuzzykernels import machine
+
 _BURST_SECONDS = 0.01
 _FEWEST_ROUNDS = 7
 
@@ -21,13 +23,11 @@ class Timing(NamedTuple):
 
 
 def _burst(step: Callable[[], object], calls: int, device: torch.device) -> float:
-    if device.type != "cpu":
-        torch.accelerator.synchronize(device)
+    machine.wait_for(device)
     start = time.perf_counter()
     for _ in range(calls):
         step()
-    if device.type != "cpu":
-        torch.accelerator.synchronize(device)
+    machine.wait_for(device)
     return (time.perf_counter() - start) / calls
 
 
@@ -53,10 +53,10 @@ def interleaved(
 def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
     """The most tensor memory that a step holds at once, beyond its inputs."""
     if device.type != "cpu":
-        torch.accelerator.reset_peak_memory_stats(device)
-        before = torch.accelerator.memory_allocated(device)
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
         step()
-        return torch.accelerator.max_memory_allocated(device) - before
+        return torch.cuda.max_memory_allocated(device) - before
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else it logs every start and stop
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()

@@ -1,0 +1,42 @@
+# Every target sets up what it needs in .venv. The machine needs Python 3.11+ and a C++ compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+NATIVE := $(shell find csrc python_api -type f)
+
+.PHONY: demo test lint format bench clean
+
+demo: .venv/installed
+	rm -rf runs/demo
+	$(BIN)/fuzzykernels train foc syn-ce-fuzzy --out runs/demo
+
+test: lint
+	$(BIN)/python -c "import fuzzykernels._cpu"
+	$(BIN)/fuzzykernels doctor
+	$(BIN)/pytest -n 2
+	$(BIN)/pytest benchmarks --benchmark-disable -k "small and not compile"
+	tests/sanitize.sh
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/installed
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+bench: .venv/installed
+	$(BIN)/fuzzykernels bench --device cpu --json benchmarks/cpu.json
+
+clean:
+	rm -rf .venv build
+
+# An editable install, made again whenever the compiled code changes.
+.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable ".[train,dev]"
+	touch $@

@@ -1,0 +1,33 @@
+"""Forward + backward of every loss beside its peers: ``pytest benchmarks``.
+
+The cases are those of ``fuzzykernels bench``. pytest-benchmark adds saved runs and comparisons
+between commits, but times the contenders one after another, so take ratios from the command.
+"""
+
+import pytest
+
+from fuzzykernels import machine
+from fuzzykernels.bench.cases import LOSSES, Case
+from fuzzykernels.bench.compare import check_agreement, contenders, fused_backends
+
+DEVICE = machine.choose_device("auto")
+SIZES = {4: ("small", "paper", "large", "wide"), 2: ("small", "wide")}
+CASES = [
+    pytest.param(name, shape, id=f"{name}-{size}")
+    for name, loss in LOSSES.items()
+    for shape, size in zip(loss.shapes, SIZES[len(loss.shapes)], strict=True)
+]
+
+
+@pytest.mark.parametrize(
+    "contender", [*fused_backends(DEVICE), "eager", "compile", "per-head loop"]
+)
+@pytest.mark.parametrize(("name", "shape"), CASES)
+def test_forward_and_backward(benchmark, name, shape, contender):
+    case = Case(name, shape, DEVICE)
+    step = contenders(case, compiled=contender == "compile").get(contender)
+    if step is None:
+        pytest.skip("published code has no such form")
+    check_agreement(case, {contender: step})
+    benchmark.group = f"{name} {shape}"
+    benchmark(lambda: (step(), machine.wait_for(DEVICE)))
