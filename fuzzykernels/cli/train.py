@@ -11,7 +11,8 @@ from fuzzykernels.train.settings import METHOD_NAMES, Settings, flag
 def add_parser(commands: Any) -> None:
     """Add the command to argparse's subparsers."""
     summary = "train a classifier on few or fuzzy labels, and write a run folder"
-    parser = commands.add_parser("train", help=summary, description=summary)
+    # An abbreviation that works today would break with the next flag that shares its prefix.
+    parser = commands.add_parser("train", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("method", metavar="METHOD", help=", ".join(METHOD_NAMES))
     parser.add_argument(
         "data",

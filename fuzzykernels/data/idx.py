@@ -32,6 +32,11 @@ def read_idx_folder(folder: Path) -> ImageSet:
             f"{folder} has training images of {tuple(train_images.shape[1:])} pixels "
             f"but test images of {tuple(test_images.shape[1:])}; they must be the same size"
         )
+    if strangers := set(test_truth.tolist()) - set(train_truth.tolist()):
+        raise UserError(
+            f"{folder} has test images of class {min(strangers)}, which has no training images; "
+            "check that all four files are of one data set"
+        )
     counts = {Split.TRAIN: len(train_truth), Split.TEST: len(test_truth)}
     splits = torch.cat([torch.full((count,), split) for split, count in counts.items()])
     numbers, truth = torch.cat([train_truth, test_truth]).unique(return_inverse=True)

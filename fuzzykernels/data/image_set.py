@@ -48,9 +48,9 @@ class ImageSet:
         return rows[self.truth[rows] != UNKNOWN]
 
     def fingerprint(self) -> str:
-        """A digest of all that training reads, to tell whether a run may resume on this set."""
-        digest = hashlib.sha256(json.dumps(self.classes).encode())
-        for tensor in (self.images, self.splits, self.labels):
+        """A digest of all that training and validation read. Stored runs depend on its value."""
+        digest = hashlib.sha256(json.dumps([self.classes, self.images.shape]).encode())
+        for tensor in (self.images, self.splits, self.labels, self.truth[self.rows(Split.VAL)]):
             digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
 

@@ -23,12 +23,12 @@ class Source(Enum):
 
 
 def identify(data: str | Path) -> Source:
-    """A name wins over a folder called the same, which ``./name`` or a ``Path`` reaches."""
+    """A folder wins over a name, so that adding a name never changes what a command reads."""
+    if data and Path(data).is_dir():
+        return Source.IDX if is_idx_folder(Path(data)) else Source.IMAGE_FOLDER
     if data in _GENERATED:
         return Source.GENERATED
-    if not data or not Path(data).is_dir():
-        raise UserError(f"{str(data)!r} is neither a folder nor one of {', '.join(_GENERATED)}")
-    return Source.IDX if is_idx_folder(Path(data)) else Source.IMAGE_FOLDER
+    raise UserError(f"{str(data)!r} is neither a folder nor one of {', '.join(_GENERATED)}")
 
 
 def read(data: str | Path, image_size: int | None, note: Callable[[str], None]) -> ImageSet:

@@ -1,6 +1,6 @@
 """The trainers. ``train`` is the one public name; it needs the ``train`` extra."""
 
-import importlib.util
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,13 @@ from fuzzykernels.errors import UserError
 
 __all__ = ["train"]
 
-_EXTRA_MODULES = ("PIL", "rich", "safetensors", "sklearn", "timm")
+_EXTRA_PACKAGES = {
+    "pillow": "PIL",
+    "rich": "rich",
+    "safetensors": "safetensors",
+    "scikit-learn": "sklearn",
+    "timm": "timm",
+}
 
 
 def train(
@@ -25,9 +31,10 @@ def train(
         metrics = train("foc-light", "syn-ce-fuzzy", "runs/first", epochs=5)
         print(metrics["macro_f1"])
     """
-    if missing := [name for name in _EXTRA_MODULES if importlib.util.find_spec(name) is None]:
+    if missing := [name for name, module in _EXTRA_PACKAGES.items() if not find_spec(module)]:
         raise UserError(
-            f"training needs {', '.join(missing)}; run: pip install 'fuzzykernels[train]'"
+            f"training needs {', '.join(missing)}; "
+            'in your clone of fuzzykernels, run: pip install ".[train]"'
         )
     from fuzzykernels.train.run import run
 

@@ -65,11 +65,17 @@ def fill_defaults(settings: Settings, source: Source, data: ImageSet) -> Setting
     """Spell out the defaults that depend on the method and the data."""
     method = METHODS[settings.method]
     backbone, augmentation = _BACKBONE_AND_AUGMENTATION[source]
+    backbone = settings.backbone or backbone
+    if settings.finetune and not is_pretrained(backbone):
+        raise UserError(
+            f"--finetune is for a pretrained backbone, and {backbone} trains from scratch; "
+            "drop it, or choose another --backbone"
+        )
     clusters = min(_CLUSTERS_PER_CLASS * len(data.classes), 4096) if method.cluster_heads else None
     return replace(
         settings,
         epochs=settings.epochs or method.default_epochs,
-        backbone=settings.backbone or backbone,
+        backbone=backbone,
         augmentation=settings.augmentation or augmentation,
         image_size=data.images.shape[2] if source is Source.IMAGE_FOLDER else None,
         clusters=settings.clusters or clusters,

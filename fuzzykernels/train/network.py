@@ -61,7 +61,7 @@ class Network(nn.Module):
         )
         self._head_widths = [heads * outputs for heads, outputs in self._head_shapes]
         self.heads = nn.Linear(architecture.hidden or width, sum(self._head_widths))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def features(self, images: Tensor) -> Tensor:
         """``images`` are floats in [0, 1]. Grey ones broadcast to a colour backbone's channels."""

@@ -1,6 +1,7 @@
 """A run from start to finish: check, load, train, score, write."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.sources import Source, identify
 from fuzzykernels.data.splits import scored_split
 from fuzzykernels.errors import UserError
-from fuzzykernels.train import assemble, files
+from fuzzykernels.train import assemble
 from fuzzykernels.train.loop import Loop
 from fuzzykernels.train.network import Network
 from fuzzykernels.train.prediction import Prediction, predict
@@ -45,10 +46,11 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
         raise UserError(f"{data} is not the data that {out} started on, so it cannot resume")
     if folder.metrics.exists():
         progress.note(f"{out} is already finished")
-        return files.read_json(folder.metrics)
+        return folder.read_metrics()
 
     settings = assemble.fill_defaults(settings, source, image_set)
-    state = assemble.initial_state(image_set, settings, device)
+    # A named backend never falls back, so the one in the metrics is the one that served.
+    state = assemble.initial_state(image_set, replace(settings, backend=backend), device)
     if fingerprint is None:
         origin = data if source is Source.GENERATED else Path(data).resolve()
         folder.start(settings, str(origin), image_set.fingerprint())
@@ -70,7 +72,7 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
         "split": str(scored_split(image_set)),
     }
     folder.finish(facts | scores)
-    return files.read_json(folder.metrics)
+    return folder.read_metrics()
 
 
 def _resumed_settings(saved: dict[str, Any], given: dict[str, Any], out: Path) -> Settings:

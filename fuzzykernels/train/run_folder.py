@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import fuzzykernels as fk
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import files
@@ -11,6 +12,8 @@ from fuzzykernels.train.network import Architecture, Network
 from fuzzykernels.train.prediction import Prediction
 from fuzzykernels.train.scores import ChosenHeads
 from fuzzykernels.train.settings import Settings
+
+_KEYS_OF_ALL_METRICS = ("method", "backend", "seconds", "split", "accuracy", "macro_f1")
 
 
 class RunFolder:
@@ -43,7 +46,12 @@ class RunFolder:
         """Claim the folder."""
         self.check_unused()
         self.path.mkdir(parents=True, exist_ok=True)
-        content = {"data": data, "fingerprint": fingerprint, "settings": asdict(settings)}
+        content = {
+            "version": fk.__version__,  # It fixes the parts of a recipe that are no setting.
+            "data": data,
+            "fingerprint": fingerprint,
+            "settings": asdict(settings),
+        }
         files.write_json(self.settings, content)
 
     def read_settings(self) -> tuple[dict[str, Any], str]:
@@ -85,6 +93,13 @@ class RunFolder:
             columns["cluster"] = cluster.output[:, heads.cluster].tolist()
             columns["cluster_confidence"] = cluster.confidence[:, heads.cluster].tolist()
         files.write_csv(self.predictions, list(columns), zip(*columns.values(), strict=True))
+
+    def read_metrics(self) -> dict[str, Any]:
+        """The scores of a finished run."""
+        metrics = files.read_json(self.metrics)
+        if missing := [key for key in _KEYS_OF_ALL_METRICS if key not in metrics]:
+            raise UserError(f"{self.metrics} is damaged: it lacks {', '.join(missing)}")
+        return metrics
 
     def finish(self, metrics: dict[str, Any]) -> None:
         """Mark the run finished. Only then is its checkpoint of no more use."""

@@ -3,6 +3,8 @@
 from dataclasses import Field, dataclass, field, fields
 from typing import Any
 
+import numpy as np
+
 from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.errors import UserError
 
@@ -63,7 +65,7 @@ class Settings:
         choices=("probabilities", "logits"),
         methods=("temporal-ensembling",),
     )
-    backend: str = _setting("auto", str, "backend of the losses; `doctor` lists them")
+    backend: str = _setting("auto", str, "backend of the losses; `fuzzykernels doctor` lists them")
     device: str = _setting("auto", str, "cpu, cuda or cuda:N; auto takes a GPU if there is one")
 
     def __post_init__(self) -> None:
@@ -95,4 +97,6 @@ def parse_settings(given: dict[str, Any]) -> Settings:
     known = [setting.name for setting in fields(Settings)]
     if unknown := sorted(given.keys() - set(known)):
         raise UserError(f"unknown settings {', '.join(unknown)}; choose from {', '.join(known)}")
-    return Settings(**given)
+    # In a notebook, seeds and counts often come out of NumPy arrays.
+    plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
+    return Settings(**given | plain)

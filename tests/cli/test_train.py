@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from fuzzykernels.cli import main
 
 
@@ -25,6 +27,12 @@ def test_mistake_is_one_line_and_a_failure(tmp_path, capsys):
     assert "'fog'; choose from foc" in line
 
 
+def test_flags_cannot_be_abbreviated(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "foc", "syn-ce-fuzzy", "--out", str(tmp_path), "--label", "60"])
+    assert "unrecognized arguments: --label" in capsys.readouterr().err
+
+
 def test_without_the_extra_the_command_says_what_to_install(tmp_path):
     program = (
         "import sys\n"
@@ -35,5 +43,5 @@ def test_without_the_extra_the_command_says_what_to_install(tmp_path):
     command = [sys.executable, "-c", program, "train", "foc", "syn-ce-fuzzy", "--out", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
-    assert "pip install 'fuzzykernels[train]'" in result.stderr
+    assert 'pip install ".[train]"' in result.stderr
     assert "Traceback" not in result.stderr

@@ -61,3 +61,17 @@ def test_missing_file_is_named(tmp_path):
     (tmp_path / "t10k-labels-idx1-ubyte").unlink()
     with pytest.raises(UserError, match="lacks t10k-labels-idx1-ubyte"):
         sources.read(tmp_path, None, print)
+
+
+def test_class_that_only_the_test_split_has_is_refused(tmp_path):
+    write(tmp_path)
+    (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(idx(np.array([7, 3], np.uint8)))
+    with pytest.raises(UserError, match="class 3, which has no training images"):
+        sources.read(tmp_path, None, print)
+
+
+def test_folder_wins_over_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "syn-ce-real").mkdir()
+    write(tmp_path / "syn-ce-real")
+    assert sources.read("syn-ce-real", None, print).classes == ("1", "7", "26")

@@ -59,6 +59,11 @@ def test_resume_refuses_what_would_mix_two_runs(quick, interrupt, squares, tmp_p
     next(changed.glob("train/*/*.png")).unlink()
     with pytest.raises(UserError, match="is not the data"):
         quick(method, out, changed, resume=True)
+    relabelled = shutil.copytree(squares, tmp_path / "relabelled")
+    image = next(relabelled.glob("val/=red/*.png"))
+    image.rename(relabelled / "val" / "blé" / image.name)
+    with pytest.raises(UserError, match="is not the data"):
+        quick(method, out, relabelled, resume=True)
     checkpoint = RunFolder(out).checkpoint
     checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
     with pytest.raises(UserError, match=r"checkpoint\.safetensors is damaged"):

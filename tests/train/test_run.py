@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from sklearn.metrics import accuracy_score, f1_score
@@ -68,6 +69,13 @@ def test_finished_run_is_never_overwritten(finished, squares):
     assert {path: path.read_bytes() for path in out.iterdir()} == before
 
 
+def test_damaged_metrics_are_named(finished, squares, tmp_path):
+    out = shutil.copytree(finished[0], tmp_path / "run")
+    (out / "metrics.json").write_text('{"format": 1}')
+    with pytest.raises(UserError, match=r"metrics\.json is damaged"):
+        train(finished[1]["method"], squares, out, resume=True)
+
+
 def test_classes_of_scored_images_steer_nothing(quick, squares, tmp_path):
     wrong = shutil.copytree(squares, tmp_path / "wrong")
     for path in (wrong / "unlabeled" / "=red").iterdir():
@@ -83,7 +91,7 @@ def test_classes_of_scored_images_steer_nothing(quick, squares, tmp_path):
 
 def test_seed_decides_the_run_and_the_callers_generator_is_left_alone(quick, tmp_path):
     before = torch.get_rng_state()
-    for seed in (0, 1):
+    for seed in np.arange(2):
         quick("temporal-ensembling", tmp_path / str(seed), seed=seed, average="logits")
     assert torch.equal(torch.get_rng_state(), before)
     first, second = (RunFolder(tmp_path / seed).weights.read_bytes() for seed in "01")
@@ -113,6 +121,7 @@ def test_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(quick, tmp_path,
         ({"epoch": 3}, "unknown settings epoch"),
         ({"augmentation": "flip"}, "choose from none, upright"),
         ({"average": "logits"}, "--average is for temporal-ensembling, not foc"),
+        ({"finetune": True}, "small-cnn trains from scratch"),
         ({"labeled": 999}, "--labeled is 999"),
         ({"device": "tpu"}, "--device is 'tpu'"),
         ({"backend": "fast"}, "--backend is 'fast'"),
