@@ -1,9 +1,11 @@
 """The call shapes of existing IIC and temporal-ensembling code, so that one import swaps them."""
 
+import numbers
 import sys
 
 from torch import Tensor
 
+from fuzzykernels.backends import values
 from fuzzykernels.backends.interface import LOG_FLOOR, Weight
 from fuzzykernels.backends.reference import loss_type
 from fuzzykernels.losses import checks
@@ -11,6 +13,8 @@ from fuzzykernels.losses.mutual_information import floored_loss
 from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
 
 __all__ = ["IID_loss", "temporal_loss"]
+
+_SOFTMAX_FIRST = "IID_loss expects probabilities; apply softmax to logits first"
 
 
 def IID_loss(
@@ -24,7 +28,12 @@ def IID_loss(
     (tensor(-1.3863), tensor(-0.6931))
     """
     x_out, x_tf_out = checks.views(("x_out", "x_tf_out"), (x_out, x_tf_out))
+    checks.joint_size("x_out", x_out)
+    values.check_probabilities("x_out", x_out, None, _SOFTMAX_FIRST)
+    values.check_probabilities("x_tf_out", x_tf_out, None, _SOFTMAX_FIRST)
     lamb = checks.weight("lamb", lamb, x_out)
+    if not isinstance(EPS, numbers.Real):
+        raise TypeError(f"EPS is {EPS!r}; expected a number")
     if not 0 <= EPS < 1:
         raise ValueError(f"EPS is {EPS}; expected 0 <= EPS < 1")
     log_floor = max(float(EPS), sys.float_info.min)

@@ -136,6 +136,15 @@ def ema_update(
     return ensemble, ensemble / bias[:, None]
 
 
+@torch.library.custom_op("fuzzykernels::opaque_copy", mutates_args=())
+def _opaque_copy(tensor: Tensor) -> Tensor:
+    """Keeps a compiled backward pass from reading its targets again from the updated state."""
+    return tensor.clone()
+
+
+_opaque_copy.register_fake(lambda tensor: torch.empty_like(tensor))
+
+
 def ensemble_targets(logits: Tensor, memory: Memory) -> Tensor:
     """The batch's stored targets. A new sample's target is its own prediction."""
     values.check_index(memory.samples, len(memory.counts))
@@ -144,7 +153,8 @@ def ensemble_targets(logits: Tensor, memory: Memory) -> Tensor:
     stored = stored.softmax(-1) if memory.of_logits else stored
     own = logits.detach().to(stored.dtype).softmax(-1)
     targets = torch.where(memory.counts[samples, None] > 0, stored, own)
-    return targets.masked_fill((samples != memory.samples)[:, None], math.nan)
+    targets = targets.masked_fill((samples != memory.samples)[:, None], math.nan)
+    return _opaque_copy(targets) if torch.compiler.is_compiling() else targets
 
 
 @torch.no_grad()

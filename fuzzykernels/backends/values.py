@@ -40,13 +40,15 @@ def check_steps(step: Tensor) -> None:
         raise ValueError(f"step holds {lowest}; steps count from 1")
 
 
-def check_probabilities(name: str, tensor: Tensor, mask: Tensor | None) -> None:
+def check_probabilities(
+    name: str,
+    tensor: Tensor,
+    mask: Tensor | None,
+    advice: str = "from_logits=False expects probabilities; pass from_logits=True for logits",
+) -> None:
     """Refuse negative values in counted rows: they are logits passed as probabilities."""
     # The minimum is the quick test; a NaN hides it, and masked rows may hold anything.
     if _readable(tensor) and not tensor.detach().min() >= 0:
         counted = tensor if mask is None else tensor[mask]
         if (counted < 0).any():
-            raise ValueError(
-                f"{name} has negative values but from_logits=False expects probabilities; "
-                "pass from_logits=True for logits"
-            )
+            raise ValueError(f"{name} has negative values but {advice}")

@@ -96,6 +96,8 @@ class TemporalEnsemble(torch.nn.Module):
         targets = reference.ensemble_targets(logits, memory)
         terms = reference_terms(logits, targets, labels, weight, group)
         if self.training:
+            # Where labels go unchecked, a bad one must not update its sample.
+            index = index.masked_fill(labels >= self.classes, -1)
             if group is not None:
                 logits, index = distributed.gather_rows(logits, index, group)
             reference.ensemble_update(logits, memory._replace(samples=index))
@@ -158,10 +160,11 @@ class TemporalEnsemble(torch.nn.Module):
                 f"the state averages {stored} but this ensemble averages {self.average}; "
                 f"build it with average={stored!r}"
             )
-        shape = tuple(state.get(prefix + "averages", self.averages).shape)
-        if shape != (self.samples, self.classes):
-            raise RuntimeError(
-                f"size mismatch: the state has {shape} samples and classes but this ensemble has "
-                f"{(self.samples, self.classes)}"
-            )
+        for name, own in (("averages", self.averages), ("counts", self.counts)):
+            shape = tuple(state.get(prefix + name, own).shape)
+            if shape != own.shape:
+                raise RuntimeError(
+                    f"size mismatch: the state's {name} have shape {shape} but this ensemble has "
+                    f"{self.samples} samples of {self.classes} classes"
+                )
         super()._load_from_state_dict(state, prefix, *rest)
