@@ -1,3 +1,8 @@
+import os
+
+# Threads that spin while they wait make the suite four times slower on a busy machine.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 import torch
 

@@ -2,12 +2,12 @@ import math
 
 import pytest
 import torch
-
-from fuzzykernels.compat import IID_loss, temporal_loss
 from parity import losses, oracle
 from parity.cases import Case, case_for, worked_views
 from parity.losses import assert_exact, differentiate
 from parity.tolerances import Bounded, assert_near, assert_within
+
+from fuzzykernels.compat import IID_loss, temporal_loss
 
 
 def test_iid_loss_worked_values(target):
@@ -29,7 +29,8 @@ def test_iid_losses_may_be_added_to_in_place(target):
 
 @pytest.mark.parametrize("floor", [0.2, 0.5])
 def test_eps_is_the_floor_inside_the_logarithms(target, floor):
-    views = worked_views(target)
+    # IID_loss takes no backend, and float64 is what sends it to the reference.
+    views = [view if target.fused else view.double() for view in worked_views(target)]
     exact = oracle.mutual_information(
         *(view.cpu().double()[:, None] for view in views), None, False, floor=floor
     )

@@ -2,11 +2,11 @@ import copy
 
 import pytest
 import torch
-
-import fuzzykernels as fk
 from parity import losses
 from parity.cases import case_for
 from parity.tolerances import assert_same
+
+import fuzzykernels as fk
 
 WEIGHTS = {"supervised_weight": 0.5, "unsupervised_weight": 3.0, "from_logits": False}
 MODULES = {

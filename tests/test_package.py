@@ -6,9 +6,9 @@ import pkgutil
 
 import pytest
 import torch
+from parity.processes import run_code
 
 import fuzzykernels as fk
-from parity.processes import run_code
 
 DOCUMENTED = ["fuzzykernels.backends", "fuzzykernels.compat"] + [
     module.name

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch.autograd import forward_ad
-
 from parity import losses
 from parity.cases import case_for, laid_out
 from parity.losses import assert_exact, check, differentiate, each, run, upstream_for
 from parity.tolerances import assert_same
+from torch.autograd import forward_ad
 
 WEIGHTS = {
     losses.INFORMATION: ("marginal_weight",),

@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
-
-import fuzzykernels as fk
 from parity import losses
 from parity.cases import Case, case_for
 from parity.losses import each
+
+import fuzzykernels as fk
 
 SPOILED_VIEWS = {
     "a list": (TypeError, lambda view: view.tolist()),

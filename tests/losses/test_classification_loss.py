@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 import torch
-
-import fuzzykernels as fk
 from parity import strategies
 from parity.cases import case_for, worked_views
 from parity.losses import CLASSIFICATION, check
 from parity.tolerances import assert_near
+
+import fuzzykernels as fk
 
 
 def test_agrees_with_the_oracle(target):

@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
-import fuzzykernels as fk
 from parity import losses
 from parity.cases import case_for
 from parity.losses import assert_exact, differentiate, each
 from parity.tolerances import assert_near
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import fuzzykernels as fk
 
 pytestmark = pytest.mark.traces
 
@@ -78,6 +78,20 @@ def test_a_compiled_ensemble_reads_and_then_updates(target):
     assert_near(logits.grad, [[-0.2, 0.2]])
     assert_near(ensemble.targets()[2], [0.65, 0.35])
     assert ensemble.counts.tolist() == [0, 0, 2]
+
+
+@pytest.mark.parametrize(("index", "label"), [(3, 0), (-1, 0), (0, 2)])
+def test_a_compiled_ensemble_is_not_updated_by_a_row_out_of_range(target, index, label):
+    ensemble = fk.TemporalEnsemble(3, 2, backend=target.backend).to(target.device)
+    batch = target.tensor([[0.0, 1.0]]), target.tensor([index]), target.tensor([label])
+    # A traced reference cannot read values, so it behaves as it does on a GPU.
+    if target.fused and target.checks_values:
+        with pytest.raises(ValueError, match="labels" if label else "index"):
+            compiled(ensemble)(*batch)
+    else:
+        assert compiled(ensemble)(*batch).total.isnan()
+    assert not ensemble.counts.any()
+    assert not ensemble.averages.any()
 
 
 class Recorder(TorchDispatchMode):

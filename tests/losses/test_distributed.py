@@ -8,14 +8,14 @@ import sys
 import pytest
 import torch
 import torch.distributed as dist
-
-import fuzzykernels as fk
 from parity import losses
 from parity.cases import case_for
 from parity.losses import assert_exact, each, upstream_for
 from parity.processes import run_together
 from parity.targets import select
 from parity.tolerances import assert_same
+
+import fuzzykernels as fk
 
 pytestmark = pytest.mark.spawns
 

@@ -1,12 +1,12 @@
 import pytest
 import torch
 from hypothesis import strategies as st
-
-import fuzzykernels as fk
 from parity import strategies
 from parity.cases import DTYPES, case_for, laid_out, with_view
 from parity.losses import EMA, check
 from parity.tolerances import assert_near
+
+import fuzzykernels as fk
 
 
 def test_agrees_with_the_oracle(target):

@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 from hypothesis import strategies as st
-
-import fuzzykernels as fk
 from parity import oracle, strategies
 from parity.cases import DTYPES, LAYOUTS, Case, case_for, laid_out
 from parity.losses import ENSEMBLE, assert_exact, differentiate
 from parity.tolerances import Bounded, assert_near, assert_same, assert_within
+
+import fuzzykernels as fk
 
 AVERAGES = ("probabilities", "logits")
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-
 from parity import losses
 from parity.cases import DTYPES, LAYOUTS, case_for, with_view
 from parity.losses import assert_exact, check, each, run

@@ -2,12 +2,12 @@ import math
 
 import pytest
 import torch
-
-import fuzzykernels as fk
 from parity import strategies
 from parity.cases import DTYPES, Case, case_for, worked_views
 from parity.losses import INVERSE, check
 from parity.tolerances import assert_near
+
+import fuzzykernels as fk
 
 
 def test_agrees_with_the_oracle(target):

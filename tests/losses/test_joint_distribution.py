@@ -1,11 +1,11 @@
 import pytest
 import torch
-
-import fuzzykernels as fk
 from parity import strategies
 from parity.cases import case_for, worked_views
 from parity.losses import JOINT, check, run
 from parity.tolerances import assert_near, assert_same
+
+import fuzzykernels as fk
 
 
 def test_agrees_with_the_oracle(target):

@@ -1,13 +1,16 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
-
-import fuzzykernels as fk
 from parity import strategies
 from parity.cases import Case, case_for, worked_views
-from parity.losses import INFORMATION, check
-from parity.tolerances import assert_near
+from parity.losses import INFORMATION, check, run
+from parity.targets import select
+from parity.tolerances import assert_near, largest
+
+import fuzzykernels as fk
+from fuzzykernels.backends import reference
 
 
 def test_agrees_with_the_oracle(target):
@@ -66,3 +69,26 @@ def test_a_perfect_clustering_reaches_minus_ln_k(target, classes):
 def test_rows_that_do_not_sum_to_one_are_normalised(target):
     a, b = worked_views(target)
     check(INFORMATION, Case((3 * a, b * target.tensor([[0.5], [2.0]])), from_logits=False), target)
+
+
+@pytest.mark.parametrize("from_logits", [True, False])
+@pytest.mark.parametrize("marginal_weight", [0.5, 1.5])
+def test_near_uniform_views_with_a_marginal_weight(target, from_logits, marginal_weight):
+    recipe = {"rows": 129, "classes": 5, "kind": "near uniform", "from_logits": from_logits}
+    case = case_for(INFORMATION, target, **recipe)
+    check(INFORMATION, case, target, marginal_weight=marginal_weight)
+
+
+def test_a_float32_joint_cannot_meet_the_usual_bound_with_a_marginal_weight(monkeypatch):
+    """The reason for the wider bound: the reference, held to float32, errs by over half of it."""
+    monkeypatch.setattr(reference, "_widest_type", lambda tensor: tensor.dtype)
+    target, excesses = select("reference")[0], []
+    for seed in range(10):
+        recipe = {"rows": 129, "heads": 1, "kind": "near uniform", "from_logits": False}
+        case = case_for(INFORMATION, target, counted=None, seed=seed, **recipe)
+        rounded, exact = (
+            run(INFORMATION, each, target, lambda loss: [loss[0] ** 0], marginal_weight=1.5)[1][0]
+            for each in (case, replace(case, views=tuple(view.double() for view in case.views)))
+        )
+        excesses.append(largest(rounded - exact) - 2e-5 * largest(exact))
+    assert max(excesses) > 2.5e-7 / 2 / 129

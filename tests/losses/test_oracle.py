@@ -5,7 +5,6 @@ import math
 import mpmath
 import pytest
 import torch
-
 from parity import oracle
 from parity.tolerances import Bounded, assert_within
 

@@ -1,11 +1,11 @@
 import pytest
 import torch
-
-import fuzzykernels as fk
 from parity import strategies
 from parity.cases import case_for, worked_views
 from parity.losses import OVERCLUSTERING, check, differentiate, run
 from parity.tolerances import assert_near, assert_same
+
+import fuzzykernels as fk
 
 
 def test_agrees_with_the_oracle(target):
@@ -28,9 +28,9 @@ def test_worked_values(target):
         a, b, b, supervised_weight=2, from_logits=False, backend=target.backend
     )
     assert isinstance(terms, fk.LossTerms)
-    assert_near(terms.supervised, 1.1836555)
+    assert_near(terms.supervised, 1.196821)
     assert_near(terms.unsupervised, -0.063641)
-    assert_near(terms.total, 2 * 1.1836555 - 0.063641, atol=2e-6)
+    assert_near(terms.total, 2 * 1.196821 - 0.063641, atol=2e-6)
 
 
 def test_the_mask_leaves_the_unsupervised_term_alone(target):

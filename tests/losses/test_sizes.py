@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-
 from parity import losses
 from parity.cases import Recipe, case_for
 from parity.losses import check, each, run

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-
 from parity.cases import case_for
 from parity.losses import OVERCLUSTERING, each, run
 from parity.tolerances import assert_same

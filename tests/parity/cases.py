@@ -49,7 +49,8 @@ def laid_out(tensor, layout):
     if layout == "expanded rows":
         return tensor[:1].clone().expand_as(tensor)
     if layout == "expanded classes":
-        return tensor[..., :1].clone().expand_as(tensor)
+        # The largest, since a row that is all −inf has no softmax.
+        return (tensor.amax(-1, keepdim=True) if tensor.numel() else tensor).expand_as(tensor)
     return tensor
 
 

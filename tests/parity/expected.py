@@ -35,7 +35,7 @@ def _inverse(p, q, mask, from_logits, reduction):
 def _information(x, y, mask, from_logits, reduction, marginal_weight=1.0):
     losses, *gradients = oracle.mutual_information(x, y, mask, from_logits, float(marginal_weight))
     value = tolerances.information_value(losses)
-    gradients = tolerances.information_gradients(gradients, _counted(x, mask))
+    gradients = tolerances.information_gradients(gradients, _counted(x, mask), marginal_weight)
     if reduction == "none":
         return value, gradients
     share = 1 / len(losses) if reduction == "mean" else 1

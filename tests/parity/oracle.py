@@ -92,7 +92,7 @@ def mutual_information(x, y, mask, from_logits, marginal_weight=1.0, floor=LOG_F
     loss = (joint.P * gain).sum((1, 2))
     # A floored logarithm is constant, so only entries above the floor add a slope.
     marginal_slope = marginal_weight * (marginal >= floor).double()
-    slope = gain.add_(marginal_slope).add_(marginal_slope.mT).sub_((joint.P >= floor).double())
+    slope = gain.add_(marginal_slope).add_(marginal_slope.mT).sub_((floor <= joint.P).double())
     return loss, *joint.gradients(slope)
 
 

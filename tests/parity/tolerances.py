@@ -43,8 +43,10 @@ def information_value(losses):
     return Bounded(losses, 2e-6)
 
 
-def information_gradients(gradients, rows):
-    slack = 2e-5 * largest(*gradients) + 1e-8 / max(rows, 1)
+def information_gradients(gradients, rows, marginal_weight=1.0):
+    # At any other weight, a float32 joint's rounding no longer cancels against its marginals'.
+    floor = 1e-8 if marginal_weight == 1 else 2.5e-7
+    slack = 2e-5 * largest(*gradients) + floor / max(rows, 1)
     return [Bounded(gradient, slack) for gradient in gradients]
 
 
