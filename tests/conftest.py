@@ -21,6 +21,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "spawns: starts another process")
     config.addinivalue_line("markers", "traces: runs a tracer or compiler, which takes seconds")
+    config.addinivalue_line("markers", "large: takes seconds, and far longer under a sanitizer")
 
 
 def pytest_generate_tests(metafunc):

@@ -16,10 +16,11 @@ cmake --build "$FK_CHECKED_BUILD"
 preload=$(ldd "$FK_CHECKED_BUILD"/_cpu*.so | awk '/libasan|libstdc\+\+/ { print $3 }' | xargs)
 
 # Python never frees everything, so leaks are not reported. A report goes to descriptor 2 as the
-# process dies, which pytest's default capture would swallow.
+# process dies, which pytest's default capture would swallow. Tests that reach no kernel are left out.
 LD_PRELOAD="$preload" \
-  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:allocator_may_return_null=1 \
+  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:allocator_may_return_null=1 \
   UBSAN_OPTIONS=print_stacktrace=1 \
   PYTHONPATH="tests${PYTHONPATH:+:$PYTHONPATH}" \
-  exec "$python" -m pytest -p parity.checked --capture=sys -q tests/losses \
-  --targets cpu -m 'not spawns and not traces' "$@"
+  exec "$python" -m pytest -p parity.checked --capture=sys -q -n 2 tests/losses \
+  --targets cpu -m 'not (spawns or traces or large)' \
+  -k 'not (torch_func or vmap or forward_mode or test_oracle.py)' "$@"

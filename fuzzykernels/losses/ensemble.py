@@ -145,7 +145,7 @@ class TemporalEnsemble(torch.nn.Module):
 
         return super()._apply(keep_type, recurse)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Refuse a state that does not fit before any of it is copied."""
         version = int(state.get(prefix + "format", _FORMAT))
         if version > _FORMAT:

@@ -1,5 +1,7 @@
 """Every loss at the ends of its range: no rows, many rows, many classes, far offsets."""
 
+import functools
+
 import pytest
 import torch
 from parity import losses
@@ -43,8 +45,14 @@ def test_many_classes(target, loss, recipe):
     check(loss, recipe.build(loss, target), target)
 
 
-# One loss with a joint stands for all: the oracle takes a second over its 16 million entries.
-@each([losses.INVERSE, losses.OVERCLUSTERING, losses.TEMPORAL, losses.ENSEMBLE, losses.EMA])
+# One loss with a joint stands for all: the oracle takes seconds over its 16 million entries.
+@pytest.mark.large
+def test_the_largest_joint(target):
+    loss = losses.OVERCLUSTERING
+    check(loss, case_for(loss, target, rows=5, heads=None, classes=target.max_classes), target)
+
+
+@each([losses.INVERSE, losses.TEMPORAL, losses.ENSEMBLE, losses.EMA])
 def test_the_most_classes(target, loss):
     check(loss, case_for(loss, target, rows=5, heads=None, classes=target.max_classes), target)
 
@@ -57,18 +65,30 @@ def test_batches_that_are_cut_into_parts(target, loss, rows, heads, classes):
     check(loss, case_for(loss, target, rows=rows, heads=heads, classes=classes), target)
 
 
+@pytest.fixture(scope="module")
+def reserve():
+    """4 GiB on a device, of which tests touch a few pages. Made once, as ASan is slow at it."""
+
+    @functools.cache
+    def on(device):
+        # Filling it with NaN would touch all of it.
+        torch.use_deterministic_algorithms(False)
+        try:
+            return torch.empty(2**31 + 4096, dtype=torch.bfloat16, device=device)
+        except RuntimeError:
+            pytest.skip("cannot reserve 4 GiB")
+        finally:
+            torch.use_deterministic_algorithms(True, warn_only=True)
+
+    yield on
+    on.cache_clear()
+
+
 @each()
 @pytest.mark.parametrize("axis", [0, -2, -1])
-def test_offsets_beyond_32_bits(target, loss, axis):
+def test_offsets_beyond_32_bits(target, reserve, loss, axis):
     case = case_for(loss, target, rows=3, classes=3, dtype=torch.bfloat16, counted=None)
-    # Filling the storage with NaN would touch all of its 4 GiB; these views touch a few pages.
-    torch.use_deterministic_algorithms(False)
-    try:
-        storage = torch.empty(2**31 + 4096, dtype=torch.bfloat16, device=target.device)
-    except RuntimeError:
-        pytest.skip("cannot reserve 4 GiB")
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    offsets = iter(range(0, 2048, 256))
+    storage, offsets = reserve(target.device), iter(range(0, 2048, 256))
 
     def spread(tensor):
         if not tensor.is_floating_point():

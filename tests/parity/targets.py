@@ -32,8 +32,8 @@ class Target:
         return torch.tensor(values, device=self.device, **options)
 
     def rows(self, wanted, row_size):
-        """As many of the wanted rows as this target has time for."""
-        return min(wanted, max(self.max_elements // row_size, 2))
+        """As many of the wanted rows as this target has time for. Small batches stay whole."""
+        return min(wanted, max(self.max_elements // row_size, 20))
 
 
 @contextlib.contextmanager
