@@ -19,7 +19,8 @@ struct TwoViews {
 };
 
 // Fills `exps` with e_c, which is 0 for the top class.
-FK_INLINE Complement<Math> complement_of(const Vec* logits, Vec* exps, int64_t classes) {
+FK_INLINE Complement<Math> complement_of(const Vec* logits, Vec* exps, int64_t classes,
+                                         Ahead ahead) {
   Vec first = splat(-INFINITY), second = first;
 #pragma GCC unroll 4
   for (int64_t c = 0; c < classes; ++c) {
@@ -27,19 +28,21 @@ FK_INLINE Complement<Math> complement_of(const Vec* logits, Vec* exps, int64_t c
     first = max(logits[c], first);
   }
   Complement<Math> row(first, second);
-  row.set_rest_sum(
-      sum_classes(classes, [&](int64_t c) { return exps[c] = row.rest_exp(logits[c]); }));
+  row.set_rest_sum(sum_classes(classes, [=](int64_t c) {
+    ahead.fetch(c);
+    return exps[c] = row.rest_exp(logits[c]);
+  }));
   return row;
 }
 
 template <class Views>
 Vec inverse_cross_entropy(Views p, const Vec* negative, Vec* exps, int64_t classes,
-                          bool from_logits) {
+                          bool from_logits, Ahead ahead) {
   if (!from_logits) {
     return sum_classes(
         classes, [=](int64_t c) { return p[c] * given_complement_loss<Math>(p[c], negative[c]); });
   }
-  const auto row = complement_of(negative, exps, classes);
+  const auto row = complement_of(negative, exps, classes, ahead);
   Vec top_p{};
   const Vec rest = sum_classes(classes, [&](int64_t c) {
     top_p += row.is_top(negative[c]) ? p[c] : Vec{};
@@ -52,7 +55,8 @@ Vec inverse_cross_entropy(Views p, const Vec* negative, Vec* exps, int64_t class
 // `coefficient`, and 0 outside `lanes`.
 template <class Views>
 void inverse_cross_entropy_backward(Views p, Vec* negative, Vec* by_p, Vec* spare, int64_t classes,
-                                    bool from_logits, LaneSet lanes, Vec coefficient) {
+                                    bool from_logits, LaneSet lanes, Vec coefficient, Ahead ahead,
+                                    Ahead output) {
   const Ints counted = select(lanes, splat(1.0f)) > 0.0f;
   if (!from_logits) {
     for (int64_t c = 0; c < classes; ++c) {
@@ -62,9 +66,10 @@ void inverse_cross_entropy_backward(Views p, Vec* negative, Vec* by_p, Vec* spar
     return;
   }
   Vec *exps = by_p, *w = spare;
-  const auto row = complement_of(negative, exps, classes);
+  const auto row = complement_of(negative, exps, classes, ahead);
   Vec top_p{};
   const Vec w_sum = sum_classes(classes, [&](int64_t c) {
+    output.fetch(c);
     const Vec q = exps[c] * row.rest_scale;
     top_p += row.is_top(negative[c]) ? p[c] : Vec{};
     return w[c] = p[c] * q / (1.0f - q);

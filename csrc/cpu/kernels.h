@@ -26,8 +26,8 @@ struct Information {
   int64_t classes;
   const float* joint;
   int64_t parts, part_stride;
-  double *entries, *row_masses, *log_marginals, *marginal_slopes, *row_losses;
-  double inverse_mass, loss, log_floor;
+  double *entries, *row_masses, *log_marginals, *marginal_slopes, *row_losses, *row_slopes;
+  double inverse_mass, loss, mean_slope, log_floor;
   float* coupling;
 };
 

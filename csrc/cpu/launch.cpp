@@ -59,24 +59,23 @@ void update_rows(int threads, const Temporal& in, const Memory& memory, const bo
 // The information loss of each head; also writes the coupling matrices.
 std::vector<Information> information(int threads, const Finish& in) {
   const Kernels& run = kernels();
-  const int64_t k = in.classes, head_size = k * k + 4 * k;
+  const int64_t k = in.classes, head_size = k * k + 5 * k;
   const std::unique_ptr<double[]> memory(new double[in.heads * head_size]);
   std::vector<Information> heads(in.heads);
   for (int64_t n = 0; n < in.heads; ++n) {
     double* own = memory.get() + n * head_size;
-    heads[n] = {k,
-                in.joints + n * k * k,
-                in.joint_parts,
-                in.heads * k * k,
-                own + 4 * k,
-                own,
-                own + k,
-                own + 2 * k,
-                own + 3 * k,
-                0,
-                0,
-                in.log_floor,
-                coupling_of(in.saved) + n * k * k};
+    Information& head = heads[n];
+    head.classes = k;
+    head.joint = in.joints + n * k * k;
+    head.parts = in.joint_parts;
+    head.part_stride = in.heads * k * k;
+    for (double** array : {&head.row_masses, &head.log_marginals, &head.marginal_slopes,
+                           &head.row_losses, &head.row_slopes, &head.entries}) {
+      *array = own;
+      own += k;
+    }
+    head.log_floor = in.log_floor;
+    head.coupling = coupling_of(in.saved) + n * k * k;
   }
   const int64_t parts = std::max<int64_t>(k / 24, 1);
   const auto sweep = [&](void (*step)(const Information&, Span)) {
@@ -98,7 +97,10 @@ std::vector<Information> information(int threads, const Finish& in) {
   }
   sweep(run.row_information);
   for (Information& head : heads) {
-    for (int64_t i = 0; i < k; ++i) head.loss += head.row_losses[i];
+    for (int64_t i = 0; i < k; ++i) {
+      head.loss += head.row_losses[i];
+      head.mean_slope += head.row_slopes[i];
+    }
   }
   sweep(run.couple);
   return heads;

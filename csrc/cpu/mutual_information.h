@@ -51,7 +51,7 @@ inline void symmetrise(const Information& head, Span rows) {
   }
 }
 
-// Each row's share of Σ P·G. Leaves dL/dP in `entries`.
+// Leaves dL/dP in `entries`, and finds each row's share of the loss and of Σ P·dL/dP.
 inline void row_information(const Information& head, Span rows) {
   const int64_t k = head.classes;
   const double inverse_mass = head.inverse_mass, floor = head.log_floor;
@@ -60,22 +60,24 @@ inline void row_information(const Information& head, Span rows) {
   for (int64_t i = rows.begin; i < rows.end; ++i) {
     double* __restrict entries = head.entries + i * k;
     const double own_log = log_marginals[i], own_slope = slopes[i];
-    double loss = 0;
-#pragma omp simd reduction(+ : loss)
+    double loss = 0, mean = 0;
+#pragma omp simd reduction(+ : loss, mean)
     for (int64_t j = 0; j < k; ++j) {
       const double p = entries[j] * inverse_mass;
       const double g = (own_log + log_marginals[j]) - log_double(floored(p, floor));
       loss += p * g;
       entries[j] = g + floor_slope(p, floor) - (own_slope + slopes[j]);
+      mean += p * entries[j];
     }
     head.row_losses[i] = loss;
+    head.row_slopes[i] = mean;
   }
 }
 
 inline void couple(const Information& head, Span rows) {
-  const double loss = head.loss, scale = 2 * head.inverse_mass;
+  const double mean = head.mean_slope, scale = 2 * head.inverse_mass;
   for (int64_t n = rows.begin * head.classes; n < rows.end * head.classes; ++n) {
-    head.coupling[n] = float((head.entries[n] - loss) * scale);
+    head.coupling[n] = float((head.entries[n] - mean) * scale);
   }
 }
 

@@ -28,9 +28,9 @@ struct PairLanes {
 };
 
 inline void read_probabilities(const Pair& pair, const View& view, int64_t row, int64_t head,
-                               LaneSet lanes, Tiles& tiles, Vec* tile) {
+                               LaneSet lanes, Tiles& tiles, Vec* tile, Ahead ahead) {
   tiles.read(view, row, head, lanes, tile);
-  if (pair.from_logits) softmax(tile, pair.classes, lanes);
+  if (pair.from_logits) softmax(tile, pair.classes, lanes, ahead);
 }
 
 // One view's share of a float32 (2, heads, batch, classes) tensor.
@@ -50,23 +50,29 @@ class PairForward {
     const int64_t k = pair_.classes;
     const PairLanes lanes(pair_, row, end);
     const Labels labels(pair_.labels, row, lanes.present);
+    const auto ahead = [&](const View& view) {
+      return out_.joints ? Ahead::runs(view, row, head) : Ahead::slice(view, row, head, k);
+    };
     Vec losses{};
     tiles.read(pair_.anchor, row, head, lanes.viewed, p);
     const Vec picked = labels.lanes ? labels.pick(p) : Vec{};
     if (pair_.from_logits) {
-      const Normaliser normaliser = softmax(p, k, lanes.viewed);
+      const Normaliser normaliser = softmax(p, k, lanes.viewed, ahead(pair_.anchor));
       if (labels.lanes) losses = labels.loss_of_logits(picked, normaliser);
     } else if (labels.lanes) {
       losses = labels.loss_of_probabilities(picked);
     }
     if (pair_.positive.data) {
-      read_probabilities(pair_, pair_.positive, row, head, lanes.viewed, tiles, q);
+      read_probabilities(pair_, pair_.positive, row, head, lanes.viewed, tiles, q,
+                         ahead(pair_.positive));
     }
     if (lanes.opposed) {
       tiles.read(pair_.negative, row, head, lanes.opposed, negative_);
       losses = pair_.positive.data
-                   ? inverse_cross_entropy(TwoViews{p, q}, negative_, exps_, k, pair_.from_logits)
-                   : inverse_cross_entropy(OneView{p}, negative_, exps_, k, pair_.from_logits);
+                   ? inverse_cross_entropy(TwoViews{p, q}, negative_, exps_, k, pair_.from_logits,
+                                           ahead(pair_.negative))
+                   : inverse_cross_entropy(OneView{p}, negative_, exps_, k, pair_.from_logits,
+                                           ahead(pair_.negative));
       losses = select(lanes.opposed, losses);
     }
     tally.supervised += sum_lanes(losses);
@@ -115,7 +121,7 @@ inline Tally pair_sums(const Pair& pair, const PairSums& out, Task task, float* 
     int64_t filled = 0;
     for (; filled < kBlockTiles && row < rows.end; ++filled, row += kLanes) {
       forward.sum_tile(row, rows.end, heads.begin, p + filled * length);
-      forward.tiles.write(forward.q, q_view, filled * kLanes, 0, ~0u);
+      forward.tiles.write(forward.q, q_view, filled * kLanes, 0, kAllLanes);
     }
     JointBlock{p, q_rows, filled, length, width, sums}.add(k);
   }
@@ -132,15 +138,17 @@ class PairBackward {
 
   void differentiate_tile(int64_t row, int64_t end, int64_t head) {
     const PairLanes lanes(pair_, row, end);
-    const bool two_views = pair_.positive.data;
-    read_probabilities(pair_, pair_.anchor, row, head, lanes.viewed, tiles_, p_);
-    if (two_views) {
-      read_probabilities(pair_, pair_.positive, row, head, lanes.viewed, tiles_, q_);
+    const auto ahead = [&](const View& view) { return Ahead::slice(view, row, head, k_); };
+    read_probabilities(pair_, pair_.anchor, row, head, lanes.viewed, tiles_, p_,
+                       ahead(pair_.anchor));
+    if (pair_.two_views) {
+      read_probabilities(pair_, pair_.positive, row, head, lanes.viewed, tiles_, q_,
+                         ahead(pair_.positive));
       pull_together(row, head, lanes.viewed);
     }
     if (pair_.negative.data) push_apart(row, head, lanes);
     if (out_.anchor.data) {
-      if (pair_.from_logits) softmax_backward(p_, by_p_, k_);
+      if (pair_.from_logits) softmax_backward(p_, by_p_, k_, ahead(out_.anchor));
       const Labels labels(pair_.labels, row, lanes.present);
       const float coefficient = labels.lanes ? supervised_coefficient(up_, 0, head) : 0.0f;
       if (pair_.from_logits) {
@@ -151,7 +159,7 @@ class PairBackward {
       write(by_p_, out_.anchor, row, head, lanes.viewed, lanes.present);
     }
     if (out_.positive.data) {
-      if (pair_.from_logits) softmax_backward(q_, by_q_, k_);
+      if (pair_.from_logits) softmax_backward(q_, by_q_, k_, ahead(out_.positive));
       write(by_q_, out_.positive, row, head, lanes.viewed, lanes.present);
     }
   }
@@ -185,14 +193,16 @@ class PairBackward {
       }
     }
     // A term that nothing uses is skipped, so its infinities cannot reach the other's gradient.
-    const LaneSet used = lanes_where(lanes.opposed, [&](int n) { return coefficient[n] != 0; });
+    const LaneSet used = lanes_not_zero(coefficient);
+    const Ahead input = Ahead::slice(pair_.negative, row, head, k_);
+    const Ahead output = Ahead::slice(out_.negative, row, head, k_);
     tiles_.read(pair_.negative, row, head, used, negative_);
     if (!pair_.positive.data) {
       inverse_cross_entropy_backward(OneView{p_}, negative_, by_p_, spare_, k_, pair_.from_logits,
-                                     used, coefficient);
+                                     used, coefficient, input, output);
     } else if (used) {
       inverse_cross_entropy_backward(TwoViews{p_, q_}, negative_, by_mean_, spare_, k_,
-                                     pair_.from_logits, used, coefficient);
+                                     pair_.from_logits, used, coefficient, input, output);
       for (int64_t c = 0; c < k_; ++c) {
         by_p_[c] += 0.5f * by_mean_[c];
         by_q_[c] += 0.5f * by_mean_[c];

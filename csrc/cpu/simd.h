@@ -99,9 +99,12 @@ FK_INLINE Vec sum_classes(int64_t classes, Term term) {
 }
 
 FK_INLINE double sum_lanes(Vec values) {
-  double sum = 0;
-  for (int lane = 0; lane < kLanes; ++lane) sum += values[lane];
-  return sum;
+  typedef double Four __attribute__((vector_size(32), aligned(8), may_alias));
+  const Doubles wide = __builtin_convertvector(values, Doubles);
+  Four sums{};
+  for (int group = 0; group < kLanes / 4; ++group)
+    sums += reinterpret_cast<const Four*>(&wide)[group];
+  return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
 }  // namespace fk::cpu::FK_LEVEL

@@ -12,15 +12,17 @@ struct Normaliser {
 };
 
 // Turns logits into probabilities in place. Rows outside `lanes` become 0.
-inline Normaliser softmax(Vec* tile, int64_t classes, LaneSet lanes) {
+inline Normaliser softmax(Vec* tile, int64_t classes, LaneSet lanes, Ahead ahead = {}) {
   Vec even = tile[0], odd = tile[classes - 1];
   for (int64_t c = 0; c + 1 < classes; c += 2) {
     even = max(tile[c], even);
     odd = max(tile[c + 1], odd);
   }
   const Vec largest = max(even, odd);
-  const Vec sum =
-      sum_classes(classes, [=](int64_t c) { return tile[c] = Math::exp(tile[c] - largest); });
+  const Vec sum = sum_classes(classes, [=](int64_t c) {
+    ahead.fetch(c);
+    return tile[c] = Math::exp(tile[c] - largest);
+  });
   const Vec scale = select(lanes, 1.0f / sum);
 #pragma GCC unroll 4
   for (int64_t c = 0; c < classes; ++c) tile[c] *= scale;
@@ -31,11 +33,14 @@ inline Normaliser softmax(Vec* tile, int64_t classes, LaneSet lanes) {
 //
 // On a confident row ⟨p, u⟩ nearly equals the top class's u, and their difference would lose its
 // digits. Subtracting that u first changes nothing in exact arithmetic and keeps them.
-inline void softmax_backward(const Vec* p, Vec* u, int64_t classes) {
+inline void softmax_backward(const Vec* p, Vec* u, int64_t classes, Ahead ahead) {
   Vec top_u{};
 #pragma GCC unroll 4
   for (int64_t c = 0; c < classes; ++c) top_u += p[c] > 0.5f ? u[c] : Vec{};
-  const Vec mean = sum_classes(classes, [=](int64_t c) { return p[c] * (u[c] - top_u); });
+  const Vec mean = sum_classes(classes, [=](int64_t c) {
+    ahead.fetch(c);
+    return p[c] * (u[c] - top_u);
+  });
 #pragma GCC unroll 4
   for (int64_t c = 0; c < classes; ++c) u[c] = p[c] * ((u[c] - top_u) - mean);
 }

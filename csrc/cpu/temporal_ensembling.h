@@ -65,6 +65,7 @@ inline Tally temporal_sums(const Temporal& in, const Memory& memory, float* diff
   Tiles tiles(scratch, k);
   Vec *p = tiles.take(), *logits = tiles.take(), *stored = tiles.take(), *d = tiles.take();
   Remembered remembered(memory, tiles);
+  const View d_view{differences, Type::float32, k, 0, 1};
   Tally tally{};
   for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
     const LaneSet present = lanes_before(rows.end, row);
@@ -72,7 +73,7 @@ inline Tally temporal_sums(const Temporal& in, const Memory& memory, float* diff
     tiles.read(in.logits, row, 0, present, p);
     if (memory.of_logits) copy(p, logits, k);
     const Vec picked = labels.pick(p);
-    const Normaliser normaliser = softmax(p, k, present);
+    const Normaliser normaliser = softmax(p, k, present, Ahead::slice(in.logits, row, 0, k));
     if (labels.lanes) tally.supervised += sum_lanes(labels.loss_of_logits(picked, normaliser));
     tally.supervised_count += __builtin_popcount(labels.lanes);
 
@@ -89,11 +90,13 @@ inline Tally temporal_sums(const Temporal& in, const Memory& memory, float* diff
       targets = d;
     }
     const Ints has_target = select(seen, splat(1.0f)) > 0.0f;
+    const Ahead ahead = Ahead::slice(differences ? d_view : in.targets, row, 0, k);
     tally.unsupervised += sum_lanes(sum_classes(k, [=](int64_t c) {
+      ahead.fetch(c);
       d[c] = p[c] - (has_target ? targets[c] : p[c]);
       return d[c] * d[c];
     }));
-    if (differences) tiles.write(d, {differences, Type::float32, k, 0, 1}, row, 0, present);
+    if (differences) tiles.write(d, d_view, row, 0, present);
     if (updates) {
       const LaneSet lanes = lanes_where(present, [&](int lane) { return updates[row + lane]; });
       remembered.update(lanes, memory.of_logits ? logits : p, stored);
@@ -129,15 +132,17 @@ inline void temporal_gradient(const Temporal& in, const Upstream& up, const View
   for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
     const LaneSet present = lanes_before(rows.end, row);
     tiles.read(in.logits, row, 0, present, p);
-    softmax(p, k, present);
+    softmax(p, k, present, Ahead::slice(in.logits, row, 0, k));
     if (of_difference == 0) {
       tiles.clear(gradient);
     } else {
       tiles.read(in.targets, row, 0, present, gradient);
+      const Ahead ahead = Ahead::slice(in.targets, row, 0, k);
       for (int64_t c = 0; c < k; ++c) {
+        ahead.fetch(c);
         gradient[c] = of_difference * (in.are_differences ? gradient[c] : p[c] - gradient[c]);
       }
-      softmax_backward(p, gradient, k);
+      softmax_backward(p, gradient, k, Ahead::slice(out, row, 0, k));
     }
     Labels(in.labels, row, present).add_logit_gradient(p, of_labels, k, gradient);
     tiles.write(gradient, out, row, 0, present);

@@ -35,7 +35,7 @@ class FlushSubnormals {
 };
 
 // Under this many elements a thread, waking it costs more than it saves.
-constexpr int64_t kElementsPerThread = 8192;
+constexpr int64_t kElementsPerThread = 3072;
 
 // Calls run(task, scratch) for every task. Tasks must not throw.
 template <class Run>

@@ -7,11 +7,14 @@
 
 #include "cpu/convert.h"
 #include "cpu/kernels.h"
+#include "cpu/prefetch.h"
 
 namespace fk::cpu::FK_LEVEL {
 
 // Bit n stands for lane n.
 using LaneSet = uint32_t;
+
+constexpr LaneSet kAllLanes = (1u << kLanes) - 1;
 
 FK_INLINE bool has(LaneSet lanes, int lane) { return (lanes >> lane) & 1u; }
 
@@ -19,9 +22,19 @@ template <class Test>
 FK_INLINE LaneSet lanes_where(LaneSet among, Test test) {
   LaneSet lanes = 0;
   for (int lane = 0; lane < kLanes; ++lane) {
-    if (has(among, lane) && test(lane)) lanes |= 1u << lane;
+    if (has(among, lane)) lanes |= LaneSet{test(lane)} << lane;
   }
   return lanes;
+}
+
+FK_INLINE LaneSet lanes_not_zero(Vec values) {
+#if defined(__AVX512F__)
+  return _mm512_cmpneq_ps_mask(values, Vec{});
+#elif defined(__AVX2__) && FK_LANES == 8
+  return _mm256_movemask_ps((Vec)(values != 0.0f));
+#else
+  return lanes_where(kAllLanes, [&](int lane) { return values[lane] != 0; });
+#endif
 }
 
 FK_INLINE LaneSet lanes_before(int64_t end, int64_t row) {
@@ -64,37 +77,39 @@ FK_INLINE void transpose_groups(const Vec* in, Vec* out) {
   out[3] = shuffle<2, 3, 6, 7>(high01, high23);
 }
 
-// Four classes from each of rows[0], rows[4], ..., a group of lanes each.
-FK_INLINE Vec load_groups(float* const* rows, int64_t c) {
+// Four classes from each of rows[n], rows[n + 4], ..., a group of lanes each.
+template <class Rows>
+FK_INLINE Vec load_groups(const Rows& rows, int n, int64_t c) {
 #if defined(__AVX512F__)
-  __m512 groups = _mm512_castps128_ps512(_mm_loadu_ps(rows[0] + c));
-  groups = _mm512_insertf32x4(groups, _mm_loadu_ps(rows[4] + c), 1);
-  groups = _mm512_insertf32x4(groups, _mm_loadu_ps(rows[8] + c), 2);
-  return _mm512_insertf32x4(groups, _mm_loadu_ps(rows[12] + c), 3);
+  __m512 groups = _mm512_castps128_ps512(_mm_loadu_ps(rows[n] + c));
+  groups = _mm512_insertf32x4(groups, _mm_loadu_ps(rows[n + 4] + c), 1);
+  groups = _mm512_insertf32x4(groups, _mm_loadu_ps(rows[n + 8] + c), 2);
+  return _mm512_insertf32x4(groups, _mm_loadu_ps(rows[n + 12] + c), 3);
 #elif defined(__AVX2__) && FK_LANES == 8
-  const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(rows[0] + c));
-  return _mm256_insertf128_ps(low, _mm_loadu_ps(rows[4] + c), 1);
+  const __m256 low = _mm256_castps128_ps256(_mm_loadu_ps(rows[n] + c));
+  return _mm256_insertf128_ps(low, _mm_loadu_ps(rows[n + 4] + c), 1);
 #else
   Vec groups;
   for (int lane = 0; lane < kLanes; lane += 4) {
-    __builtin_memcpy(reinterpret_cast<float*>(&groups) + lane, rows[lane] + c, 16);
+    __builtin_memcpy(reinterpret_cast<float*>(&groups) + lane, rows[n + lane] + c, 16);
   }
   return groups;
 #endif
 }
 
-FK_INLINE void store_groups(Vec groups, float* const* rows, int64_t c) {
+template <class Rows>
+FK_INLINE void store_groups(Vec groups, const Rows& rows, int n, int64_t c) {
 #if defined(__AVX512F__)
-  _mm_storeu_ps(rows[0] + c, _mm512_castps512_ps128(groups));
-  _mm_storeu_ps(rows[4] + c, _mm512_extractf32x4_ps(groups, 1));
-  _mm_storeu_ps(rows[8] + c, _mm512_extractf32x4_ps(groups, 2));
-  _mm_storeu_ps(rows[12] + c, _mm512_extractf32x4_ps(groups, 3));
+  _mm_storeu_ps(rows[n] + c, _mm512_castps512_ps128(groups));
+  _mm_storeu_ps(rows[n + 4] + c, _mm512_extractf32x4_ps(groups, 1));
+  _mm_storeu_ps(rows[n + 8] + c, _mm512_extractf32x4_ps(groups, 2));
+  _mm_storeu_ps(rows[n + 12] + c, _mm512_extractf32x4_ps(groups, 3));
 #elif defined(__AVX2__) && FK_LANES == 8
-  _mm_storeu_ps(rows[0] + c, _mm256_castps256_ps128(groups));
-  _mm_storeu_ps(rows[4] + c, _mm256_extractf128_ps(groups, 1));
+  _mm_storeu_ps(rows[n] + c, _mm256_castps256_ps128(groups));
+  _mm_storeu_ps(rows[n + 4] + c, _mm256_extractf128_ps(groups, 1));
 #else
   for (int lane = 0; lane < kLanes; lane += 4) {
-    __builtin_memcpy(rows[lane] + c, reinterpret_cast<const float*>(&groups) + lane, 16);
+    __builtin_memcpy(rows[n + lane] + c, reinterpret_cast<const float*>(&groups) + lane, 16);
   }
 #endif
 }
@@ -123,7 +138,7 @@ class Tiles {
   // Rows outside `lanes` are never read, and arrive as zeros. `row_of` maps a lane to its row.
   template <class RowOf>
   FK_INLINE void gather(const View& view, RowOf row_of, int64_t head, LaneSet lanes, Vec* tile) {
-    const bool direct = is_plain(view) && classes >= 4;
+    const bool direct = is_direct(view);
     float* rows[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
       if (!has(lanes, lane)) {
@@ -135,29 +150,21 @@ class Tiles {
         read_row(view, address(view, row_of(lane), head), classes, rows[lane]);
       }
     }
-    for_fours([&](int64_t c) {
-      Vec groups[4];
-      for (int n = 0; n < 4; ++n) groups[n] = load_groups(rows + n, c);
-      transpose_groups(groups, tile + c);
-    });
+    transpose_in(rows, tile);
   }
 
   // Rows outside `lanes` are left as they are.
   template <class RowOf>
   FK_INLINE void scatter(const Vec* tile, const View& view, RowOf row_of, int64_t head,
                          LaneSet lanes) {
-    const bool direct = is_plain(view) && classes >= 4;
+    const bool direct = is_direct(view);
     float* rows[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
       rows[lane] = !has(lanes, lane) ? discard_
                    : direct          ? reinterpret_cast<float*>(address(view, row_of(lane), head))
                                      : staging_ + lane * length_;
     }
-    for_fours([&](int64_t c) {
-      Vec groups[4];
-      transpose_groups(tile + c, groups);
-      for (int n = 0; n < 4; ++n) store_groups(groups[n], rows + n, c);
-    });
+    transpose_out(tile, rows);
     for (int lane = 0; lane < kLanes && !direct; ++lane) {
       if (has(lanes, lane)) {
         write_row(rows[lane], classes, view.type, address(view, row_of(lane), head));
@@ -166,10 +173,16 @@ class Tiles {
   }
 
   void read(const View& view, int64_t row, int64_t head, LaneSet lanes, Vec* tile) {
+    if (lanes == kAllLanes && is_direct(view)) {
+      return transpose_in(Strided{view, row, head}, tile);
+    }
     gather(view, [=](int lane) { return row + lane; }, head, lanes, tile);
   }
 
   void write(const Vec* tile, const View& view, int64_t row, int64_t head, LaneSet lanes) {
+    if (lanes == kAllLanes && is_direct(view)) {
+      return transpose_out(tile, Strided{view, row, head});
+    }
     scatter(tile, view, [=](int lane) { return row + lane; }, head, lanes);
   }
 
@@ -180,6 +193,36 @@ class Tiles {
   const int64_t classes;
 
  private:
+  // Evenly spaced rows. Their addresses stay in registers, where an array's would not fit.
+  struct Strided {
+    float* first;
+    int64_t stride;
+
+    Strided(const View& view, int64_t row, int64_t head)
+        : first(reinterpret_cast<float*>(address(view, row, head))), stride(view.row_stride) {}
+    FK_INLINE float* operator[](int lane) const { return first + lane * stride; }
+  };
+
+  bool is_direct(const View& view) const { return is_plain(view) && classes >= 4; }
+
+  template <class Rows>
+  FK_INLINE void transpose_in(const Rows& rows, Vec* tile) const {
+    for_fours([&](int64_t c) {
+      Vec groups[4];
+      for (int n = 0; n < 4; ++n) groups[n] = load_groups(rows, n, c);
+      transpose_groups(groups, tile + c);
+    });
+  }
+
+  template <class Rows>
+  FK_INLINE void transpose_out(const Vec* tile, const Rows& rows) const {
+    for_fours([&](int64_t c) {
+      Vec groups[4];
+      transpose_groups(tile + c, groups);
+      for (int n = 0; n < 4; ++n) store_groups(groups[n], rows, n, c);
+    });
+  }
+
   // The last four overlap the four before, so nothing past a row's end is touched.
   template <class Step>
   FK_INLINE void for_fours(Step step) const {
