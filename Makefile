@@ -8,7 +8,7 @@ NATIVE := $(shell find csrc python_api -type f)
 
 demo: .venv/installed
 	rm -rf runs/demo
-	$(BIN)/fuzzykernels train foc syn-ce-fuzzy --out runs/demo
+	$(BIN)/fuzzykernels train foc syn-ce-fuzzy --epochs 10 --out runs/demo
 
 test: lint
 	$(BIN)/python -c "import fuzzykernels._cpu"

@@ -52,18 +52,19 @@ Vec inverse_cross_entropy(Views p, const Vec* negative, Vec* exps, int64_t class
 }
 
 // Overwrites `negative` with its gradient, and `by_p` with the gradient by p. Both are times
-// `coefficient`, and 0 outside `lanes`.
+// `coefficient`, and 0 outside `lanes`. Returns the loss, which costs one more product a class.
 template <class Views>
-void inverse_cross_entropy_backward(Views p, Vec* negative, Vec* by_p, Vec* spare, int64_t classes,
+Vec inverse_cross_entropy_backward(Views p, Vec* negative, Vec* by_p, Vec* spare, int64_t classes,
                                     bool from_logits, LaneSet lanes, Vec coefficient, Ahead ahead,
                                     Ahead output) {
   const Ints counted = select(lanes, splat(1.0f)) > 0.0f;
   if (!from_logits) {
-    for (int64_t c = 0; c < classes; ++c) {
-      by_p[c] = counted ? coefficient * given_complement_loss<Math>(p[c], negative[c]) : Vec{};
+    return sum_classes(classes, [=](int64_t c) {
+      const Vec loss = given_complement_loss<Math>(p[c], negative[c]);
+      by_p[c] = counted ? coefficient * loss : Vec{};
       negative[c] = counted ? coefficient * given_complement_slope(p[c], negative[c]) : Vec{};
-    }
-    return;
+      return p[c] * loss;
+    });
   }
   Vec *exps = by_p, *w = spare;
   const auto row = complement_of(negative, exps, classes, ahead);
@@ -76,12 +77,14 @@ void inverse_cross_entropy_backward(Views p, Vec* negative, Vec* by_p, Vec* spar
   });
   const Vec pull = row.rest_pull(top_p, w_sum), top_gradient = row.top_gradient(top_p, w_sum);
   const Vec top_loss = row.counted_top_loss(top_p);
-  for (int64_t c = 0; c < classes; ++c) {
+  const Vec rest = sum_classes(classes, [=](int64_t c) {
     const auto is_top = row.is_top(negative[c]);
-    const Vec e = exps[c];
+    const Vec e = exps[c], loss = small_complement_loss(e * row.rest_scale);
     negative[c] = counted ? coefficient * (is_top ? top_gradient : w[c] - e * pull) : Vec{};
-    by_p[c] = coefficient * (is_top ? top_loss : small_complement_loss(e * row.rest_scale));
-  }
+    by_p[c] = coefficient * (is_top ? top_loss : loss);
+    return p[c] * loss;
+  });
+  return rest + top_p * top_loss;
 }
 
 }  // namespace fk::cpu::FK_LEVEL

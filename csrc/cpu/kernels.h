@@ -31,14 +31,15 @@ struct Information {
   float* coupling;
 };
 
-// `scratch` is a thread's own: 64-byte aligned, of scratch_bytes, and zero when first used.
+// `scratch` is a thread's own: 64-byte aligned, of scratch_bytes, and holding anything.
 struct Kernels {
   int64_t (*scratch_bytes)(int64_t classes, bool with_joint);
   Tally (*pair_sums)(const Pair&, const PairSums&, Task, float* joint, void* scratch);
   void (*symmetrise)(const Information&, Span rows);
   void (*row_information)(const Information&, Span rows);
   void (*couple)(const Information&, Span rows);
-  void (*pair_gradients)(const Pair&, const Upstream&, const PairGradients&, Span rows,
+  // The tally is that of inverse cross-entropy, if it is the only term.
+  Tally (*pair_gradients)(const Pair&, const Upstream&, const PairGradients&, Span rows,
                          void* scratch);
   // `updates` says which rows update the memory, or is null if none does.
   Tally (*temporal_sums)(const Temporal&, const Memory&, float* differences, const bool* updates,

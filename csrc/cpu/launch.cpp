@@ -1,18 +1,39 @@
 #include "cpu/launch.h"
 
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "common/information.h"
 #include "common/terms.h"
 #include "cpu/levels.h"
+#include "cpu/pages.h"
 #include "cpu/threads.h"
 #include "cpu/values.h"
 
 namespace fk::cpu {
 namespace {
 
-int64_t row_parts(int64_t batch) { return std::clamp<int64_t>(batch / 16, 1, 256); }
+constexpr int64_t kMostParts = 256;
+
+// A part has a tile of rows at least, and enough elements to be worth claiming.
+int64_t row_parts(int64_t batch, int64_t row_size) {
+  return std::clamp<int64_t>(std::min(batch / 16, batch * row_size / 1024), 1, kMostParts);
+}
+
+// Makes every head of every row a row of its own, if nothing tells heads apart and they lie
+// evenly in memory. Tiles are then fuller, and each is one run of memory.
+void merge_heads(Pair& pair, PairGradients* out = nullptr) {
+  const auto is_even = [&](const View& view) {
+    return view.row_stride == pair.heads * view.head_stride;
+  };
+  if (pair.heads == 1 || pair.two_views || pair.mask) return;
+  if (!is_even(pair.anchor) || !is_even(pair.negative)) return;
+  pair.batch *= pair.heads;
+  pair.heads = 1;
+  for (View* view : {&pair.anchor, &pair.negative}) view->row_stride = view->head_stride;
+  if (out) out->anchor.row_stride = out->negative.row_stride = pair.classes;
+}
 
 // Which rows update a memory: a sample's only row at once, or its last after all have read.
 struct Updates {
@@ -43,7 +64,7 @@ struct Updates {
 // Calls run(part, rows, scratch) over the rows of a batch.
 template <class Run>
 void for_rows(int threads, int64_t batch, int64_t row_size, int64_t scratch_bytes, Run run) {
-  const int64_t parts = row_parts(batch);
+  const int64_t parts = row_parts(batch, row_size);
   for_tasks(threads, parts, batch * row_size, scratch_bytes,
             [&](int64_t part, void* scratch) { run(part, span_of(part, parts, batch), scratch); });
 }
@@ -54,6 +75,21 @@ void update_rows(int threads, const Temporal& in, const Memory& memory, const bo
            [&](int64_t, Span rows, void* scratch) {
              run.ensemble_update(in, memory, updates, rows, scratch);
            });
+}
+
+double differentiate(int threads, Pair pair, const Upstream& up, PairGradients out) {
+  if (!up.supervised.row_stride && !up.supervised.head_stride) merge_heads(pair, &out);
+  const int64_t row_size = pair.heads * pair.classes;
+  for (const View& view : {out.anchor, out.positive, out.negative}) {
+    prefer_huge_pages(view, pair.batch * row_size);
+  }
+  const Kernels& run = kernels();
+  double losses[kMostParts];
+  for_rows(threads, pair.batch, row_size, run.scratch_bytes(pair.classes, false),
+           [&](int64_t part, Span rows, void* scratch) {
+             losses[part] = run.pair_gradients(pair, up, out, rows, scratch).supervised;
+           });
+  return std::accumulate(losses, losses + row_parts(pair.batch, row_size), 0.0);
 }
 
 // The information loss of each head; also writes the coupling matrices.
@@ -109,7 +145,7 @@ std::vector<Information> information(int threads, const Finish& in) {
 }  // namespace
 
 Parts Backend::parts(int64_t batch, int64_t heads, int64_t classes, bool with_joint) {
-  if (!with_joint) return {row_parts(batch), 0};
+  if (!with_joint) return {row_parts(batch * heads, classes), 0};
   // Each part costs a k×k matrix a head, so parts hold at least 128 rows and twice k.
   const int64_t most = std::min(batch / std::max(kJointBlock, 2 * classes), 128 / heads);
   int64_t parts = 1;
@@ -117,11 +153,16 @@ Parts Backend::parts(int64_t batch, int64_t heads, int64_t classes, bool with_jo
   return {parts * heads, parts};
 }
 
-void Backend::pair_sums(int threads, const Pair& pair, const PairSums& out) {
+void Backend::pair_sums(int threads, const Pair& given, const PairSums& out) {
+  Pair pair = given;
+  merge_heads(pair);
   check_labels(pair.labels, pair.batch, pair.classes);
   const Kernels& run = kernels();
   const int64_t heads = pair.heads, k = pair.classes;
   if (!out.joints) {
+    // Unmerged heads can make fewer parts than there is room for.
+    std::fill_n(out.tallies, parts(pair.batch, heads, k, false).tallies, Tally{});
+    prefer_huge_pages({out.probabilities}, 2 * pair.batch * heads * k);
     for_rows(threads, pair.batch, heads * k, run.scratch_bytes(k, false),
              [&](int64_t part, Span rows, void* scratch) {
                out.tallies[part] = run.pair_sums(pair, out, {rows, {0, heads}}, nullptr, scratch);
@@ -153,10 +194,15 @@ void Backend::finish(int threads, const Finish& in) {
 void Backend::pair_gradients(int threads, const Pair& pair, const Upstream& up,
                              const PairGradients& out) {
   check_labels(pair.labels, pair.batch, pair.classes);
-  const Kernels& run = kernels();
-  for_rows(
-      threads, pair.batch, pair.heads * pair.classes, run.scratch_bytes(pair.classes, false),
-      [&](int64_t, Span rows, void* scratch) { run.pair_gradients(pair, up, out, rows, scratch); });
+  differentiate(threads, pair, up, out);
+}
+
+float Backend::inverse_in_one_pass(int threads, const Pair& pair, bool average, float scale,
+                                   const PairGradients& out) {
+  const int64_t rows = pair.mask ? std::count(pair.mask, pair.mask + pair.batch, true) : pair.batch;
+  const double share = average && rows > 0 ? 1 / double(rows * pair.heads) : 1;
+  const Saved saved{float(share), 0, 0, 0};
+  return float(share * differentiate(threads, pair, {&saved, nullptr, {&scale}, {}, 1}, out));
 }
 
 void Backend::temporal_sums(int threads, const Temporal& in, const Memory& memory,
@@ -164,6 +210,7 @@ void Backend::temporal_sums(int threads, const Temporal& in, const Memory& memor
   check_index(memory, in.batch);
   check_labels(in.labels, in.batch, in.classes);
   const Kernels& run = kernels();
+  prefer_huge_pages({out.differences}, in.batch * in.classes);
   const Updates updates(memory.samples, out.update ? in.batch : 0);
   const bool* at_once = out.update ? updates.at_once.get() : nullptr;
   for_rows(threads, in.batch, in.classes, run.scratch_bytes(in.classes, false),
@@ -183,6 +230,7 @@ void Backend::ensemble_update(int threads, const Temporal& in, const Memory& mem
 
 void Backend::temporal_gradient(int threads, const Temporal& in, const Upstream& up,
                                 const View& out) {
+  prefer_huge_pages(out, in.batch * in.classes);
   const Kernels& run = kernels();
   for_rows(threads, in.batch, in.classes, run.scratch_bytes(in.classes, false),
            [&](int64_t, Span rows, void* scratch) {
@@ -192,6 +240,7 @@ void Backend::temporal_gradient(int threads, const Temporal& in, const Upstream&
 
 void Backend::ema(int threads, const Ema& in) {
   check_steps(in.steps, in.rows);
+  for (const View& out : {in.first_out, in.second_out}) prefer_huge_pages(out, in.rows * in.columns);
   const Kernels& run = kernels();
   // An element costs a tenth of a loss's, so a thread needs more of them to pay.
   const int64_t elements = in.rows * in.columns / 8;

@@ -164,6 +164,8 @@ class PairBackward {
     }
   }
 
+  Tally tally{};
+
  private:
   // Mutual information's gradients by p and q.
   void pull_together(int64_t row, int64_t head, LaneSet lanes) {
@@ -198,8 +200,9 @@ class PairBackward {
     const Ahead output = Ahead::slice(out_.negative, row, head, k_);
     tiles_.read(pair_.negative, row, head, used, negative_);
     if (!pair_.positive.data) {
-      inverse_cross_entropy_backward(OneView{p_}, negative_, by_p_, spare_, k_, pair_.from_logits,
+      const Vec losses = inverse_cross_entropy_backward(OneView{p_}, negative_, by_p_, spare_, k_, pair_.from_logits,
                                      used, coefficient, input, output);
+      tally.supervised += sum_lanes(select(used, losses));
     } else if (used) {
       inverse_cross_entropy_backward(TwoViews{p_, q_}, negative_, by_mean_, spare_, k_,
                                      pair_.from_logits, used, coefficient, input, output);
@@ -230,7 +233,7 @@ class PairBackward {
   Vec *const by_mean_ = tiles_.take(), *const spare_ = tiles_.take();
 };
 
-inline void pair_gradients(const Pair& pair, const Upstream& up, const PairGradients& out,
+inline Tally pair_gradients(const Pair& pair, const Upstream& up, const PairGradients& out,
                            Span rows, void* scratch) {
   PairBackward backward(pair, up, out, scratch);
   for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
@@ -238,6 +241,7 @@ inline void pair_gradients(const Pair& pair, const Upstream& up, const PairGradi
       backward.differentiate_tile(row, rows.end, head);
     }
   }
+  return backward.tally;
 }
 
 }  // namespace fk::cpu::FK_LEVEL

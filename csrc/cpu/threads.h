@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <vector>
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -37,33 +38,69 @@ class FlushSubnormals {
 // Under this many elements a thread, waking it costs more than it saves.
 constexpr int64_t kElementsPerThread = 3072;
 
-// Calls run(task, scratch) for every task. Tasks must not throw.
-template <class Run>
-void for_tasks(int threads, int64_t tasks, int64_t elements, int64_t scratch_bytes, Run run) {
-  const int64_t useful = std::min<int64_t>({threads, tasks, elements / kElementsPerThread});
-  const int team = forked ? 1 : int(std::max<int64_t>(useful, 1));
-  // An allocation a thread, so that a sanitizer sees an overrun.
+// Each thread's scratch memory: its own buffer if that is enough, since at small shapes an aligned
+// allocation costs a tenth of the kernel.
+class Scratch {
+ public:
+  Scratch(int team, int64_t bytes) : lines_((bytes + 63) / 64) {
+    for (int member = 0; member < team && lines_ > kOwnLines; ++member) {
+      allocated_.emplace_back(new Line[lines_]);
+    }
+  }
+
+  void* of(int member) const {
+    thread_local const std::unique_ptr<Line[]> own(new Line[kOwnLines]());
+    Line* lines = allocated_.empty() ? own.get() : allocated_[member].get();
+    if (kChecked && lines_) std::memset(lines, 0xff, lines_ * sizeof(Line));
+    return lines;
+  }
+
+ private:
   struct alignas(64) Line {
     char bytes[64];
   };
-  const int64_t lines = (scratch_bytes + 63) / 64;
-  const auto scratch = std::make_unique<std::unique_ptr<Line[]>[]>(team);
-  for (int member = 0; member < team && lines; ++member) scratch[member].reset(new Line[lines]);
-  const auto work = [&](int member, int members) {
+#ifdef FK_CHECKED
+  // Exact sizes full of NaN, so that an overrun or a stale value shows.
+  static constexpr bool kChecked = true;
+#else
+  static constexpr bool kChecked = false;
+#endif
+  static constexpr int64_t kOwnLines = kChecked ? 0 : 4096;
+
+  const int64_t lines_;
+  std::vector<std::unique_ptr<Line[]>> allocated_;
+};
+
+// Calls run(task, scratch) for every task. Tasks must not throw.
+template <class Run>
+void for_tasks(int threads, int64_t tasks, int64_t elements, int64_t scratch_bytes, Run run) {
+  constexpr int64_t kMostThreads = 256;
+  const int64_t useful = std::min<int64_t>({threads, tasks, elements / kElementsPerThread});
+  const int team = forked ? 1 : int(std::clamp<int64_t>(useful, 1, kMostThreads));
+  const Scratch scratch(team, scratch_bytes);
+  // A thread works through its own share, then helps with the others': cores that are shared with
+  // other programs rarely run at one speed.
+  struct alignas(64) Share {
+    int64_t next, end;
+  } shares[kMostThreads];
+  for (int n = 0; n < team; ++n) shares[n] = {tasks * n / team, tasks * (n + 1) / team};
+  const auto work = [&](int member) {
     [[maybe_unused]] const FlushSubnormals flush;
-    if (lines) std::memset(scratch[member].get(), 0, lines * sizeof(Line));
-    for (int64_t task = tasks * member / members; task < tasks * (member + 1) / members; ++task) {
-      run(task, scratch[member].get());
+    void* own = scratch.of(member);
+    for (int turn = 0; turn < team; ++turn) {
+      Share& share = shares[(member + turn) % team];
+      const auto claim = [&] { return __atomic_fetch_add(&share.next, 1, __ATOMIC_RELAXED); };
+      for (int64_t task = claim(); task < share.end; task = claim()) run(task, own);
     }
   };
 #ifdef _OPENMP
   if (team > 1) {
 #pragma omp parallel num_threads(team)
-    work(omp_get_thread_num(), omp_get_num_threads());
+    work(omp_get_thread_num());
     return;
   }
 #endif
-  work(0, 1);
+  work(0);
 }
 
 // Part `part` of `parts` nearly equal spans, cut at multiples of `step`.

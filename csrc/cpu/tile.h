@@ -127,6 +127,7 @@ class Tiles {
     zeros_ = reinterpret_cast<float*>(take());
     discard_ = reinterpret_cast<float*>(take());
     staging_ = reinterpret_cast<float*>(take());
+    for (int64_t c = 0; c < classes + 4; c += kLanes) *reinterpret_cast<Vec*>(zeros_ + c) = Vec{};
   }
 
   Vec* take(int64_t count = 1) {

@@ -15,7 +15,7 @@ from fuzzykernels.errors import UserError
 def add_parser(commands: Any) -> None:
     """Add the command to argparse's subparsers."""
     summary = "time the losses beside eager PyTorch and torch.compile"
-    parser = commands.add_parser("bench", help=summary, description=summary)
+    parser = commands.add_parser("bench", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("--device", default="auto", help="cpu or cuda[:N] (default: a GPU if any)")
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write the results here")
     parser.add_argument(

@@ -24,7 +24,8 @@ def _dense(name: str, tensor: Tensor) -> None:
 
 def floating(name: str, tensor: Tensor) -> None:
     """A dense tensor of a floating type that the losses take."""
-    _dense(name, tensor)
+    if type(tensor) is not Tensor or tensor.layout is not torch.strided or tensor.is_nested:
+        _dense(name, tensor)
     if tensor.dtype not in _FLOATS:
         raise TypeError(
             f"{name} has type {tensor.dtype}; expected float32, float16, bfloat16 or float64"
@@ -48,7 +49,8 @@ def alike(name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
             f"{name} has shape {tuple(tensor.shape)} but {first_name} has {tuple(first.shape)}; "
             "pass the same rows, heads and classes of both"
         )
-    same_device(name, tensor, first_name, first)
+    if not (tensor.is_cpu and first.is_cpu):
+        same_device(name, tensor, first_name, first)
 
 
 def scores(name: str, tensor: Tensor, with_heads: bool = True) -> None:
@@ -99,7 +101,8 @@ def _one_per_row(name: str, tensor: Tensor, first_name: str, first: Tensor) -> N
             f"{name} has shape {tuple(tensor.shape)} but {first_name} has {first.shape[0]} rows; "
             f"expected ({first.shape[0]},)"
         )
-    same_device(name, tensor, first_name, first)
+    if not (tensor.is_cpu and first.is_cpu):
+        same_device(name, tensor, first_name, first)
 
 
 def mask(rows: Tensor | None, first_name: str, first: Tensor) -> Tensor | None:
@@ -110,7 +113,7 @@ def mask(rows: Tensor | None, first_name: str, first: Tensor) -> Tensor | None:
     if rows.dtype != torch.bool:
         raise TypeError(f"mask has type {rows.dtype}; expected torch.bool")
     _one_per_row("mask", rows, first_name, first)
-    return rows.contiguous()
+    return rows if rows.is_contiguous() else rows.contiguous()
 
 
 def integers(name: str, tensor: Tensor, first_name: str, first: Tensor) -> Tensor:
@@ -119,6 +122,8 @@ def integers(name: str, tensor: Tensor, first_name: str, first: Tensor) -> Tenso
     if tensor.dtype not in _INTEGERS:
         raise TypeError(f"{name} has type {tensor.dtype}; expected integers such as torch.int64")
     _one_per_row(name, tensor, first_name, first)
+    if tensor.dtype is torch.int64 and tensor.is_contiguous():
+        return tensor
     return tensor.long().contiguous()
 
 
@@ -145,7 +150,7 @@ def weight(name: str, value: Weight, like: Tensor) -> Weight:
 
 def momentum(value: float) -> float:
     """The share of an average that an update keeps."""
-    if not isinstance(value, numbers.Real):
+    if type(value) is not float and not isinstance(value, numbers.Real):
         raise TypeError(f"momentum is {value!r}; expected a number")
     if not 0 <= float(value) < 1:
         raise ValueError(f"momentum is {value}; expected 0 <= momentum < 1")
@@ -154,7 +159,7 @@ def momentum(value: float) -> float:
 
 def count(name: str, value: int, lowest: int) -> int:
     """A whole number that int64 holds."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
         raise TypeError(f"{name} is {value!r}; expected an integer")
     if not lowest <= int(value) < 2**63:
         raise ValueError(f"{name} is {value}; expected at least {lowest}, and below 2**63")

@@ -7,6 +7,7 @@ from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Pair, Weights
 from fuzzykernels.losses import checks
+from fuzzykernels.losses.fused import one_pass
 from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
 
 _NO_WEIGHTS = Weights()
@@ -40,6 +41,8 @@ def inverse_cross_entropy(
     checks.reduction(reduction)
     checks.group(group)
     backend = backends.choose(backend, p, p.shape[-1])
+    if from_logits and backend == "cpu" and reduction != "none" and group is None and one_pass.can_serve(p, q, mask):
+        return one_pass.OnePass.apply(p, q, mask, reduction == "mean")
     pair = Pair(p, None, q, None, mask, bool(from_logits))
     if backend != "reference":
         return fused_pair(pair, _NO_WEIGHTS, Request("inverse", reduction, backend, group))[0]
