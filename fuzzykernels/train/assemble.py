@@ -30,15 +30,6 @@ _HIDDEN = 512  # Behind a frozen backbone, linear heads alone have too little to
 _NORMALISATION_IMAGES = 1000
 
 
-def choose_device(name: str) -> torch.device:
-    """The device that ``--device`` names, if this machine has it."""
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    aliases = {"auto": gpus[0] if gpus else "cpu", "cuda": "cuda:0"}
-    if (full := aliases.get(name, name)) not in ["cpu", *gpus]:
-        raise UserError(f"--device is {name!r}, but here there is only {', '.join(['cpu', *gpus])}")
-    return torch.device(full)
-
-
 def choose_backend(name: str, device: torch.device) -> str:
     """The backend that ``--backend`` names, if it works on ``device``."""
     available = fk.available_backends(device.type)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fuzzykernels import machine
 from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.sources import Source, identify
 from fuzzykernels.data.splits import scored_split
@@ -36,7 +37,7 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
         settings = _resumed_settings(saved, given, out)
     else:
         folder.check_unused()
-    device = assemble.choose_device(settings.device)
+    device = machine.choose_device(settings.device)
     backend = assemble.choose_backend(settings.backend, device)
 
     source = identify(data)
