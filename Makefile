@@ -25,8 +25,8 @@ lint: .venv/installed
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 
 format: .venv/installed
-	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(NATIVE)
 
 bench: .venv/installed

@@ -55,8 +55,8 @@ Vec inverse_cross_entropy(Views p, const Vec* negative, Vec* exps, int64_t class
 // `coefficient`, and 0 outside `lanes`. Returns the loss, which costs one more product a class.
 template <class Views>
 Vec inverse_cross_entropy_backward(Views p, Vec* negative, Vec* by_p, Vec* spare, int64_t classes,
-                                    bool from_logits, LaneSet lanes, Vec coefficient, Ahead ahead,
-                                    Ahead output) {
+                                   bool from_logits, LaneSet lanes, Vec coefficient, Ahead ahead,
+                                   Ahead output) {
   const Ints counted = select(lanes, splat(1.0f)) > 0.0f;
   if (!from_logits) {
     return sum_classes(classes, [=](int64_t c) {

@@ -40,7 +40,7 @@ struct Kernels {
   void (*couple)(const Information&, Span rows);
   // The tally is that of inverse cross-entropy, if it is the only term.
   Tally (*pair_gradients)(const Pair&, const Upstream&, const PairGradients&, Span rows,
-                         void* scratch);
+                          void* scratch);
   // `updates` says which rows update the memory, or is null if none does.
   Tally (*temporal_sums)(const Temporal&, const Memory&, float* differences, const bool* updates,
                          Span rows, void* scratch);

@@ -240,7 +240,8 @@ void Backend::temporal_gradient(int threads, const Temporal& in, const Upstream&
 
 void Backend::ema(int threads, const Ema& in) {
   check_steps(in.steps, in.rows);
-  for (const View& out : {in.first_out, in.second_out}) prefer_huge_pages(out, in.rows * in.columns);
+  for (const View& out : {in.first_out, in.second_out})
+    prefer_huge_pages(out, in.rows * in.columns);
   const Kernels& run = kernels();
   // An element costs a tenth of a loss's, so a thread needs more of them to pay.
   const int64_t elements = in.rows * in.columns / 8;

@@ -18,7 +18,8 @@ struct Backend {
   static void finish(Where, const Finish&);
   static void pair_gradients(Where, const Pair&, const Upstream&, const PairGradients&);
   // Inverse cross-entropy alone: `scale` times its gradients, and from the same pass its value.
-  static float inverse_in_one_pass(Where, const Pair&, bool average, float scale, const PairGradients&);
+  static float inverse_in_one_pass(Where, const Pair&, bool average, float scale,
+                                   const PairGradients&);
   static void temporal_sums(Where, const Temporal&, const Memory&, const TemporalSums&);
   static void ensemble_update(Where, const Temporal&, const Memory&);
   static void temporal_gradient(Where, const Temporal&, const Upstream&, const View& out);

@@ -17,7 +17,8 @@ inline void prefer_huge_pages([[maybe_unused]] const View& contiguous,
   const uintptr_t bytes = elements * (contiguous.type == Type::float32 ? 4 : 2);
   if (!contiguous.data || bytes < 2 * kHuge) return;
   const uintptr_t start = reinterpret_cast<uintptr_t>(contiguous.data);
-  const uintptr_t first = (start + kHuge - 1) / kHuge * kHuge, last = (start + bytes) / kHuge * kHuge;
+  const uintptr_t first = (start + kHuge - 1) / kHuge * kHuge,
+                  last = (start + bytes) / kHuge * kHuge;
   madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
 #endif
 }

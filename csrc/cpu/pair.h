@@ -200,8 +200,9 @@ class PairBackward {
     const Ahead output = Ahead::slice(out_.negative, row, head, k_);
     tiles_.read(pair_.negative, row, head, used, negative_);
     if (!pair_.positive.data) {
-      const Vec losses = inverse_cross_entropy_backward(OneView{p_}, negative_, by_p_, spare_, k_, pair_.from_logits,
-                                     used, coefficient, input, output);
+      const Vec losses =
+          inverse_cross_entropy_backward(OneView{p_}, negative_, by_p_, spare_, k_,
+                                         pair_.from_logits, used, coefficient, input, output);
       tally.supervised += sum_lanes(select(used, losses));
     } else if (used) {
       inverse_cross_entropy_backward(TwoViews{p_, q_}, negative_, by_mean_, spare_, k_,
@@ -234,7 +235,7 @@ class PairBackward {
 };
 
 inline Tally pair_gradients(const Pair& pair, const Upstream& up, const PairGradients& out,
-                           Span rows, void* scratch) {
+                            Span rows, void* scratch) {
   PairBackward backward(pair, up, out, scratch);
   for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
     for (int64_t head = 0; head < pair.heads; ++head) {

@@ -45,6 +45,8 @@ def check_agreement(case: Case, steps: Mapping[str, Step]) -> None:
     for name, step in steps.items():
         for ours, exact in zip(step(), expected, strict=True):
             error, size = (ours.detach() - exact).abs().max(), exact.abs().max()
+            if exact.dim() == 0:  # mutual information is a small difference of large entropies
+                size = size.clamp(min=0.1)
             if not error <= _AGREEMENT * size:
                 raise RuntimeError(
                     f"{case.name} at {case.shape}: {name} is {error:.2g} from the reference, "

@@ -15,7 +15,9 @@ _COMMANDS = (train, bench, doctor)
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     parser = argparse.ArgumentParser(
-        prog="fuzzykernels", description="Fused losses and trainers for few and fuzzy labels.", allow_abbrev=False
+        prog="fuzzykernels",
+        description="Fused losses and trainers for few and fuzzy labels.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=fuzzykernels.__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")

@@ -159,7 +159,9 @@ def momentum(value: float) -> float:
 
 def count(name: str, value: int, lowest: int) -> int:
     """A whole number that int64 holds."""
-    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
+    if type(value) is not int and (
+        isinstance(value, bool) or not isinstance(value, numbers.Integral)
+    ):
         raise TypeError(f"{name} is {value!r}; expected an integer")
     if not lowest <= int(value) < 2**63:
         raise ValueError(f"{name} is {value}; expected at least {lowest}, and below 2**63")

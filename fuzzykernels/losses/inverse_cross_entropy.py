@@ -41,7 +41,8 @@ def inverse_cross_entropy(
     checks.reduction(reduction)
     checks.group(group)
     backend = backends.choose(backend, p, p.shape[-1])
-    if from_logits and backend == "cpu" and reduction != "none" and group is None and one_pass.can_serve(p, q, mask):
+    is_one_number = reduction != "none" and group is None
+    if backend == "cpu" and from_logits and is_one_number and one_pass.can_serve(p, q, mask):
         return one_pass.OnePass.apply(p, q, mask, reduction == "mean")
     pair = Pair(p, None, q, None, mask, bool(from_logits))
     if backend != "reference":

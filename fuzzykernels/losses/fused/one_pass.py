@@ -28,9 +28,7 @@ class OnePass(torch.autograd.Function):
     """``apply(p, q, mask, average)`` on logits, where ``can_serve`` allows it."""
 
     @staticmethod
-    def forward(
-        ctx: Any, p: Tensor, q: Tensor, mask: Tensor | None, average: bool
-    ) -> Tensor:
+    def forward(ctx: Any, p: Tensor, q: Tensor, mask: Tensor | None, average: bool) -> Tensor:
         ctx.average = average
         ctx.save_for_backward(p, q, mask)
         loss, ctx.gradients = _run(ctx, p, q, mask, 1.0)
