@@ -18,16 +18,21 @@ struct TwoViews {
   FK_INLINE Vec operator[](int64_t c) const { return 0.5f * (first[c] + second[c]); }
 };
 
-// Fills `exps` with e_c, which is 0 for the top class.
-FK_INLINE Complement<Math> complement_of(const Vec* logits, Vec* exps, int64_t classes,
-                                         Ahead ahead) {
+// Inlined into its long callers, this loop would keep `second` in memory and take twice as long.
+__attribute__((noinline)) inline Complement<Math> top_two(const Vec* logits, int64_t classes) {
   Vec first = splat(-INFINITY), second = first;
 #pragma GCC unroll 4
   for (int64_t c = 0; c < classes; ++c) {
     second = max(min(logits[c], first), second);
     first = max(logits[c], first);
   }
-  Complement<Math> row(first, second);
+  return {first, second};
+}
+
+// Fills `exps` with e_c, which is 0 for the top class.
+FK_INLINE Complement<Math> complement_of(const Vec* logits, Vec* exps, int64_t classes,
+                                         Ahead ahead) {
+  Complement<Math> row = top_two(logits, classes);
   row.set_rest_sum(sum_classes(classes, [=](int64_t c) {
     ahead.fetch(c);
     return exps[c] = row.rest_exp(logits[c]);

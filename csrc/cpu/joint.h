@@ -37,8 +37,7 @@ struct JointBlock {
       for (int m = 0; m < kJointRows; ++m) {
 #pragma GCC unroll 3
         for (int n = 0; n < kVectors; ++n) {
-          *reinterpret_cast<Doubles*>(joint + (i + m) * width + j + n * kLanes) +=
-              __builtin_convertvector(sums[m][n], Doubles);
+          *reinterpret_cast<Doubles*>(joint + (i + m) * width + j + n * kLanes) += sums[m][n];
         }
       }
     }

@@ -21,7 +21,8 @@ typedef float Vec __attribute__((vector_size(kLanes * 4), may_alias));
 typedef float UnalignedVec __attribute__((vector_size(kLanes * 4), aligned(4), may_alias));
 typedef int32_t Ints __attribute__((vector_size(kLanes * 4)));
 typedef uint32_t Bits __attribute__((vector_size(kLanes * 4)));
-typedef double Doubles __attribute__((vector_size(kLanes * 8), aligned(8), may_alias));
+typedef float HalfVec __attribute__((vector_size(kLanes * 2)));
+typedef double HalfDoubles __attribute__((vector_size(kLanes * 4), aligned(8), may_alias));
 
 FK_INLINE Vec splat(float value) { return value - Vec{}; }
 FK_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
@@ -48,6 +49,32 @@ FK_INLINE Vec min(Vec a, Vec b) {
   return a < b ? a : b;
 #endif
 }
+
+// A Vec in double. As one vector of twice a register's width, GCC would pass it through memory.
+struct __attribute__((may_alias)) Doubles {
+  HalfDoubles low, high;
+
+  FK_INLINE void operator+=(Vec values) {
+#if defined(__AVX512F__)
+    low += _mm512_cvtps_pd(_mm512_castps512_ps256(values));
+    high += _mm512_cvtps_pd(_mm512_extractf32x8_ps(values, 1));
+#elif defined(__AVX2__) && FK_LANES == 8
+    low += _mm256_cvtps_pd(_mm256_castps256_ps128(values));
+    high += _mm256_cvtps_pd(_mm256_extractf128_ps(values, 1));
+#else
+    for (int lane = 0; lane < kLanes / 2; ++lane) {
+      low[lane] += values[lane];
+      high[lane] += values[lane + kLanes / 2];
+    }
+#endif
+  }
+
+  FK_INLINE Vec rounded() const {
+    const HalfVec halves[] = {__builtin_convertvector(low, HalfVec),
+                              __builtin_convertvector(high, HalfVec)};
+    return load(reinterpret_cast<const float*>(halves));
+  }
+};
 
 constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
 
@@ -81,30 +108,34 @@ struct Math {
   }
 };
 
-// Σ term(c) over the classes. Runs of 32 are added in double, because thousands of equal terms
-// would all round the same way in float32.
+// Σ term(c) over the classes, in runs. Many runs are added in double, because thousands of equal
+// terms would all round the same way in float32.
 template <class Term>
 FK_INLINE Vec sum_classes(int64_t classes, Term term) {
-  constexpr int64_t kRun = 32;
-  Doubles total{};
+  constexpr int64_t kRun = 32, kFewRuns = 4;
+  Vec few{};
+  Doubles many{};
   for (int64_t begin = 0; begin < classes; begin += kRun) {
     const int64_t end = smaller(begin + kRun, classes);
     Vec run{};
 #pragma GCC unroll 2
     for (int64_t c = begin; c < end; ++c) run += term(c);
-    if (classes <= kRun) return run;
-    total += __builtin_convertvector(run, Doubles);
+    if (classes <= kFewRuns * kRun) {
+      few += run;
+    } else {
+      many += run;
+    }
   }
-  return __builtin_convertvector(total, Vec);
+  return classes <= kFewRuns * kRun ? few : many.rounded();
 }
 
 FK_INLINE double sum_lanes(Vec values) {
-  typedef double Four __attribute__((vector_size(32), aligned(8), may_alias));
-  const Doubles wide = __builtin_convertvector(values, Doubles);
-  Four sums{};
-  for (int group = 0; group < kLanes / 4; ++group)
-    sums += reinterpret_cast<const Four*>(&wide)[group];
-  return (sums[0] + sums[2]) + (sums[1] + sums[3]);
+  Doubles wide{};
+  wide += values;
+  const HalfDoubles pairs = wide.low + wide.high;
+  double even = 0, odd = 0;
+  for (int lane = 0; lane < kLanes / 2; lane += 2) even += pairs[lane], odd += pairs[lane + 1];
+  return even + odd;
 }
 
 }  // namespace fk::cpu::FK_LEVEL

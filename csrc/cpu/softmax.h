@@ -36,7 +36,7 @@ inline Normaliser softmax(Vec* tile, int64_t classes, LaneSet lanes, Ahead ahead
 inline void softmax_backward(const Vec* p, Vec* u, int64_t classes, Ahead ahead) {
   Vec top_u{};
 #pragma GCC unroll 4
-  for (int64_t c = 0; c < classes; ++c) top_u += p[c] > 0.5f ? u[c] : Vec{};
+  for (int64_t c = 0; c < classes; ++c) top_u = p[c] > 0.5f ? u[c] : top_u;
   const Vec mean = sum_classes(classes, [=](int64_t c) {
     ahead.fetch(c);
     return p[c] * (u[c] - top_u);
