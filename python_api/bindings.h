@@ -45,11 +45,32 @@ struct Module {
     work(place);
   }
 
+  // Device memory that lasts as long as the result is kept.
+  static py::object reserve(Object like, int64_t words, void*& address) {
+    py::object tensor = words ? allocate(like, torch->float64, words) : py::none();
+    address = address_of<void>(tensor);
+    return tensor;
+  }
+
+  static py::object prepare_update(Object logits, const Temporal& in, Memory& memory) {
+    if constexpr (Backend::on_host) {
+      return py::none();
+    } else {
+      const int64_t words = Backend::update_workspace(in.batch, in.classes, memory.size);
+      return reserve(logits, words, memory.workspace);
+    }
+  }
+
   template <class Sum>
   static py::object sum_and_finish(Object like, const Sums& sums, Object weights, bool average,
                                    Object out, Sum sum) {
     py::object saved = allocate(like, torch->float32, sums.saved_floats());
-    const Finish finishing = finish_of(sums, weights, average, out, saved);
+    Finish finishing = finish_of(sums, weights, average, out, saved);
+    py::object workspace;
+    if constexpr (!Backend::on_host) {
+      const int64_t words = sums.joints ? Backend::finish_workspace(sums.heads, sums.classes) : 0;
+      workspace = reserve(like, words, finishing.workspace);
+    }
     run(like, [&](auto place) {
       sum(place);
       Backend::finish(place, finishing);
@@ -108,10 +129,12 @@ struct Module {
                             bool update) {
     const bool remembered = !memory.is_none();
     const Temporal in = temporal_of(logits, labels, remembered ? Object(Py_None) : compared);
-    const Memory stored = memory_of(memory);
+    Memory stored = memory_of(memory);
+    const bool updates = update && remembered;
+    const py::object workspace = updates ? prepare_update(logits, in, stored) : py::none();
     float* differences = remembered ? address_of<float>(compared) : nullptr;
-    return [=](typename Backend::Where place, Tally* tallies) {
-      Backend::temporal_sums(place, in, stored, {tallies, differences, update});
+    return [=, kept = workspace](typename Backend::Where place, Tally* tallies) {
+      Backend::temporal_sums(place, in, stored, {tallies, differences, updates});
     };
   }
 
@@ -136,7 +159,8 @@ struct Module {
 
   static void ensemble_update(Object logits, Object memory) {
     const Temporal in = temporal_of(logits, Py_None, Py_None);
-    const Memory stored = memory_of(memory);
+    Memory stored = memory_of(memory);
+    const py::object workspace = prepare_update(logits, in, stored);
     run(logits, [&](auto place) { Backend::ensemble_update(place, in, stored); });
   }
 

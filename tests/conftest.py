@@ -6,6 +6,10 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 import pytest
 import torch
 
+# Triton reads this as it loads. Where there is a GPU, the kernels run on that instead.
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
 pytest.register_assert_rewrite("parity")
 
 from parity.targets import select  # noqa: E402

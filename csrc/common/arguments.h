@@ -63,6 +63,7 @@ struct Finish {
   bool average, per_head;
   float *total, *supervised, *unsupervised;
   Saved* saved;
+  void* workspace = nullptr;
 };
 
 // The gradient of one term: a scalar, or a value a row or head.
@@ -98,6 +99,7 @@ struct Memory {
   int64_t size = 0;
   double momentum = 0;
   bool of_logits = false;
+  void* workspace = nullptr;
 };
 
 struct TemporalSums {

@@ -1,16 +1,14 @@
 """The backends, and the choice among them. Only ``available_backends`` is public."""
 
-import functools
-
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from fuzzykernels.backends import native
+from fuzzykernels.backends import gpu, native
 from fuzzykernels.backends.interface import Kernels
 
 NAMES = ("cpu", "cuda", "triton", "reference")
-_MAX_CLASSES = {"cpu": 65_536}
+_MAX_CLASSES = {"cpu": 65_536, "cuda": 4096, "triton": 4096}
 
 
 def why_unavailable(name: str, device: torch.device) -> str | None:
@@ -21,7 +19,7 @@ def why_unavailable(name: str, device: torch.device) -> str | None:
         if device.type != "cpu":
             return f"it needs CPU tensors, and these are on {device}"
         return native.CPU_PROBLEM
-    return "this release has no such kernels"
+    return gpu.problem(name, device.type, device.index)
 
 
 def available_backends(device: str | torch.device = "cpu") -> list[str]:
@@ -56,19 +54,20 @@ def check_name(backend: str) -> None:
         raise ValueError(f"backend is {backend!r}; expected 'auto' or one of {NAMES}")
 
 
-def choose(backend: str, like: Tensor, classes: int) -> str:
-    """The backend that serves a call on tensors like this one. A named one never falls back."""
+def choose(backend: str, loss: str, like: Tensor, classes: int) -> str:
+    """The backend that serves a loss on tensors like this one. A named one never falls back."""
     if (
         like.is_cpu
         and backend in ("auto", "cpu")
         and native.CPU_PROBLEM is None
         and _why_not_fused("cpu", like, classes) is None
     ):
-        return "cpu"  # the common case first: the loop below costs a tenth of a small kernel
+        return "cpu"
     if backend == "auto":
-        for name in NAMES:
+        for name in gpu.in_order(loss, like.numel()) if like.is_cuda else ():
             if _why_refused(name, like, classes) is None:
                 return name
+        return "reference"
     check_name(backend)
     reason = _why_refused(backend, like, classes)
     if reason is not None:
@@ -79,7 +78,8 @@ def choose(backend: str, like: Tensor, classes: int) -> str:
     return backend
 
 
-@functools.cache
 def kernels(name: str) -> Kernels:
     """The kernels of a fused backend that ``choose`` returned."""
-    return native.cpu_module
+    if name == "cpu":
+        return native.cpu_module
+    return native.cuda_module if name == "cuda" else gpu.triton_kernels()

@@ -1,7 +1,10 @@
 """What a fused backend provides. The losses know nothing else about it.
 
 Every loss is three steps: sum over rows, finish the sums into a loss, and differentiate the
-rows. Processes exchange their sums between the first two. Arguments arrive checked.
+rows. Processes exchange their sums between the first two.
+
+Shapes, types and devices arrive checked. Values do not: on a GPU, a label, index or step out of
+range gives NaN, touches no memory, and its row updates nothing.
 """
 
 from typing import NamedTuple, Protocol
@@ -69,8 +72,9 @@ class Kernels(Protocol):
     """One backend's kernels: an object or a module. Arguments are passed by position.
 
     ``tallies`` is float64 ``(parts, 4)``: the supervised sum and its divisor, then the
-    unsupervised sum and its divisor. ``joints`` is float32 ``(parts, heads, k, k)``. Parts are
-    added in a fixed order, so results have the same bits from run to run.
+    unsupervised sum and its divisor. ``joints`` is float32 ``(parts, heads, k, k)``; only J + Jᵀ
+    matters, so a backend may return their mean. Parts are added in a fixed order, so results have
+    the same bits from run to run.
     """
 
     widest_joint: int

@@ -9,6 +9,9 @@ from typing import Any
 def _load(name: str) -> tuple[Any, str | None]:
     try:
         return importlib.import_module(f"fuzzykernels.{name}"), None
+    except ModuleNotFoundError:
+        needs = "nvcc" if name == "_cuda" else "a C++ compiler"
+        return None, f"it was not compiled; install fuzzykernels again where there is {needs}"
     except ImportError as error:
         return None, f"its compiled module did not load ({error})"
 
@@ -21,3 +24,6 @@ if cpu_module is not None and os.environ.get("FUZZYKERNELS_CPU"):
     except ValueError as error:
         CPU_PROBLEM = f"FUZZYKERNELS_CPU: {error}"
         warnings.warn(f"the cpu backend is off. {CPU_PROBLEM}", stacklevel=1)
+
+# Loading it starts nothing: the CUDA runtime looks for a driver only when a kernel is asked for.
+cuda_module, CUDA_PROBLEM = _load("_cuda")

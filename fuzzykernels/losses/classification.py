@@ -47,7 +47,7 @@ def classification_loss(
         checks.weight("supervised_weight", supervised_weight, anchor),
         checks.weight("unsupervised_weight", unsupervised_weight, anchor),
     )
-    backend = backends.choose(backend, anchor, anchor.shape[-1])
+    backend = backends.choose(backend, "classification_loss", anchor, anchor.shape[-1])
     pair = Pair(anchor, positive, None, labels, None, bool(from_logits))
     if backend != "reference":
         return LossTerms(*fused_pair(pair, weights, Request("terms", "mean", backend, group)))

@@ -45,7 +45,9 @@ def ema_update(
     else:
         step = checks.count("step", step, 1)
     # An elementwise update has no limit on the number of classes.
-    backend = backends.choose(backend, values if values.dtype == torch.float64 else ensemble, 0)
+    backend = backends.choose(
+        backend, "ema_update", values if values.dtype == torch.float64 else ensemble, 0
+    )
     if len(shape) == 3:
         ensemble, values = ensemble.flatten(1), values.flatten(1)
     if backend == "reference":

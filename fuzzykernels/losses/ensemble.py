@@ -11,7 +11,7 @@ from fuzzykernels.backends import distributed, reference
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Memory, Weight
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused.temporal import fused_ensemble
+from fuzzykernels.losses.fused.temporal import fused_ensemble, updating
 from fuzzykernels.losses.temporal_ensembling import reference_terms
 from fuzzykernels.losses.terms import LossTerms
 
@@ -88,7 +88,8 @@ class TemporalEnsemble(torch.nn.Module):
         labels = checks.integers("labels", labels, "logits", logits)
         weight = checks.weight("weight", weight, logits)
         memory = self._memory(logits, index)
-        backend, group = backends.choose(self.backend, logits, logits.shape[1]), self.group
+        backend = backends.choose(self.backend, "TemporalEnsemble", logits, self.classes)
+        group = self.group
         if backend != "reference":
             return LossTerms(
                 *fused_ensemble(logits, labels, memory, weight, self.training, backend, group)
@@ -96,8 +97,7 @@ class TemporalEnsemble(torch.nn.Module):
         targets = reference.ensemble_targets(logits, memory)
         terms = reference_terms(logits, targets, labels, weight, group)
         if self.training:
-            # Where labels go unchecked, a bad one must not update its sample.
-            index = index.masked_fill(labels >= self.classes, -1)
+            index = updating(logits, labels, memory)
             if group is not None:
                 logits, index = distributed.gather_rows(logits, index, group)
             reference.ensemble_update(logits, memory._replace(samples=index))

@@ -40,7 +40,7 @@ def inverse_cross_entropy(
     mask = checks.mask(mask, "p", p)
     checks.reduction(reduction)
     checks.group(group)
-    backend = backends.choose(backend, p, p.shape[-1])
+    backend = backends.choose(backend, "inverse_cross_entropy", p, p.shape[-1])
     is_one_number = reduction != "none" and group is None
     if backend == "cpu" and from_logits and is_one_number and one_pass.can_serve(p, q, mask):
         return one_pass.OnePass.apply(p, q, mask, reduction == "mean")

@@ -43,7 +43,7 @@ def joint_distribution(
     [[0.5, 0.0], [0.0, 0.5]]
     """
     pair = _checked(x, y, mask, group, from_logits)
-    backend = backends.choose(backend, pair.anchor, x.shape[-1])
+    backend = backends.choose(backend, "mutual_information_loss", pair.anchor, x.shape[-1])
     if backend == "reference":
         joint = _reference_joint(pair, group)
     else:
@@ -100,7 +100,7 @@ def floored_loss(
     pair = _checked(x, y, mask, group, from_logits)
     checks.reduction(reduction)
     marginal_weight = checks.weight("marginal_weight", marginal_weight, x)
-    backend = backends.choose(backend, pair.anchor, x.shape[-1])
+    backend = backends.choose(backend, "mutual_information_loss", pair.anchor, x.shape[-1])
     if backend != "reference":
         weights = Weights(1.0, 1.0, marginal_weight, log_floor)
         return fused_pair(pair, weights, Request("information", reduction, backend, group))[0]

@@ -49,7 +49,7 @@ def overclustering_loss(
         checks.weight("supervised_weight", supervised_weight, anchor),
         checks.weight("unsupervised_weight", unsupervised_weight, anchor),
     )
-    backend = backends.choose(backend, anchor, anchor.shape[-1])
+    backend = backends.choose(backend, "overclustering_loss", anchor, anchor.shape[-1])
     pair = Pair(anchor, positive, negative, None, mask, bool(from_logits))
     if backend != "reference":
         return LossTerms(*fused_pair(pair, weights, Request("terms", "mean", backend, group)))

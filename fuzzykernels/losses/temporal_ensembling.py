@@ -61,7 +61,7 @@ def temporal_ensembling_loss(
     labels = checks.integers("labels", labels, "logits", logits)
     weight = checks.weight("weight", weight, logits)
     checks.group(group)
-    backend = backends.choose(backend, logits, logits.shape[1])
+    backend = backends.choose(backend, "temporal_ensembling_loss", logits, logits.shape[1])
     targets = targets.detach()
     if backend == "reference":
         return reference_terms(logits, targets, labels, weight, group)

@@ -77,7 +77,9 @@ def test_any_sampler_agrees_with_the_oracle(target):
 
 @pytest.mark.parametrize("average", AVERAGES)
 def test_duplicates_that_fall_to_different_threads(target, average):
-    follow(target, 500, 700, 100, 0.6, average, torch.float32, "contiguous", steps=3)
+    # GPU kernels find the duplicates of a long, narrow batch another way.
+    for classes in (100, 3):
+        follow(target, 500, 700, classes, 0.6, average, torch.float32, "contiguous", steps=3)
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,9 @@ def test_no_counted_row_gives_zero(target, loss, classes, from_logits):
 @pytest.mark.parametrize(
     "recipe",
     [
-        # Products with the joint move to BLAS above 192 classes.
+        # Products with the joint move to BLAS above 128 classes on a GPU, and 192 on the CPU.
+        Recipe(classes=128, heads=2),
+        Recipe(classes=129, heads=2),
         Recipe(classes=192, heads=2),
         Recipe(classes=193, heads=2),
         Recipe(classes=193, heads=None, from_logits=False, layouts=("sliced",) * 4),

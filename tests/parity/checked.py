@@ -1,4 +1,4 @@
-"""A pytest plugin that imports the compiled modules from the checked build instead."""
+"""A pytest plugin that imports the compiled CPU module from the checked build instead."""
 
 import os
 import sys

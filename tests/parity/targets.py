@@ -8,7 +8,13 @@ from dataclasses import dataclass
 import pytest
 import torch
 
+import fuzzykernels as fk
 from fuzzykernels import _cpu
+from parity import emulated
+
+_INTERPRETER_SIZES = {"examples": 25, "max_elements": 2**15}
+
+_EMULATOR_SIZES = {"examples": 40, "max_elements": 2**17}
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,18 @@ def all_targets():
     targets = [Target("reference", "reference")]
     for level in _cpu.levels():
         targets.append(Target(f"cpu-{level}", "cpu", activate=functools.partial(_cpu_level, level)))
+    if torch.cuda.is_available():
+        for backend in fk.available_backends("cuda"):
+            targets.append(Target(f"{backend}-gpu", backend, "cuda", checks_values=False))
+    if "triton" in fk.available_backends("cpu"):
+        targets.append(
+            Target("triton-interpreted", "triton", checks_values=False, **_INTERPRETER_SIZES)
+        )
+    for order in emulated.orders():
+        activate = functools.partial(emulated.activated, order)
+        targets.append(
+            Target(f"cuda-{order}", "cuda", "cpu", activate, checks_values=False, **_EMULATOR_SIZES)
+        )
     return targets
 
 

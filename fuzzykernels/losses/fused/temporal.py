@@ -27,6 +27,11 @@ def _mark_changed(memory: Memory) -> None:
     torch.autograd.graph.increment_version(memory[:2])
 
 
+def updating(logits: Tensor, labels: Tensor, memory: Memory) -> Tensor:
+    """The samples that a batch updates. Where labels go unchecked, a bad one's row has none."""
+    return memory.samples.masked_fill(labels >= logits.shape[1], -1)
+
+
 def _forward(logits: Tensor, call: _Call) -> tuple[tuple[Tensor, ...], Tensor, Tensor]:
     """The three terms, ``saved``, and the targets, or the differences from an ensemble's."""
     labels, source, weight, update, backend, group = call
@@ -45,7 +50,7 @@ def _forward(logits: Tensor, call: _Call) -> tuple[tuple[Tensor, ...], Tensor, T
     tallies = kernels.temporal_sums(logits, labels, compared, memory)
     tallies, _ = distributed.sum_parts(tallies, None, group)
     if update and memory is not None:
-        _update(logits, memory, backend, group)
+        _update(logits, memory._replace(samples=updating(logits, labels, memory)), backend, group)
     return terms, kernels.finish(tallies, None, weights, True, terms), compared
 
 
@@ -209,5 +214,6 @@ def fused_ensemble(
     weight, name = as_tensor(weight, logits), distributed.name_of(group)
     terms = temporal_operator(logits, labels, *memory[:3], weight, memory.of_logits, backend, name)
     if update:
+        memory = memory._replace(samples=updating(logits, labels, memory))
         update_operator(logits.detach(), *memory, backend, name)
     return terms[:3]

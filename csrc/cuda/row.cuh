@@ -1,0 +1,106 @@
+// A row of classes in a group's registers. Slot s of lane l holds class l + s · width, so that
+// neighbouring threads touch neighbouring memory.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "common/half.h"
+#include "cuda/group.cuh"
+
+namespace fk::cuda {
+
+struct Math {
+  using Real = float;
+  static FK_INLINE float exp(float x) { return expf(x); }
+  static FK_INLINE float log(float x) { return logf(x); }
+};
+
+template <int kSlots>
+struct Row {
+  float at[kSlots];
+
+  FK_DEVICE float& operator[](int slot) { return at[slot]; }
+  FK_DEVICE float operator[](int slot) const { return at[slot]; }
+};
+
+// Where a row of a view starts, in elements.
+FK_DEVICE int64_t offset_of(const View& view, int64_t row, int64_t head = 0) {
+  return row * view.row_stride + head * view.head_stride;
+}
+
+// A contiguous float32 matrix, or one matrix a head.
+FK_DEVICE View plain_view(const float* data, int64_t rows, int64_t classes) {
+  return {const_cast<float*>(data), Type::float32, classes, rows * classes, 1};
+}
+
+// One thread's classes of whichever row its group holds.
+template <int kSlots>
+class Classes {
+ public:
+  using Values = Row<kSlots>;
+
+  FK_DEVICE Classes(const Group& of, int64_t count) : group(of), left_(int(count) - of.lane) {}
+
+  FK_DEVICE int class_of(int slot) const { return group.lane + slot * group.width; }
+  FK_DEVICE bool has(int slot) const { return slot * group.width < left_; }
+
+  // Calls step(slot) on the slots that hold a class. It must not reduce.
+  template <class Step>
+  FK_DEVICE void each(Step step) const {
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      if (has(slot)) step(slot);
+    }
+  }
+
+  template <class Term>
+  FK_DEVICE float sum(Term term) const {
+    float own = 0;
+    each([&](int slot) { own += term(slot); });
+    return group.sum(own);
+  }
+
+  // A row that is not wanted is never read, and arrives as zeros.
+  FK_DEVICE Values read(const View& view, int64_t offset, bool wanted) const {
+    Values row{};
+    if (!wanted) return row;
+    if (view.type == Type::float32) {
+      walk<float>(view, offset, [&](int slot, float* from) { row[slot] = *from; });
+    } else if (view.type == Type::float16) {
+      walk<__half>(view, offset, [&](int slot, __half* from) { row[slot] = __half2float(*from); });
+    } else {
+      walk<uint16_t>(view, offset,
+                     [&](int slot, uint16_t* from) { row[slot] = from_bfloat16(*from); });
+    }
+    return row;
+  }
+
+  FK_DEVICE void write(const Values& row, const View& view, int64_t offset, bool wanted) const {
+    if (!wanted || !view.data) return;
+    if (view.type == Type::float32) {
+      walk<float>(view, offset, [&](int slot, float* to) { *to = row[slot]; });
+    } else if (view.type == Type::float16) {
+      walk<__half>(view, offset, [&](int slot, __half* to) { *to = __float2half_rn(row[slot]); });
+    } else {
+      walk<uint16_t>(view, offset, [&](int slot, uint16_t* to) { *to = to_bfloat16(row[slot]); });
+    }
+  }
+
+  FK_DEVICE void clear_unless(bool kept, Values& row) const {
+    each([&](int slot) { row[slot] = kept ? row[slot] : 0.0f; });
+  }
+
+  const Group group;
+
+ private:
+  template <class Element, class Visit>
+  FK_DEVICE void walk(const View& view, int64_t offset, Visit visit) const {
+    const int64_t first = offset + group.lane * view.class_stride;
+    const int64_t step = group.width * view.class_stride;
+    each([&](int slot) { visit(slot, static_cast<Element*>(view.data) + (first + slot * step)); });
+  }
+
+  const int left_;
+};
+
+}  // namespace fk::cuda

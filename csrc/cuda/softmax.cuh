@@ -1,0 +1,79 @@
+// Softmax and cross-entropy on a row in registers, forward and backward.
+#pragma once
+
+#include "cuda/row.cuh"
+
+namespace fk::cuda {
+
+// Kept apart: as one log-sum-exp, a large maximum would swallow the sum's digits.
+struct Normaliser {
+  float max, sum;
+};
+
+// Turns logits into probabilities in place. A row that does not count becomes 0.
+template <int kSlots>
+FK_DEVICE Normaliser softmax(const Classes<kSlots>& classes, Row<kSlots>& row, bool counts) {
+  float own = -INFINITY;
+  classes.each([&](int slot) { own = fmaxf(own, row[slot]); });
+  const float largest = classes.group.max(own);
+  const float sum = classes.sum([&](int slot) { return row[slot] = expf(row[slot] - largest); });
+  const float scale = counts ? 1 / sum : 0.0f;
+  classes.each([&](int slot) { row[slot] *= scale; });
+  return {largest, sum};
+}
+
+// Turns a gradient by probabilities into one by logits, in place: p (u − ⟨p, u⟩).
+//
+// On a confident row ⟨p, u⟩ nearly equals the top class's u, and their difference would lose its
+// digits. Subtracting that u first changes nothing in exact arithmetic and keeps them.
+template <int kSlots>
+FK_DEVICE void softmax_backward(const Classes<kSlots>& classes, const Row<kSlots>& p,
+                                Row<kSlots>& u) {
+  const float top = classes.sum([&](int slot) { return p[slot] > 0.5f ? u[slot] : 0.0f; });
+  const float mean = classes.sum([&](int slot) { return p[slot] * (u[slot] - top); });
+  classes.each([&](int slot) { u[slot] = p[slot] * ((u[slot] - top) - mean); });
+}
+
+// A row's label. One past the last class makes the loss NaN, and has no gradient.
+class Label {
+ public:
+  FK_DEVICE Label(const int64_t* labels, int64_t row, bool is_present, int64_t classes) {
+    const int64_t label = labels && is_present ? labels[row] : -1;
+    is_given = label >= 0;
+    class_ = is_given && label < classes ? int(label) : -1;
+  }
+
+  template <int kSlots>
+  FK_DEVICE float pick(const Classes<kSlots>& classes, const Row<kSlots>& row) const {
+    return classes.sum(
+        [&](int slot) { return classes.class_of(slot) == class_ ? row[slot] : 0.0f; });
+  }
+
+  FK_DEVICE float loss_of_logit(float picked, Normaliser normaliser) const {
+    return checked((normaliser.max - picked) + logf(normaliser.sum));
+  }
+  FK_DEVICE float loss_of_probability(float picked) const { return checked(-logf(picked)); }
+
+  template <int kSlots>
+  FK_DEVICE void add_gradient(const Classes<kSlots>& classes, const Row<kSlots>& p,
+                              bool from_logits, float coefficient, Row<kSlots>& gradient) const {
+    if (class_ < 0 || coefficient == 0) return;
+    classes.each([&](int slot) {
+      const bool is_label = classes.class_of(slot) == class_;
+      if (from_logits) {
+        gradient[slot] += coefficient * (is_label ? p[slot] - 1 : p[slot]);
+      } else if (is_label) {
+        gradient[slot] -= coefficient / p[slot];
+      }
+    });
+  }
+
+  bool is_given;
+
+ private:
+  FK_DEVICE float checked(float loss) const { return class_ >= 0 ? loss : is_given ? NAN : 0.0f; }
+
+  int class_;
+};
+
+}  // namespace fk::cuda

@@ -1,0 +1,11 @@
+// CUDA's float16, through the conversions that the CPU backend has.
+#pragma once
+
+#include "common/half.h"
+
+struct __half {
+  uint16_t bits;
+};
+
+inline float __half2float(__half value) { return fk::from_float16(value.bits); }
+inline __half __float2half_rn(float value) { return {fk::to_float16(value)}; }

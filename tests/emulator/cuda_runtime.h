@@ -1,0 +1,93 @@
+// As much of CUDA as the kernels use, on the CPU. fibers.cpp runs the threads.
+#pragma once
+
+#include <math.h>
+
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+#define __global__
+#define __device__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+// Blocks run one after another, so one copy serves all, and holds what the last one left.
+#define __shared__ static
+
+struct dim3 {
+  unsigned x;
+  dim3(unsigned size = 1) : x(size) {}
+};
+inline dim3 threadIdx, blockIdx, gridDim;
+
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorLaunchFailure };
+using cudaStream_t = struct Stream*;
+struct cudaFuncAttributes {};
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  cudaStream_t stream;
+};
+
+namespace emulator {
+
+enum class Wait { block, warp };
+
+// Suspends this thread until its block or warp has arrived, all from the same line.
+void wait(Wait scope, int line);
+// Every thread of the warp gives a word, and gets the word of `lane`.
+uint64_t exchange(uint64_t word, unsigned lane, int line);
+cudaError_t run(const cudaLaunchConfig_t&, const std::function<void()>& kernel);
+
+inline int current_device = 0;
+
+}  // namespace emulator
+
+inline void __syncthreads(int line = __builtin_LINE()) {
+  emulator::wait(emulator::Wait::block, line);
+}
+inline void __syncwarp(int line = __builtin_LINE()) { emulator::wait(emulator::Wait::warp, line); }
+
+template <class T>
+T __shfl_xor_sync(unsigned, T value, int distance, int line = __builtin_LINE()) {
+  uint64_t word = 0;
+  std::memcpy(&word, &value, sizeof value);
+  word = emulator::exchange(word, (threadIdx.x % 32) ^ distance, line);
+  std::memcpy(&value, &word, sizeof value);
+  return value;
+}
+
+inline float __ldg(const float* address) { return *address; }
+inline float __fdividef(float a, float b) { return a / b; }
+inline void atomicExch(unsigned long long* to, unsigned long long value) { *to = value; }
+inline void atomicMax(unsigned long long* to, unsigned long long value) {
+  if (value > *to) *to = value;
+}
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               Arguments... arguments) {
+  return emulator::run(*config, [=] { kernel(arguments...); });
+}
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel) {
+  return cudaSuccess;
+}
+inline cudaError_t cudaGetDevice(int* device) {
+  *device = emulator::current_device;
+  return cudaSuccess;
+}
+inline cudaError_t cudaSetDevice(int device) {
+  emulator::current_device = device;
+  return cudaSuccess;
+}
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorLaunchFailure ? "unspecified launch failure"
+                                         : "invalid configuration argument";
+}

@@ -1,0 +1,137 @@
+// Runs a kernel with a fiber for each CUDA thread.
+//
+// A warp runs as far as it can before the next one starts, and so does a thread within its warp.
+// A missing barrier therefore reads stale memory in one of the two orders.
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "controls.h"
+#include "cuda_runtime.h"
+
+namespace emulator {
+namespace {
+
+constexpr unsigned kWarp = 32, kMostThreads = 256;
+
+constexpr size_t kStackBytes = 260 << 10;
+
+enum class State { at_warp_barrier, at_block_barrier, done };
+
+struct Fiber {
+  void* context[5];
+  State state;
+  int line;
+  unsigned exchanges;
+  uint64_t words[2];  // two, since a thread may give its next word before all have read the last
+};
+
+Fiber fibers[kMostThreads];
+void* scheduler[5];
+const std::function<void()>* current_kernel;
+
+// swapcontext makes a system call, which would be nearly all of the time.
+// `noipa`, as callers must assume that these change every register and all memory.
+#define UNSANITIZED __attribute__((noipa, no_sanitize("address", "undefined")))
+UNSANITIZED void jump(void** to) { __builtin_longjmp(to, 1); }
+UNSANITIZED void switch_context(void** from, void** to) {
+  if (!__builtin_setjmp(from)) jump(to);
+}
+
+void suspend(State state, int line) {
+  Fiber& own = fibers[threadIdx.x];
+  own.state = state;
+  own.line = line;
+  switch_context(own.context, scheduler);
+}
+
+void serve() {
+  for (;;) {
+    suspend(State::done, 0);
+    (*current_kernel)();
+  }
+}
+
+UNSANITIZED void start(ucontext_t* context) {
+  if (!__builtin_setjmp(scheduler)) setcontext(context);
+}
+
+bool create_fibers() {
+  for (threadIdx.x = 0; threadIdx.x < kMostThreads; ++threadIdx.x) {
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_sp =
+        mmap(nullptr, kStackBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // Staggered, or the tops of all stacks would share a few cache sets.
+    context.uc_stack.ss_size = kStackBytes - threadIdx.x % 16 * 256;
+    makecontext(&context, serve, 0);
+    start(&context);
+  }
+  return true;
+}
+
+unsigned in_order(unsigned position, unsigned count) {
+  return controls.descending ? count - 1 - position : position;
+}
+
+// On a GPU, threads that wait at different barriers hang or read garbage.
+void require_together(const Fiber& one, const Fiber& other) {
+  if (one.state == other.state && one.line == other.line) return;
+  std::fprintf(stderr, "block %u: threads stop at different barriers, on lines %d and %d\n",
+               blockIdx.x, one.line, other.line);
+  std::abort();
+}
+
+void run_warp(unsigned first) {
+  do {
+    for (unsigned lane = 0; lane < kWarp; ++lane) {
+      threadIdx.x = first + in_order(lane, kWarp);
+      switch_context(scheduler, fibers[threadIdx.x].context);
+    }
+    for (unsigned lane = 1; lane < kWarp; ++lane) {
+      require_together(fibers[first], fibers[first + lane]);
+    }
+  } while (fibers[first].state == State::at_warp_barrier);
+}
+
+void run_block(unsigned warps) {
+  for (Fiber& fiber : fibers) fiber.exchanges = 0;
+  do {
+    for (unsigned warp = 0; warp < warps; ++warp) run_warp(in_order(warp, warps) * kWarp);
+    for (unsigned warp = 1; warp < warps; ++warp) require_together(fibers[0], fibers[warp * kWarp]);
+  } while (fibers[0].state != State::done);
+}
+
+}  // namespace
+
+void wait(Wait scope, int line) {
+  suspend(scope == Wait::block ? State::at_block_barrier : State::at_warp_barrier, line);
+}
+
+uint64_t exchange(uint64_t word, unsigned lane, int line) {
+  const unsigned own = threadIdx.x, turn = fibers[own].exchanges++ % 2;
+  fibers[own].words[turn] = word;
+  wait(Wait::warp, line);
+  return fibers[own / kWarp * kWarp + lane].words[turn];
+}
+
+cudaError_t run(const cudaLaunchConfig_t& config, const std::function<void()>& kernel) {
+  const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
+  if (!blocks || !threads || threads > kMostThreads || threads % kWarp) {
+    return cudaErrorInvalidConfiguration;
+  }
+  if (controls.fails) return cudaErrorLaunchFailure;
+  controls.launches.emplace_back(current_device, reinterpret_cast<uintptr_t>(config.stream));
+  [[maybe_unused]] static const bool created = create_fibers();
+  current_kernel = &kernel;
+  gridDim = config.gridDim;
+  for (unsigned block = 0; block < blocks; ++block) {
+    blockIdx.x = in_order(block, blocks);
+    run_block(threads / kWarp);
+  }
+  return cudaSuccess;
+}
+
+}  // namespace emulator
