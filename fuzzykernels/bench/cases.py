@@ -112,16 +112,18 @@ class Case:
 
     def fused(self, backend: str) -> Step:
         if self.name != "TemporalEnsemble":
-            return self._step(partial(self.loss.fused, *self.inputs, backend=backend))
-        ensemble = self._seen_ensemble(backend)
-        return self._step(partial(ensemble, *self.inputs, peers.WEIGHT))
+            return self._step(partial(self.loss.fused, backend=backend))
+        return self._step(self._seen_ensemble(backend), peers.WEIGHT)
 
     def peer(self, function: Callable[..., Any]) -> Step:
         state = []
         if self.name == "TemporalEnsemble":
             ensemble = self._seen_ensemble("reference")
             state = [ensemble.averages, ensemble.counts]
-        return self._step(partial(function, *self.inputs, *state))
+        for tensor in state if self.device.type == "cuda" else ():
+            # As a module's buffers are. Else reduce-overhead skips a graph that changes them.
+            torch._dynamo.mark_static_address(tensor, guard=False)
+        return self._step(function, *state)
 
     def _seen_ensemble(self, backend: str) -> fk.TemporalEnsemble:
         """An ensemble past its first epoch, so that the unsupervised term is not 0."""
@@ -131,8 +133,12 @@ class Case:
         ensemble.counts.fill_(1)
         return ensemble.to(self.device)
 
-    def _step(self, forward: Callable[[], Any]) -> Step:
-        leaves, is_ema = self.leaves, self.name == "ema_update"
+    def _step(self, function: Callable[..., Any], *rest: Any) -> Step:
+        # Autograd ties a leaf to the stream that first used it, and a CUDA graph cannot wait for
+        # another stream. So each step has its own leaves, over the same memory.
+        inputs = [each.detach().requires_grad_(each.requires_grad) for each in self.inputs]
+        leaves = [tensor for tensor in inputs if tensor.requires_grad]
+        forward, is_ema = partial(function, *inputs, *rest), self.name == "ema_update"
         upstream = torch.ones(self.shape if is_ema else (), device=self.device)
 
         def loss_step() -> Sequence[Tensor]:

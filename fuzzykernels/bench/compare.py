@@ -1,6 +1,7 @@
 """One case, measured on every backend beside every peer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,29 +15,55 @@ from fuzzykernels.bench.roofline import Roofline
 _MOST_OUTER_PRODUCT = 2**26
 # Loose, as the peers are not exact. The parity suite holds the real tolerances.
 _AGREEMENT = 1e-3
+_REDUCE_OVERHEAD = "compile, reduce-overhead"
+_NEVER_REPLAYED = (_REDUCE_OVERHEAD, "per-head loop")
+
+# For each contender, a function that makes a new step of it.
+Makers = dict[str, Callable[[], Step]]
 
 
 def fused_backends(device: torch.device) -> list[str]:
     """The backends to time: the fused ones, or the reference where there is none."""
-    return fk.available_backends(device)[:-1] or ["reference"]
+    fused = fk.available_backends(device)[:-1]
+    if device.type == "cpu":  # a GPU backend runs there only in an interpreter
+        fused = [name for name in fused if name == "cpu"]
+    return fused or ["reference"]
+
+
+def _as_whole_iteration(step: Step) -> Step:
+    """Tells reduce-overhead that it may overwrite the last call's results."""
+
+    def iteration() -> Any:
+        torch.compiler.cudagraph_mark_step_begin()
+        return step()
+
+    return iteration
+
+
+def peer_makers(case: Case, compiled: bool) -> Makers:
+    """The peers of a case."""
+    makers: Makers = {"eager": partial(case.peer, case.loss.batched)}
+    if compiled:
+        # Each shape gets its own kernels, and no limit on recompiling sends one back to eager.
+        torch.compiler.reset()
+        compiler = partial(torch.compile, case.loss.batched, dynamic=False, fullgraph=True)
+        makers["compile"] = partial(case.peer, compiler())
+        if case.device.type == "cuda":
+            graphed = compiler(mode="reduce-overhead")
+            makers[_REDUCE_OVERHEAD] = lambda: _as_whole_iteration(case.peer(graphed))
+    if case.loss.per_head and case.shape[0] * case.shape[-1] ** 2 <= _MOST_OUTER_PRODUCT:
+        makers["per-head loop"] = partial(case.peer, case.loss.per_head)
+    return makers
+
+
+def _all_makers(case: Case, compiled: bool) -> Makers:
+    ours: Makers = {name: partial(case.fused, name) for name in fused_backends(case.device)}
+    return ours | peer_makers(case, compiled)
 
 
 def contenders(case: Case, compiled: bool) -> dict[str, Step]:
     """The steps of a case by name, the backends first."""
-    steps = {backend: case.fused(backend) for backend in fused_backends(case.device)}
-    steps["eager"] = case.peer(case.loss.batched)
-    if compiled:
-        # Each shape gets its own kernels, and no limit on recompiling sends one back to eager.
-        torch.compiler.reset()
-        modes = {"compile": "default"}
-        if case.device.type == "cuda":
-            modes["compile, reduce-overhead"] = "reduce-overhead"
-        for name, mode in modes.items():
-            function = torch.compile(case.loss.batched, dynamic=False, fullgraph=True, mode=mode)
-            steps[name] = case.peer(function)
-    if case.loss.per_head and case.shape[0] * case.shape[-1] ** 2 <= _MOST_OUTER_PRODUCT:
-        steps["per-head loop"] = case.peer(case.loss.per_head)
-    return steps
+    return {name: make() for name, make in _all_makers(case, compiled).items()}
 
 
 def check_agreement(case: Case, steps: Mapping[str, Step]) -> None:
@@ -54,14 +81,43 @@ def check_agreement(case: Case, steps: Mapping[str, Step]) -> None:
                 )
 
 
+def _raise(name: str, error: Exception) -> None:
+    raise error
+
+
 def compare(case: Case, roofline: Roofline, seconds: float, compiled: bool) -> dict[str, Any]:
     """Check that all contenders agree with the reference, then time them together."""
-    steps: dict[str, Any] = contenders(case, compiled)
-    check_agreement(case, steps)
-    peaks = {name: timing.peak_bytes(step, case.device) for name, step in steps.items()}
+    return compare_these(case, _all_makers(case, compiled), roofline, seconds)
+
+
+def compare_these(
+    case: Case,
+    makers: Makers,
+    roofline: Roofline,
+    seconds: float,
+    on_failure: Callable[[str, Exception], None] = _raise,
+) -> dict[str, Any]:
+    """``compare`` for chosen contenders. If ``on_failure`` returns, the others go on."""
+    steps: dict[str, Callable[[], object]] = {}
+    peaks = {}
+    for name, make in makers.items():
+        try:
+            step = make()
+            check_agreement(case, {name: step})
+            for _ in range(timing.WARM_UP_CALLS - 1 if case.device.type == "cuda" else 0):
+                step()
+            if name != _REDUCE_OVERHEAD:  # its pool is reserved for good, and so never counted
+                peaks[name] = timing.peak_bytes(step, case.device)
+            steps[name] = step
+        except Exception as error:
+            on_failure(name, error)
+    # Last, as reduce-overhead frees cuBLAS's workspaces when it records, and these graphs use them.
     if case.device.type == "cuda":
-        for name in [*fused_backends(case.device), "eager", *["compile"] * compiled]:
-            steps[f"{name}, graph replay"] = timing.replayed(steps[name])
+        for name in [name for name in steps if name not in _NEVER_REPLAYED]:
+            try:
+                steps[f"{name}, graph replay"] = timing.Replay(makers[name]())
+            except Exception as error:
+                on_failure(f"{name}, graph replay", error)
     timings = timing.interleaved(steps, case.device, seconds)
     return {
         "loss": case.name,

@@ -42,9 +42,11 @@ def measure(device: torch.device, seconds: float) -> Roofline:
     steps = {
         "copy": lambda: copy.copy_(source),
         "product": lambda: torch.mm(matrix, matrix, out=product),
-        "empty": lambda: torch.autograd.grad(_Empty.apply(leaf), leaf, upstream),
     }
     timings = interleaved(steps, device, seconds)
+    # By itself: straight after a copy that empties every cache, it takes up to twice as long.
+    empty = {"empty": lambda: torch.autograd.grad(_Empty.apply(leaf), leaf, upstream)}
+    timings |= interleaved(empty, device, seconds / 4)
     return Roofline(
         2 * source.nbytes / timings["copy"].median / 1e3,
         2 * side**3 / timings["product"].median / 1e3,

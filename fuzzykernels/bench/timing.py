@@ -12,6 +12,8 @@ from fuzzykernels import machine
 
 _BURST_SECONDS = 0.01
 _FEWEST_ROUNDS = 7
+# With reduce-overhead, the first call compiles, the second records and the third replays.
+WARM_UP_CALLS = 3
 
 
 class Timing(NamedTuple):
@@ -69,14 +71,22 @@ def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
     return peak
 
 
-def replayed(step: Callable[[], object]) -> Callable[[], None]:
-    """The step captured as a CUDA graph, which leaves out Python and the launches."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        step()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side):
-        step()
-    torch.cuda.current_stream().wait_stream(side)
-    return graph.replay
+class Replay:
+    """A step captured as a CUDA graph, which leaves out Python and the launches."""
+
+    def __init__(self, step: Callable[[], object]) -> None:
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        self._graph = torch.cuda.CUDAGraph()
+        # The outer context gives the caller's stream back even if the capture fails.
+        with torch.cuda.stream(side):
+            for _ in range(WARM_UP_CALLS):
+                step()
+            with torch.cuda.graph(self._graph, stream=side):
+                step()
+        torch.cuda.current_stream().wait_stream(side)
+        # The graph holds bare addresses, and the step owns the tensors at them.
+        self._step = step
+
+    def __call__(self) -> None:
+        self._graph.replay()
