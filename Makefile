@@ -4,7 +4,7 @@ BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE := $(shell find csrc python_api -type f)
 
-.PHONY: demo test lint format bench clean
+.PHONY: demo test lint format bench gpu-check clean
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -31,6 +31,11 @@ format: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/fuzzykernels bench --device cpu --json benchmarks/cpu.json
+
+# Uses the machine's own packages, and not .venv. See docs/gpu-check.md.
+OUT ?= build/gpu-check
+gpu-check:
+	PATH="$${PATH#$(abspath $(BIN)):}" $(PYTHON) -m tools.gpu_check --out "$(OUT)" $(ARGS)
 
 clean:
 	rm -rf .venv build

@@ -1,0 +1,117 @@
+"""The runner of `make gpu-check`, on steps that are a line of Python each."""
+
+import sys
+import time
+
+import pytest
+
+from tools.gpu_check import runner, steps
+from tools.gpu_check.journal import Journal
+
+PRELUDE = f"""
+import os, pathlib, subprocess, sys, time
+sys.path.append({str(steps.ROOT)!r})
+from tools.gpu_check.journal import Journal
+journal = Journal(pathlib.Path(os.environ[{runner.JOURNAL_VARIABLE!r}]))
+"""
+PASS = "journal.record('one', 'passed')"
+HANG = "time.sleep(60)"
+
+
+def step(name, *lines, budget=30, **options):
+    return runner.Step(
+        name, [[sys.executable, "-c", PRELUDE + "\n".join(lines)]], budget, **options
+    )
+
+
+def run(folder, *chosen, seconds=30, on_change=lambda results: None):
+    return runner.run(chosen, folder, seconds, 4, on_change)
+
+
+def statuses(results):
+    return {name: result.status for name, result in results.items()}
+
+
+def test_no_kind_of_failure_passes_or_hides_another_step(tmp_path):
+    results = run(
+        tmp_path,
+        step("a check fails", PASS, "journal.record('two', 'failed', 'why')"),
+        step("crashes", PASS, "os._exit(3)"),
+        step("stops early", "journal.plan(['one', 'two'])", PASS),
+        step("complains", PASS, "print('2 hazards')", complaint=r"\d hazards"),
+        step("only skips", "journal.record('one', 'skipped')"),
+        step("is refused", PASS, "print('not supported')", refusal="not supported"),
+        step("is blocked", PASS, obstacle=lambda: "no build"),
+        runner.Step("has no program", [[str(tmp_path / "missing")]], 30),
+        step("passes", PASS, after=["crashes"]),
+    )
+    assert list(statuses(results).values()) == [*["failed"] * 4, *["not run"] * 4, "passed"]
+    assert results["a check fails"].having("failed")[0].message == "why"
+    assert results["crashes"].reason == "exit status 3"
+
+
+def test_a_timeout_keeps_the_counts_and_kills_the_steps_children(tmp_path):
+    beat = "import time\nwhile True: print(end='.', flush=True); time.sleep(0.01)"
+    child = f"subprocess.Popen([sys.executable, '-c', {beat!r}])"
+    slow = step("slow", "journal.plan(['one', 'two'])", PASS, child, HANG, budget=2)
+    result = run(tmp_path, slow)["slow"]
+    assert result.status == "timed out"
+    assert [check.outcome for check in result.checks] == ["passed", "unfinished"]
+    sizes = [time.sleep(0.1) or (tmp_path / "slow.log").stat().st_size for _ in range(2)]
+    assert sizes[0] == sizes[1] > 0
+
+
+def test_time_is_kept_for_a_step_that_runs_alone(tmp_path):
+    seen, started = [], time.monotonic()
+    results = run(
+        tmp_path,
+        step("first", HANG),
+        step("beside", HANG),
+        step("late", PASS, after=["first"]),
+        step("alone", PASS, alone=True, reserved=9.5),
+        seconds=10,
+        on_change=lambda results: seen.append(list(statuses(results).values())),
+    )
+    assert time.monotonic() - started < 10
+    assert seen[0] == ["running", "running", "waiting", "waiting"]
+    assert ["timed out", "timed out", "not run", "running"] in seen
+    assert results["alone"].status == "passed"
+
+
+def test_an_interrupt_stops_the_steps_and_still_reports(tmp_path):
+    seen = []
+
+    def interrupt_once(results):
+        seen.append(statuses(results))
+        if len(seen) == 1:
+            raise KeyboardInterrupt
+
+    run(tmp_path, step("a", HANG), step("b", PASS, after=["a"]), on_change=interrupt_once)
+    assert seen[-1] == {"a": "timed out", "b": "not run"}
+
+
+def test_an_earlier_runs_journal_does_not_count(tmp_path):
+    assert run(tmp_path, step("a", PASS))["a"].status == "passed"
+    assert run(tmp_path, step("a", "pass"))["a"].status == "not run"
+
+
+def test_a_journal_keeps_the_first_failure_and_survives_a_cut_line(tmp_path):
+    journal = Journal(tmp_path / "journal")
+    journal.record("a", "failed", "the cause")
+    journal.record("a", "failed", "the worker died")
+    journal.record("b", "passed")
+    journal.plan("abc")
+    with journal.path.open("a") as file:
+        file.write('{"name": "c", "outc')
+    checks = [(check.outcome, check.message) for check in journal.read().values()]
+    assert checks == [("failed", "the cause"), ("passed", ""), ("unfinished", "")]
+
+
+@pytest.mark.parametrize("rehearsal", [False, True])
+def test_chosen_steps_bring_what_they_need(tmp_path, rehearsal):
+    plan = steps.Plan(tmp_path, 16, rehearsal)
+    assert [each.name for each in plan.steps(steps.NAMES)][2:] == list(steps.NAMES)
+    build, cache, benchmarks = plan.steps(["benchmarks"])
+    assert (build.name, cache.name, benchmarks.alone) == ("build", "compile-cache", True)
+    assert benchmarks.obstacle() == "the package was not built"
+    assert benchmarks.variables["PYTHONPATH"].startswith(str(tmp_path / "site"))

@@ -1,0 +1,1 @@
+"""``make gpu-check``. Only the workers import torch, so nothing on the GPU can stop the rest."""

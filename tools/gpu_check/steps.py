@@ -1,0 +1,176 @@
+"""The steps of the check: their commands, their order and their share of the time."""
+
+import os
+import shutil
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tools.gpu_check.runner import Step
+
+ROOT = Path(__file__).resolve().parents[2]
+REHEARSAL_VARIABLE = "GPU_CHECK_REHEARSAL"
+BACKENDS = ("cuda", "triton")
+
+# Under eight minutes, with time to stop the last step and write the results.
+SECONDS = 465
+_FOR_BENCHMARKS = 170
+
+NAMES = (
+    "doctor",
+    "parity-cuda",
+    "parity-triton",
+    "parity-reference",
+    "gpu-only",
+    "memcheck",
+    "racecheck",
+    "training",
+    "benchmarks",
+)
+
+_PARITY_FILES = ("tests/losses", "tests/test_nn.py", "tests/test_compat.py")
+_REHEARSED_TARGETS = {"cuda": "cpu", "triton": "triton-interpreted", "reference": "reference"}
+# Parts of the names of torch's and cuBLAS's kernels, which are slow to check and not ours to fix.
+_FOREIGN_KERNELS = ("at6native", "gemm", "gemv", "cublas", "cutlass", "nvjet")
+
+
+def cuda_program(name: str) -> str | None:
+    """A program of the CUDA toolkit, which is not always on the path."""
+    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    return shutil.which(name) or shutil.which(name, path=home / "bin")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Where and how the steps run. ``installed`` checks the importable package, with no build."""
+
+    work: Path
+    cores: int
+    rehearsal: bool = False
+    installed: bool = False
+    losses: Collection[str] = ()
+
+    def steps(self, chosen: Collection[str]) -> list[Step]:
+        """The chosen steps, and those that prepare for them."""
+        steps = [
+            self._step("doctor", [_worker("doctor", *self._expected_site())], 120),
+            self._parity("cuda", 1 / 4),
+            self._parity("triton", 3 / 4),
+            self._parity("reference", 1 / 8),
+            self._gpu_only(),
+            self._sanitizer("memcheck", "--destroy-on-device-error", "kernel"),
+            self._sanitizer("racecheck"),
+            self._training(),
+            self._benchmarks(),
+        ]
+        first = [] if self.installed else [self._build()]
+        if "benchmarks" in chosen:
+            first.append(self._compile_cache())
+        return first + [step for step in steps if step.name in chosen]
+
+    @property
+    def _site(self) -> Path:
+        return self.work / "site"
+
+    def _expected_site(self) -> list[str]:
+        return [] if self.installed else [str(self._site)]
+
+    def _share(self, of_cores: float) -> int:
+        return 1 if self.rehearsal else max(round(of_cores * min(self.cores, 16)), 1)
+
+    def _variables(self, *paths: Path) -> dict[str, str]:
+        inherited = [os.environ["PYTHONPATH"]] if os.environ.get("PYTHONPATH") else []
+        return {
+            "PYTHONPATH": os.pathsep.join([*map(str, paths), str(ROOT), *inherited]),
+            "PYTHONUNBUFFERED": "1",
+            "OMP_NUM_THREADS": "1",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+            "TORCHINDUCTOR_CACHE_DIR": str(self.work / "inductor"),
+            "TRITON_CACHE_DIR": str(self.work / "triton"),
+            "TRITON_INTERPRET": "0",
+            REHEARSAL_VARIABLE: "1" if self.rehearsal else "",
+        } | ({"CUDA_VISIBLE_DEVICES": ""} if self.rehearsal else {})
+
+    def _step(self, name: str, commands: list[list[str]], budget: float, **variables: str) -> Step:
+        # The build comes first on the path, since the checkout's folder has no compiled modules.
+        common = self._variables() if self.installed else self._variables(self._site)
+        if self.rehearsal and name not in ("benchmarks", "training"):
+            common["TRITON_INTERPRET"] = "1"
+        return Step(name, commands, budget, common | variables, ["build"], obstacle=self._unbuilt)
+
+    def _unbuilt(self) -> str | None:
+        return None if self.installed or self._site.exists() else "the package was not built"
+
+    def _build(self) -> Step:
+        def clear() -> None:
+            shutil.rmtree(self._site, ignore_errors=True)
+
+        command = _worker("build", str(self._site), str(self.work / "cmake"))
+        return Step("build", [command], 240, self._variables(), obstacle=clear)
+
+    def _compile_cache(self) -> Step:
+        """The peers are plain Python, so they compile while the package builds."""
+        parts = self._share(1 / 2)
+        commands = [
+            _worker("compile_cache", str(part), str(parts), *self.losses) for part in range(parts)
+        ]
+        return Step("compile-cache", commands, 240, self._variables())
+
+    def _tests(self, name: str, files: list[str], targets: str, workers: int, *flags: str) -> Step:
+        command = [
+            *(sys.executable, "-m", "pytest", *(str(ROOT / file) for file in files)),
+            *(f"--targets={targets}", f"--numprocesses={workers}", "--dist=loadgroup"),
+            *("-p", "tools.gpu_check.workers.pytest_plugin", "-p", "no:cacheprovider"),
+            *("-p", "xdist.plugin", "--max-worker-restart=20", "--quiet", "--tb=short"),
+            *(f"--basetemp={self.work / name}", "--disable-warnings", "--durations=10", *flags),
+        ]
+        # Whatever other plugins the machine has only slow every worker's start.
+        variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+        return self._step(name, [command], SECONDS, **variables)
+
+    def _parity(self, backend: str, of_cores: float) -> Step:
+        target = _REHEARSED_TARGETS[backend] if self.rehearsal else f"{backend}-gpu"
+        flags = ["--sample=40"] if self.rehearsal else []
+        return self._tests(
+            f"parity-{backend}", list(_PARITY_FILES), target, self._share(of_cores), *flags
+        )
+
+    def _gpu_only(self) -> Step:
+        targets = "cpu" if self.rehearsal else "cuda,triton"
+        return self._tests(
+            "gpu-only", ["tests/backends/test_on_gpu.py"], targets, self._share(1 / 8)
+        )
+
+    def _sanitizer(self, tool: str, *flags: str) -> Step:
+        program = cuda_program("compute-sanitizer")
+        prefix = [
+            *(program or "compute-sanitizer", "--tool", tool, "--error-exitcode", "86"),
+            *("--target-processes", "application-only", "--print-limit", "20"),
+            # On a busy machine, importing torch takes longer than the usual 10 s.
+            *("--launch-timeout", "0"),
+            # torch and cuBLAS probe the driver with calls that they expect to fail.
+            *("--report-api-errors", "no", *flags),
+        ]
+        for part in _FOREIGN_KERNELS:
+            prefix += ["--kernel-name-exclude", f"kns={part}"]
+        # The two tools start from opposite ends, so that each finds half the kernels compiled.
+        order = "forward" if tool == "memcheck" else "backward"
+        commands = [[*prefix, *_worker("sweep", order, backend)] for backend in BACKENDS]
+        if self.rehearsal:
+            commands = [_worker("sweep", order, BACKENDS[tool == "racecheck"])]
+        # In torch's pool, a write past a tensor's end lands in memory that is validly allocated.
+        step = self._step(tool, commands, SECONDS, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+        return replace(step, refusal="Device not supported", complaint=r"\w+ SUMMARY: [1-9].*")
+
+    def _training(self) -> Step:
+        backends = BACKENDS[:1] if self.rehearsal else BACKENDS
+        return self._step("training", [_worker("training", backend) for backend in backends], 240)
+
+    def _benchmarks(self) -> Step:
+        step = self._step("benchmarks", [_worker("benchmarks", *self.losses)], SECONDS)
+        return replace(step, alone=True, reserved=40 if self.rehearsal else _FOR_BENCHMARKS)
+
+
+def _worker(name: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-m", f"tools.gpu_check.workers.{name}", *arguments]
