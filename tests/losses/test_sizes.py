@@ -64,6 +64,7 @@ def test_the_most_classes(target, loss):
     ("rows", "heads", "classes"), [(40_001, None, 3), (1031, 2, 70), (3, 300, 5)]
 )
 def test_batches_that_are_cut_into_parts(target, loss, rows, heads, classes):
+    heads = heads and target.rows(heads, 256)
     check(loss, case_for(loss, target, rows=rows, heads=heads, classes=classes), target)
 
 

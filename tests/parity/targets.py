@@ -10,9 +10,9 @@ import torch
 
 import fuzzykernels as fk
 from fuzzykernels import _cpu
-from parity import emulated
+from parity import emulated, interpreted
 
-_INTERPRETER_SIZES = {"examples": 25, "max_elements": 2**15}
+_INTERPRETER_SIZES = {"examples": 12, "max_elements": 2**12, "activate": interpreted.activated}
 
 _EMULATOR_SIZES = {"examples": 40, "max_elements": 2**17}
 

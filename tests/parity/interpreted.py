@@ -1,0 +1,74 @@
+"""Triton's interpreter, made quick enough for the parity suite and more like a GPU."""
+
+import contextlib
+import functools
+from unittest import mock
+
+import numpy as np
+
+
+def _exp_of_a_gpu(builder, x):
+    """Triton's float32 exp is a power of 2, after a product that rounds."""
+    if x.data.dtype != np.float32:
+        return builder.unary_op(x, np.exp)
+    return builder.unary_op(x, lambda values: np.exp2(values * np.float32(np.log2(np.e))))
+
+
+@contextlib.contextmanager
+def planned(**constants):
+    """Within this, launches are planned with other constants."""
+    from fuzzykernels.backends.triton import plans
+
+    def forget():
+        for plan in (plans.row_plan, plans.joint_plan, plans.band_plan):
+            plan.cache_clear()
+
+    forget()
+    try:
+        with mock.patch.multiple(plans, **constants):
+            yield
+    finally:
+        forget()
+
+
+@contextlib.contextmanager
+def with_real_tiles():
+    """The interpreter patches the whole language at each launch, and again at each inner call."""
+    from triton.runtime import interpreter
+
+    patching_call, patched = interpreter.InterpretedFunction.__call__, set()
+
+    def call(function, *arguments, **options):
+        if (package := function.fn.__module__.split(".")[0]) in patched:
+            return function.rewrite()(*arguments, **options)
+        patched.add(package)
+        return patching_call(function, *arguments, **options)
+
+    with (
+        mock.patch.object(interpreter.InterpretedFunction, "__call__", call),
+        mock.patch.object(interpreter, "_get_np_dtype", _remembered(interpreter._get_np_dtype)),
+        mock.patch.object(interpreter.InterpreterBuilder, "create_exp", _exp_of_a_gpu),
+    ):
+        yield
+
+
+@functools.cache
+def _remembered(numpy_type):
+    scalar_type = functools.cache(numpy_type)
+    return lambda kind: np.dtype(np.uint64) if kind.scalar.is_ptr() else scalar_type(kind.scalar)
+
+
+@contextlib.contextmanager
+def activated():
+    """Its time goes by the program, so tiles are taller. test_triton.py runs the real ones."""
+    with (
+        with_real_tiles(),
+        planned(
+            _row_tile=lambda width: (max(512 // width, 64), 4),
+            _JOINT_TILES=dict.fromkeys((16, 32, 64, 128), (32, 4)),
+            _band_tile=lambda width: (min(width, 256), min(width, 512)),
+            _MOST_TALLIES=3,
+            _ENOUGH_JOINTS=12,
+        ),
+    ):
+        yield
