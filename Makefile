@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE := $(shell find csrc python_api -type f)
+EMULATOR := $(wildcard tests/emulator/*.h tests/emulator/*.cpp)
 
 .PHONY: demo test lint format bench gpu-check clean
 
@@ -13,7 +14,8 @@ demo: .venv/installed
 test: lint
 	$(BIN)/python -c "import fuzzykernels._cpu"
 	$(BIN)/fuzzykernels doctor
-	$(BIN)/pytest -n 2
+	tests/build.sh emulated -DCMAKE_BUILD_TYPE=Release
+	$(BIN)/pytest -n 2 --targets reference,cpu,triton,cuda-ascending
 	$(BIN)/pytest benchmarks --benchmark-disable -k "small and not compile"
 	tests/sanitize.sh
 
@@ -22,12 +24,12 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(EMULATOR)
 
 format: .venv/installed
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/clang-format -i $(NATIVE) $(EMULATOR)
 
 bench: .venv/installed
 	$(BIN)/fuzzykernels bench --device cpu --json benchmarks/cpu.json

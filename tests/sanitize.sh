@@ -1,16 +1,12 @@
 #!/usr/bin/env bash
-# Builds the C++ with ASan and UBSan in build/checked and runs the parity suite's cpu targets on it.
-# The installed module stays as it is. Arguments go to pytest; PYTHON names the interpreter.
+# Builds the C++ with ASan and UBSan in build/checked and runs the parity suite on it: the CPU
+# kernels, and the CUDA kernels in the emulator. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-python=$("${PYTHON:-python}" -c 'import sys; print(sys.executable)')
-PATH="$(dirname "$python"):$PATH"
 export FK_CHECKED_BUILD="$PWD/build/checked"
-
-cmake -S . -B "$FK_CHECKED_BUILD" -G Ninja --log-level=WARNING -DFK_CHECKED=ON \
-  -DPython_EXECUTABLE="$python" -Dpybind11_DIR="$("$python" -m pybind11 --cmakedir)"
-cmake --build "$FK_CHECKED_BUILD"
+tests/build.sh checked -DFK_CHECKED=ON
+cmake --build "$FK_CHECKED_BUILD" --target _cpu
 
 # Python is not instrumented, so ASan must load first, and the C++ library with it for exceptions.
 preload=$(ldd "$FK_CHECKED_BUILD"/_cpu*.so | awk '/libasan|libstdc\+\+/ { print $3 }' | xargs)
@@ -18,9 +14,9 @@ preload=$(ldd "$FK_CHECKED_BUILD"/_cpu*.so | awk '/libasan|libstdc\+\+/ { print 
 # Python never frees everything, so leaks are not reported. A report goes to descriptor 2 as the
 # process dies, which pytest's default capture would swallow. Tests that reach no kernel are left out.
 LD_PRELOAD="$preload" \
-  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:allocator_may_return_null=1 \
+  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:allocator_may_return_null=1:detect_stack_use_after_return=0 \
   UBSAN_OPTIONS=print_stacktrace=1 \
   PYTHONPATH="tests${PYTHONPATH:+:$PYTHONPATH}" \
-  exec "$python" -m pytest -p parity.checked --capture=sys -q -n 2 tests/losses \
-  --targets cpu -m 'not (spawns or traces or large)' \
+  exec "$(python -c 'import sys; print(sys.executable)')" -m pytest -p parity.checked --capture=sys -q -n 2 tests/losses \
+  --targets cpu,cuda-descending -m 'not (spawns or traces or large)' \
   -k 'not (torch_func or vmap or forward_mode or test_oracle.py)' "$@"

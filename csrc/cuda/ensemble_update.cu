@@ -45,7 +45,7 @@ FK_DEVICE bool is_last(const Group& group, const Temporal& in, const Memory& mem
 
 // z̃ += (1 − α) / (1 − α^t) · (z − z̃), where that is finite.
 template <int kSlots>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, resident_blocks(2 * kSlots))
     update_rows(Temporal in, Memory memory, float log_momentum, int width) {
   __shared__ Exchange exchange;
   const Classes<kSlots> classes(Group(width, &exchange), in.classes);
@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(kThreads)
   classes.group.for_items(in.batch, [&](int64_t row, bool is_present) {
     const int64_t sample = is_present ? sample_of(in, memory, row) : -1;
     const bool updates = is_last(classes.group, in, memory, row, sample);
-    Row<kSlots> values = classes.read(in.logits, offset_of(in.logits, row), updates);
+    Row<kSlots> values =
+        classes.read(in.logits, offset_of(in.logits, row), updates, !memory.of_logits);
     Row<kSlots> stored = classes.read(averages, offset_of(averages, sample), updates);
     const int64_t count = updates ? memory.counts[sample] : 0;
     if (!memory.of_logits) softmax(classes, values, updates);

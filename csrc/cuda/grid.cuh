@@ -20,6 +20,12 @@ FK_INLINE constexpr int64_t divide_up(int64_t value, int64_t step) {
   return (value + step - 1) / step;
 }
 
+// How many blocks should fit a multiprocessor, if a thread works on this many values of the inputs.
+// Left to itself, the compiler spills a few registers to fit one block more.
+FK_INLINE constexpr int resident_blocks(int values) {
+  return values <= 10 ? 3 : values <= 30 ? 2 : 1;
+}
+
 inline void check(cudaError_t error) {
   if (error == cudaSuccess) return;
   cudaGetLastError();  // or the next call would report it again
@@ -59,13 +65,13 @@ using Constant = std::integral_constant<int, kValue>;
 
 // Kernels without a joint hold a row in the fewest threads that have registers for it.
 struct RowPlan {
-  static constexpr int kSlots = 8, kWideSlots = 16;
-  static_assert(kWideSlots * kThreads == Backend::most_classes);
+  static constexpr int kFewSlots = 5, kSlots = 8, kMostSlots = 16;
+  static_assert(kMostSlots * kThreads == Backend::most_classes);
 
+  const int64_t classes;
   int width = 1;
-  bool is_wide;
 
-  explicit RowPlan(int64_t classes) : is_wide(classes > kSlots * kThreads) {
+  explicit RowPlan(int64_t count) : classes(count) {
     while (width < kThreads && width * kSlots < classes) width *= 2;
   }
 
@@ -75,7 +81,9 @@ struct RowPlan {
 
   template <class Launch>
   void with_slots(Launch launch) const {
-    is_wide ? launch(Constant<kWideSlots>()) : launch(Constant<kSlots>());
+    if (classes <= width * kFewSlots) return launch(Constant<kFewSlots>());
+    if (classes <= width * kSlots) return launch(Constant<kSlots>());
+    launch(Constant<kMostSlots>());
   }
 };
 

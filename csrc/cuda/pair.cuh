@@ -23,9 +23,9 @@ class PairRow {
     const bool is_counted = is_present && (!pair.mask || pair.mask[row]);
     is_viewed_ = kTwoViews && pair.negative.data ? is_present : is_counted;
     is_opposed_ = pair.negative.data && is_counted;
-    p = read(pair.anchor, is_viewed_);
-    q = read(pair.positive, kTwoViews && is_viewed_);
-    negative_ = read(pair.negative, is_opposed_);
+    p = read(pair.anchor, is_viewed_, pair.from_logits);
+    q = read(pair.positive, kTwoViews && is_viewed_, pair.from_logits);
+    negative_ = read(pair.negative, is_opposed_, pair.from_logits);
   }
 
   // Leaves the views' probabilities in `p` and `q`, and adds the supervised loss to the tally.
@@ -93,8 +93,8 @@ class PairRow {
     return plain_view(data + which * view_size, pair_.batch, pair_.classes);
   }
 
-  FK_DEVICE Values read(const View& view, bool wanted) const {
-    return classes_.read(view, offset_of(view, row_, head_), wanted);
+  FK_DEVICE Values read(const View& view, bool wanted, bool logits = false) const {
+    return classes_.read(view, offset_of(view, row_, head_), wanted, logits);
   }
   FK_DEVICE void write(const Values& values, const View& view) const {
     classes_.write(values, view, offset_of(view, row_, head_), is_present_);

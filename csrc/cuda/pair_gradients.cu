@@ -9,7 +9,7 @@ constexpr int kSide = JointPlan::kSide;
 
 // Without a joint, or with the products of a wide one given.
 template <int kSlots, bool kTwoViews>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, resident_blocks((kTwoViews ? 3 : 2) * kSlots))
     row_gradients(Pair pair, Upstream up, PairGradients out, int width) {
   __shared__ Exchange exchange;
   const Classes<kSlots> classes(Group(width, &exchange), pair.classes);
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kThreads)
 // A block has 32 rows of one head. A group takes two, so that every entry of the coupling matrix
 // that a thread loads serves four products.
 template <int kSlots>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, resident_blocks(6 * kSlots))
     joint_gradients(Pair pair, Upstream up, PairGradients out) {
   // The padding puts the two groups of a warp in different memory banks.
   __shared__ float4 probabilities[kSide][kSlots * kSide + 1];
@@ -52,15 +52,14 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll 4
   for (int j = 0; j < k; ++j) {
     const float4 four = own[j];
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
+    classes.each([&](int slot) {
       // The matrix is symmetric, so its row j is the column that is needed.
       const float entry = classes.has(slot) ? __ldg(coupling + j * k + slot * kSide) : 0.0f;
       even_by_q[slot] += entry * four.x;
       even_by_p[slot] += entry * four.y;
       odd_by_q[slot] += entry * four.z;
       odd_by_p[slot] += entry * four.w;
-    }
+    });
   }
   even.differentiate(up, out, even_by_p, even_by_q);
   odd.differentiate(up, out, odd_by_p, odd_by_q);

@@ -8,7 +8,8 @@ constexpr int kSide = JointPlan::kSide;
 
 // Without a joint, or with one so wide that its product goes to BLAS.
 template <int kSlots, bool kTwoViews>
-__global__ void __launch_bounds__(kThreads) row_sums(Pair pair, PairSums out, int width) {
+__global__ void __launch_bounds__(kThreads, resident_blocks((kTwoViews ? 3 : 2) * kSlots))
+    row_sums(Pair pair, PairSums out, int width) {
   __shared__ Exchange exchange;
   const Classes<kSlots> classes(Group(width, &exchange), pair.classes);
   Tally tally{};
@@ -81,7 +82,8 @@ class JointShare {
 
 // A block sums one part of the batch for one head.
 template <int kSlots>
-__global__ void __launch_bounds__(kThreads) joint_sums(Pair pair, PairSums out, int part_rows) {
+__global__ void __launch_bounds__(kThreads, resident_blocks(5 * kSlots))
+    joint_sums(Pair pair, PairSums out, int part_rows) {
   __shared__ Exchange exchange;
   __shared__ Tile<kSlots> p, q;
   const Classes<kSlots> classes(Group(kSide, &exchange), pair.classes);
@@ -93,11 +95,10 @@ __global__ void __launch_bounds__(kThreads) joint_sums(Pair pair, PairSums out, 
     const int64_t own = first + group.number;
     PairRow<kSlots, true> row(pair, classes, own, head, own < pair.batch);
     row.sum(out.rows, tally);
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
+    classes.each([&](int slot) {
       p.at(classes.class_of(slot), group.number) = row.p[slot];
       q.at(classes.class_of(slot), group.number) = row.q[slot];
-    }
+    });
     __syncthreads();
     share.add(p, q);
     __syncthreads();

@@ -44,13 +44,11 @@ class Classes {
   FK_DEVICE int class_of(int slot) const { return group.lane + slot * group.width; }
   FK_DEVICE bool has(int slot) const { return slot * group.width < left_; }
 
-  // Calls step(slot) on the slots that hold a class. It must not reduce.
+  // Slots past the last class are worked on too: without branches, the slots' work overlaps.
   template <class Step>
   FK_DEVICE void each(Step step) const {
 #pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot) {
-      if (has(slot)) step(slot);
-    }
+    for (int slot = 0; slot < kSlots; ++slot) step(slot);
   }
 
   template <class Term>
@@ -60,30 +58,37 @@ class Classes {
     return group.sum(own);
   }
 
-  // A row that is not wanted is never read, and arrives as zeros.
-  FK_DEVICE Values read(const View& view, int64_t offset, bool wanted) const {
-    Values row{};
+  // Slots past the last class get a probability of 0, which as a logit is −inf. A row that is not
+  // wanted is never read, and arrives as zeros.
+  FK_DEVICE Values read(const View& view, int64_t offset, bool wanted, bool logits = false) const {
+    Values row;
+    each([&](int slot) { row[slot] = logits && !has(slot) ? -INFINITY : 0.0f; });
     if (!wanted) return row;
     if (view.type == Type::float32) {
       walk<float>(view, offset, [&](int slot, float* from) { row[slot] = *from; });
-    } else if (view.type == Type::float16) {
-      walk<__half>(view, offset, [&](int slot, __half* from) { row[slot] = __half2float(*from); });
-    } else {
-      walk<uint16_t>(view, offset,
-                     [&](int slot, uint16_t* from) { row[slot] = from_bfloat16(*from); });
+      return row;
     }
+    // Converted afterwards, so that no load waits for the one before.
+    uint16_t bits[kSlots] = {};
+    walk<uint16_t>(view, offset, [&](int slot, uint16_t* from) { bits[slot] = *from; });
+    each([&](int slot) {
+      const float half = __half2float(__ushort_as_half(bits[slot]));
+      if (has(slot)) row[slot] = view.type == Type::float16 ? half : from_bfloat16(bits[slot]);
+    });
     return row;
   }
 
   FK_DEVICE void write(const Values& row, const View& view, int64_t offset, bool wanted) const {
     if (!wanted || !view.data) return;
     if (view.type == Type::float32) {
-      walk<float>(view, offset, [&](int slot, float* to) { *to = row[slot]; });
-    } else if (view.type == Type::float16) {
-      walk<__half>(view, offset, [&](int slot, __half* to) { *to = __float2half_rn(row[slot]); });
-    } else {
-      walk<uint16_t>(view, offset, [&](int slot, uint16_t* to) { *to = to_bfloat16(row[slot]); });
+      return walk<float>(view, offset, [&](int slot, float* to) { *to = row[slot]; });
     }
+    uint16_t bits[kSlots];
+    each([&](int slot) {
+      const uint16_t half = __half_as_ushort(__float2half_rn(row[slot]));
+      bits[slot] = view.type == Type::float16 ? half : to_bfloat16(row[slot]);
+    });
+    walk<uint16_t>(view, offset, [&](int slot, uint16_t* to) { *to = bits[slot]; });
   }
 
   FK_DEVICE void clear_unless(bool kept, Values& row) const {
@@ -95,9 +100,16 @@ class Classes {
  private:
   template <class Element, class Visit>
   FK_DEVICE void walk(const View& view, int64_t offset, Visit visit) const {
-    const int64_t first = offset + group.lane * view.class_stride;
-    const int64_t step = group.width * view.class_stride;
-    each([&](int slot) { visit(slot, static_cast<Element*>(view.data) + (first + slot * step)); });
+    Element* element = static_cast<Element*>(view.data) + (offset + group.lane * view.class_stride);
+    int64_t step = group.width * view.class_stride;
+#ifdef __CUDA_ARCH__
+    // Or the compiler keeps every multiple of every view's step in a register, for the next row.
+    asm volatile("" : "+l"(step));
+#endif
+    each([&](int slot) {
+      if (has(slot)) visit(slot, element);
+      element += step;
+    });
   }
 
   const int left_;

@@ -13,20 +13,22 @@ FK_DEVICE void subtract_remembered(const Classes<kSlots>& classes, const Memory&
   const bool is_known = sample >= 0 && sample < memory.size;
   const bool is_seen = is_present && is_known && memory.counts[sample] > 0;
   const View averages = plain_view(memory.averages, memory.size, k);
-  Row<kSlots> target = classes.read(averages, is_seen ? sample * k : 0, is_seen);
+  Row<kSlots> target = classes.read(averages, is_seen ? sample * k : 0, is_seen, memory.of_logits);
   if (memory.of_logits) softmax(classes, target, true);
-  classes.each([&](int slot) { p[slot] -= is_seen ? target[slot] : is_known ? p[slot] : NAN; });
+  // Not p − p: fused with the product that made p, that would leave its rounding error.
+  const float unseen = is_known ? 0.0f : NAN;
+  classes.each([&](int slot) { p[slot] = is_seen ? p[slot] - target[slot] : unseen * p[slot]; });
 }
 
 template <int kSlots>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, resident_blocks(2 * kSlots))
     temporal_row_sums(Temporal in, Memory memory, TemporalSums out, int width) {
   __shared__ Exchange exchange;
   const Classes<kSlots> classes(Group(width, &exchange), in.classes);
   Tally tally{};
   classes.group.for_items(in.batch, [&](int64_t row, bool is_present) {
     const Label label(in.labels, row, is_present, in.classes);
-    Row<kSlots> d = classes.read(in.logits, offset_of(in.logits, row), is_present);
+    Row<kSlots> d = classes.read(in.logits, offset_of(in.logits, row), is_present, true);
     const Row<kSlots> target =
         classes.read(in.targets, offset_of(in.targets, row), is_present && !memory.averages);
     const float picked = label.pick(classes, d);
@@ -47,7 +49,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 template <int kSlots>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, resident_blocks(2 * kSlots))
     temporal_row_gradients(Temporal in, Upstream up, View out, int width) {
   __shared__ Exchange exchange;
   const Classes<kSlots> classes(Group(width, &exchange), in.classes);
@@ -55,7 +57,7 @@ __global__ void __launch_bounds__(kThreads)
   const float of_difference = 2 * unsupervised_coefficient(up, 0);
   classes.group.for_items(in.batch, [&](int64_t row, bool is_present) {
     const Label label(in.labels, row, is_present, in.classes);
-    Row<kSlots> p = classes.read(in.logits, offset_of(in.logits, row), is_present);
+    Row<kSlots> p = classes.read(in.logits, offset_of(in.logits, row), is_present, true);
     Row<kSlots> gradient = classes.read(in.targets, offset_of(in.targets, row), is_present);
     softmax(classes, p, is_present);
     classes.each([&](int slot) {

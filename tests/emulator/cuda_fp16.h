@@ -7,5 +7,7 @@ struct __half {
   uint16_t bits;
 };
 
+inline __half __ushort_as_half(uint16_t bits) { return {bits}; }
+inline uint16_t __half_as_ushort(__half value) { return value.bits; }
 inline float __half2float(__half value) { return fk::from_float16(value.bits); }
 inline __half __float2half_rn(float value) { return {fk::to_float16(value)}; }
