@@ -60,3 +60,10 @@ def pytest_runtest_logfinish() -> None:
     """After a kernel's fault every later test would fail too. xdist replaces a worker that dies."""
     if _is_worker() and gpu_is_lost():
         os._exit(1)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """xdist hands out again the test that a worker died in, which would end the next one too."""
+    earlier = journal().read().get(item.nodeid)
+    if earlier is not None and earlier.outcome == "failed":
+        pytest.skip("it has already failed")

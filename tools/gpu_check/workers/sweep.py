@@ -6,11 +6,13 @@ Sizes are odd, so that every kernel has a last block that is only partly filled.
 import sys
 from collections.abc import Callable
 from functools import partial
+from unittest import mock
 
 import torch
 from torch import Tensor
 
 import fuzzykernels as fk
+from fuzzykernels.backends import gpu
 from fuzzykernels.bench.cases import LOSSES, Case
 from tools.gpu_check.workers.common import DEVICE, REHEARSAL, run_checks, serving
 
@@ -43,6 +45,13 @@ def _options(rows: int, classes: int, backend: str) -> None:
     _backward(*fk.ema_update(x, y, step=torch.arange(1, rows + 1, device=DEVICE), backend=backend))
 
 
+def _high_floor(rows: int, classes: int, backend: str) -> None:
+    """Only ``IID_loss`` sets the logarithms' floor, and it always leaves the backend to auto."""
+    views = torch.rand(2, rows, classes, device=DEVICE, requires_grad=True)
+    with mock.patch.object(gpu, "PREFERENCES", {"default": backend, "losses": {}}):
+        _backward(*fk.compat.IID_loss(views[0], views[1], 1.5, EPS=0.01))
+
+
 def _bad_rows(rows: int, classes: int, backend: str) -> None:
     """Duplicates, and labels and indices out of range, which must touch no memory."""
     logits = torch.randn(rows, classes, device=DEVICE, requires_grad=True)
@@ -59,10 +68,10 @@ def _bad_rows(rows: int, classes: int, backend: str) -> None:
 def calls(name: str, backend: str) -> dict[str, Callable[[], None]]:
     """The sweep for the GPU backend ``name``, as ``backend`` runs it."""
     kinds: dict[str, Callable[..., None]] = {loss: partial(_loss, loss) for loss in LOSSES}
+    more = {"options": _options, "high floor": _high_floor, "bad rows": _bad_rows}
     found: dict[str, Callable[[], None]] = {}
     for rows, classes in _SIZES[name][: 1 if REHEARSAL else None]:
-        more = {"options": _options, "bad rows": _bad_rows} if classes in (7, 70, 301) else {}
-        for kind, call in (kinds | more).items():
+        for kind, call in (kinds | more if classes in (7, 70, 301) else kinds).items():
             found[f"{name}: {kind} {rows}×{classes}"] = partial(call, rows, classes, backend)
     return found
 

@@ -9,7 +9,7 @@ from fuzzykernels.train import train
 from tools.gpu_check.workers.common import DEVICE, REHEARSAL, run_checks, serving
 
 _EPOCHS = {"foc": 10, "temporal-ensembling": 3}
-# In percent. Chance is 17, and both runs pass 80 on the CPU.
+# In percent. On the CPU, both methods pass it after one epoch.
 _LEAST_ACCURACY = 60
 
 
