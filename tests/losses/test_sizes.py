@@ -55,8 +55,10 @@ def test_the_largest_joint(target):
 
 
 @each([losses.INVERSE, losses.TEMPORAL, losses.ENSEMBLE, losses.EMA])
-def test_the_most_classes(target, loss):
-    check(loss, case_for(loss, target, rows=5, heads=None, classes=target.max_classes), target)
+@pytest.mark.parametrize("layout", ["contiguous", "sliced"])
+def test_the_most_classes(target, loss, layout):
+    recipe = Recipe(rows=5, heads=None, classes=target.max_classes, layouts=(layout,) * 4)
+    check(loss, recipe.build(loss, target), target)
 
 
 @each()
