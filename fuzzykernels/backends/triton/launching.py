@@ -14,7 +14,9 @@ from torch import Tensor
 is_interpreted = bool(triton.knobs.runtime.interpret)
 
 
-def launch(kernel: Any, like: Tensor, programs: int, warps: int, *arguments: object) -> None:
+def launch(
+    kernel: Any, like: Tensor, programs: int, warps: int, *arguments: object, **options: int
+) -> None:
     """Queue a kernel on the current stream of the device that holds ``like``."""
     if programs == 0:
         return
@@ -24,10 +26,10 @@ def launch(kernel: Any, like: Tensor, programs: int, warps: int, *arguments: obj
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             run(*arguments)
     elif (device := like.get_device()) == torch.cuda.current_device():
-        run(*arguments, num_warps=warps)
+        run(*arguments, num_warps=warps, **options)
     else:
         with torch.cuda.device(device):
-            run(*arguments, num_warps=warps)
+            run(*arguments, num_warps=warps, **options)
 
 
 def strides_of(view: Tensor | None) -> tuple[int, ...] | None:

@@ -22,6 +22,9 @@ from fuzzykernels.backends.triton.softmax import (
 from fuzzykernels.backends.triton.terms import SUPERVISED, UNSUPERVISED, store_tally
 from fuzzykernels.backends.triton.tiles import rows_of, tile_of
 
+# Left to choose, ptxas spills inside the loop of a joint in order to stop at 128 registers.
+_ALL_REGISTERS = {"maxnreg": 255}
+
 
 @triton.jit
 def counted_rows(
@@ -159,6 +162,7 @@ def pair_sums(
         *(strides_of(anchor), strides_of(positive), strides_of(negative)),
         *(tallies, joints, rows, probabilities),
         *(batch, bool(from_logits), heads, classes, plan.rows, plan.width, plan.low, plan.high),
+        **({} if joints is None else _ALL_REGISTERS),
     )
     return tallies, joints
 
