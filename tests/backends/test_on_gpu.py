@@ -191,7 +191,8 @@ def test_a_gpu_that_is_not_the_current_one(target, loss, classes):
 
 @pytest.mark.parametrize(("rows", "classes"), [(130, 10), (390, 60), (8192, 70)])
 def test_overclustering_takes_four_launches(target, rows, classes):
-    case = case_for(losses.OVERCLUSTERING, target, rows=rows, heads=5, classes=classes)
+    whole = replace(target, max_elements=2**23)
+    case = case_for(losses.OVERCLUSTERING, whole, rows=rows, heads=5, classes=classes)
     views, upstream = [view.requires_grad_() for view in case.views], target.tensor(1.0)
 
     def step():

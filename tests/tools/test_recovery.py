@@ -29,7 +29,7 @@ def test_follows(target):
 if __name__ == "__main__":
     common.run_checks({"faults": lambda: test_faults(0), "follows": lambda: test_follows(0)})
 """
-PYTEST = "-m pytest -p no:hypothesispytest -p tools.gpu_check.workers.pytest_plugin -n 1 --dist loadgroup"
+PYTEST = "-m pytest -p tools.gpu_check.workers.pytest_plugin -n 1 --dist loadgroup"
 
 
 @pytest.mark.parametrize("through", ["", PYTEST], ids=["a worker", "pytest"])

@@ -42,7 +42,9 @@ def main() -> int:
     for folder in (out, work):
         folder.mkdir(parents=True, exist_ok=True)
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    plan = steps.Plan(work, cores, arguments.rehearse, arguments.installed, arguments.loss)
+    plan = steps.Plan(
+        work, cores, arguments.rehearse, arguments.installed, arguments.loss, arguments.seconds
+    )
     left_out = [name for name in steps.NAMES if name not in arguments.steps]
     started, statuses = time.monotonic(), dict[str, str]()
 

@@ -16,6 +16,8 @@ BACKENDS = ("cuda", "triton")
 # Under eight minutes, with time to stop the last step and write the results.
 SECONDS = 465
 _FOR_BENCHMARKS = 170
+# The most of the time that a step may take. The others may run until the benchmarks are due.
+_BUDGETS = {"build": 1 / 2, "compile-cache": 1 / 2, "doctor": 1 / 3, "training": 1 / 2}
 
 NAMES = (
     "doctor",
@@ -30,6 +32,8 @@ NAMES = (
 )
 
 _PARITY_FILES = ("tests/losses", "tests/test_nn.py", "tests/test_compat.py")
+# Whatever other plugins the machine has only slow every worker's start.
+_FOR_PYTEST = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 _REHEARSED_TARGETS = {"cuda": "cpu", "triton": "triton-interpreted", "reference": "reference"}
 # Parts of the names of torch's and cuBLAS's kernels, which are slow to check and not ours to fix.
 _FOREIGN_KERNELS = ("at6native", "gemm", "gemv", "cublas", "cutlass", "nvjet")
@@ -50,11 +54,12 @@ class Plan:
     rehearsal: bool = False
     installed: bool = False
     losses: Collection[str] = ()
+    seconds: float = SECONDS
 
     def steps(self, chosen: Collection[str]) -> list[Step]:
         """The chosen steps, and those that prepare for them."""
         steps = [
-            self._step("doctor", [_worker("doctor", *self._expected_site())], 120),
+            self._step("doctor", [_worker("doctor", *self._expected_site())]),
             self._parity("cuda", 1 / 4),
             self._parity("triton", 3 / 4),
             self._parity("reference", 1 / 8),
@@ -76,6 +81,9 @@ class Plan:
     def _expected_site(self) -> list[str]:
         return [] if self.installed else [str(self._site)]
 
+    def _budget(self, name: str) -> float:
+        return self.seconds * _BUDGETS.get(name, 1)
+
     def _share(self, of_cores: float) -> int:
         return 1 if self.rehearsal else max(round(of_cores * min(self.cores, 16)), 1)
 
@@ -92,11 +100,12 @@ class Plan:
             REHEARSAL_VARIABLE: "1" if self.rehearsal else "",
         } | ({"CUDA_VISIBLE_DEVICES": ""} if self.rehearsal else {})
 
-    def _step(self, name: str, commands: list[list[str]], budget: float, **variables: str) -> Step:
+    def _step(self, name: str, commands: list[list[str]], **variables: str) -> Step:
         # The build comes first on the path, since the checkout's folder has no compiled modules.
         common = self._variables() if self.installed else self._variables(self._site)
         if self.rehearsal and name not in ("benchmarks", "training"):
             common["TRITON_INTERPRET"] = "1"
+        budget = self._budget(name)
         return Step(name, commands, budget, common | variables, ["build"], obstacle=self._unbuilt)
 
     def _unbuilt(self) -> str | None:
@@ -107,7 +116,7 @@ class Plan:
             shutil.rmtree(self._site, ignore_errors=True)
 
         command = _worker("build", str(self._site), str(self.work / "cmake"))
-        return Step("build", [command], 240, self._variables(), obstacle=clear)
+        return Step("build", [command], self._budget("build"), self._variables(), obstacle=clear)
 
     def _compile_cache(self) -> Step:
         """The peers are plain Python, so they compile while the package builds."""
@@ -115,32 +124,31 @@ class Plan:
         commands = [
             _worker("compile_cache", str(part), str(parts), *self.losses) for part in range(parts)
         ]
-        return Step("compile-cache", commands, 240, self._variables())
+        return Step("compile-cache", commands, self._budget("compile-cache"), self._variables())
 
-    def _tests(self, name: str, files: list[str], targets: str, workers: int, *flags: str) -> Step:
-        command = [
+    def _pytest(self, files: Collection[str], target: str, workers: int) -> list[str]:
+        return [
             *(sys.executable, "-m", "pytest", *(str(ROOT / file) for file in files)),
-            *(f"--targets={targets}", f"--numprocesses={workers}", "--dist=loadgroup"),
+            *(f"--targets={target}", f"--numprocesses={workers}", "--dist=loadgroup"),
             *("-p", "tools.gpu_check.workers.pytest_plugin", "-p", "no:cacheprovider"),
             *("-p", "xdist.plugin", "--max-worker-restart=20", "--quiet", "--tb=short"),
-            *(f"--basetemp={self.work / name}", "--disable-warnings", "--durations=10", *flags),
+            *("--disable-warnings", "--durations=10"),
         ]
-        # Whatever other plugins the machine has only slow every worker's start.
-        variables = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-        return self._step(name, [command], SECONDS, **variables)
 
     def _parity(self, backend: str, of_cores: float) -> Step:
         target = _REHEARSED_TARGETS[backend] if self.rehearsal else f"{backend}-gpu"
-        flags = ["--sample=40"] if self.rehearsal else []
-        return self._tests(
-            f"parity-{backend}", list(_PARITY_FILES), target, self._share(of_cores), *flags
-        )
+        command = self._pytest(_PARITY_FILES, target, self._share(of_cores))
+        command += ["--sample=40"] if self.rehearsal else []
+        return self._step(f"parity-{backend}", [command], **_FOR_PYTEST)
 
     def _gpu_only(self) -> Step:
-        targets = "cpu" if self.rehearsal else "cuda,triton"
-        return self._tests(
-            "gpu-only", ["tests/backends/test_on_gpu.py"], targets, self._share(1 / 8)
-        )
+        # A command each, as pytest refuses to start if one of its targets is missing.
+        shares = {"cpu": 0.0} if self.rehearsal else {"cuda-gpu": 1 / 16, "triton-gpu": 1 / 8}
+        commands = [
+            self._pytest(["tests/backends/test_on_gpu.py"], target, self._share(share))
+            for target, share in shares.items()
+        ]
+        return self._step("gpu-only", commands, **_FOR_PYTEST)
 
     def _sanitizer(self, tool: str, *flags: str) -> Step:
         program = cuda_program("compute-sanitizer")
@@ -160,16 +168,17 @@ class Plan:
         if self.rehearsal:
             commands = [_worker("sweep", order, BACKENDS[tool == "racecheck"])]
         # In torch's pool, a write past a tensor's end lands in memory that is validly allocated.
-        step = self._step(tool, commands, SECONDS, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+        step = self._step(tool, commands, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
         return replace(step, refusal="Device not supported", complaint=r"\w+ SUMMARY: [1-9].*")
 
     def _training(self) -> Step:
         backends = BACKENDS[:1] if self.rehearsal else BACKENDS
-        return self._step("training", [_worker("training", backend) for backend in backends], 240)
+        return self._step("training", [_worker("training", backend) for backend in backends])
 
     def _benchmarks(self) -> Step:
-        step = self._step("benchmarks", [_worker("benchmarks", *self.losses)], SECONDS)
-        return replace(step, alone=True, reserved=40 if self.rehearsal else _FOR_BENCHMARKS)
+        step = self._step("benchmarks", [_worker("benchmarks", *self.losses)])
+        reserved = min(40 if self.rehearsal else _FOR_BENCHMARKS, self.seconds / 2)
+        return replace(step, alone=True, reserved=reserved)
 
 
 def _worker(name: str, *arguments: str) -> list[str]:
