@@ -115,12 +115,12 @@ class Case:
             return self._step(partial(self.loss.fused, backend=backend))
         return self._step(self._seen_ensemble(backend), peers.WEIGHT)
 
-    def peer(self, function: Callable[..., Any]) -> Step:
+    def peer(self, function: Callable[..., Any], static_state: bool = False) -> Step:
         state = []
         if self.name == "TemporalEnsemble":
             ensemble = self._seen_ensemble("reference")
             state = [ensemble.averages, ensemble.counts]
-        for tensor in state if self.device.type == "cuda" else ():
+        for tensor in state if static_state else ():
             # As a module's buffers are. Else reduce-overhead skips a graph that changes them.
             torch._dynamo.mark_static_address(tensor, guard=False)
         return self._step(function, *state)

@@ -30,11 +30,19 @@ def fused_backends(device: torch.device) -> list[str]:
     return fused or ["reference"]
 
 
-def _as_whole_iteration(step: Step) -> Step:
-    """Tells reduce-overhead that it may overwrite the last call's results."""
+def _graphed_peer(case: Case, compiled: Callable[..., Any]) -> Step:
+    """A step of a function that was compiled with reduce-overhead."""
+    from torch._functorch import config
+
+    # The first call compiles. Left to itself, it would have the backward pass read an ensemble's
+    # targets again from the static state, which the forward pass has updated by then.
+    with config.patch(treat_parameters_as_free_to_save=False):
+        torch.compiler.cudagraph_mark_step_begin()
+        case.peer(compiled, static_state=True)()
+    step = case.peer(compiled, static_state=True)
 
     def iteration() -> Any:
-        torch.compiler.cudagraph_mark_step_begin()
+        torch.compiler.cudagraph_mark_step_begin()  # the last call's results may be overwritten
         return step()
 
     return iteration
@@ -50,7 +58,7 @@ def peer_makers(case: Case, compiled: bool) -> Makers:
         makers["compile"] = partial(case.peer, compiler())
         if case.device.type == "cuda":
             graphed = compiler(mode="reduce-overhead")
-            makers[_REDUCE_OVERHEAD] = lambda: _as_whole_iteration(case.peer(graphed))
+            makers[_REDUCE_OVERHEAD] = partial(_graphed_peer, case, graphed)
     if case.loss.per_head and case.shape[0] * case.shape[-1] ** 2 <= _MOST_OUTER_PRODUCT:
         makers["per-head loop"] = partial(case.peer, case.loss.per_head)
     return makers
