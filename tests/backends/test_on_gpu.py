@@ -223,7 +223,7 @@ def chosen(target, monkeypatch):
 @each()
 def test_auto_takes_the_preferred_gpu_backend(target, loss, chosen):
     check(loss, case_for(loss, target), replace(target, backend="auto"))
-    assert set(chosen) == {target.backend}
+    assert set(chosen) == {target.backend if target.device == "cuda" else "cpu"}
 
 
 @each([losses.INVERSE, losses.TEMPORAL, losses.ENSEMBLE])
