@@ -37,6 +37,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("target", targets, ids=lambda each: each.name, indirect=True)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def image_cache(tmp_path_factory):
+    """Keeps decoded test images out of the user's own cache folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUZZYKERNELS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def target(request):
     """Each backend in turn. New tensors start as NaN, so that an unwritten element shows."""

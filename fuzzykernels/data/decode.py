@@ -1,48 +1,55 @@
-"""Turn image files of any kind and size into equal RGB squares."""
+"""Turn images of any kind and size into uint8 arrays of one shape."""
 
-import warnings
-from collections.abc import Sequence
+import struct
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
-from fuzzykernels.data.image_set import check_fits_in_memory
-from fuzzykernels.errors import UserError
+from fuzzykernels.data.store import ImageStore, Shape
 
-SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"})
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 MAX_PIXELS = 50_000_000
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
 _BEHIND_TRANSPARENCY = (128, 128, 128, 255)  # Both dark and light objects show against grey.
-_FILES_NAMED = 20
+# Pillow's readers raise all of these on damaged files.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error)
 
 
-def decode_all(paths: Sequence[Path], size: int) -> Tensor:
-    """uint8 ``(len(paths), 3, size, size)``, or one error that names the unreadable files."""
-    check_fits_in_memory(f"{len(paths)} images of {size} pixels a side", len(paths) * 3 * size**2)
-    images = np.empty((len(paths), 3, size, size), np.uint8)
-    problems = []
-    for row, path in enumerate(paths):
-        try:
-            images[row] = np.asarray(_to_square(_open(path), size)).transpose(2, 0, 1)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            problems.append(f"  {path}: {error}")
-    if problems:
-        more = len(problems) - _FILES_NAMED
-        listed = problems[:_FILES_NAMED] + ([f"  and {more} more"] if more > 0 else [])
-        heading = f"cannot read {len(problems)} of {len(paths)} images; mend or remove them:"
-        raise UserError("\n".join([heading, *listed]))
-    return torch.from_numpy(images)
+def decode(path: Path, shape: Shape) -> np.ndarray | str:
+    """The image as uint8 of ``shape``, or the reason why it cannot be read."""
+    try:
+        if not path.is_file():
+            return "it is a broken link, or no ordinary file"
+        return _fit(_open(path), shape)
+    except UnidentifiedImageError:
+        return "it is empty, damaged, or no PNG, JPEG, TIFF or BMP"
+    except Image.DecompressionBombError:
+        return f"it is past the limit of {MAX_PIXELS:,} pixels"
+    except _DAMAGE as error:
+        return getattr(error, "strerror", None) or str(error)
+
+
+class FittedStore(ImageStore):
+    """Arrays of another shape, which are scaled and padded like image files as they are read."""
+
+    def __init__(self, *parts: np.ndarray, shape: Shape) -> None:
+        super().__init__(*parts)
+        self.shape = (len(self), *shape)
+
+    def __getitem__(self, rows: Tensor) -> Tensor:
+        fitted = np.empty((len(rows), *self.shape[1:]), np.uint8)
+        for row, pixels in enumerate(super().__getitem__(rows).numpy()):
+            image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+            fitted[row] = _fit(image.convert("RGB"), self.shape[1:])
+        return torch.from_numpy(fitted)
 
 
 def _open(path: Path) -> Image.Image:
-    with (
-        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-        Image.open(path, formats=_FORMATS) as image,
-    ):
+    with Image.open(path, formats=_FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise ValueError(
                 f"{image.width} x {image.height} is past the limit of {MAX_PIXELS:,} pixels"
@@ -69,12 +76,24 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray(((values - low) * (255 / (high - low))).round().astype(np.uint8))
 
 
-def _to_square(image: Image.Image, size: int) -> Image.Image:
-    """Scale the longer side to ``size`` and pad the shorter with the border's median colour."""
+def _fit(image: Image.Image, shape: Shape) -> np.ndarray:
+    """Scale an RGB image until it just fits, and pad it with its border's median colour."""
+    channels, height, width = shape
+    new, old = width, image.width
+    if image.height * width > image.width * height:
+        new, old = height, image.height
+    across, down = (max(1, round(side * new / old)) for side in image.size)
+    fitted = image.resize((across, down), Image.Resampling.BICUBIC)
+    if fitted.size != (width, height):
+        canvas = Image.new("RGB", (width, height), _background(image))
+        canvas.paste(fitted, ((width - across) // 2, (height - down) // 2))
+        fitted = canvas
+    if channels == 1:
+        return np.asarray(fitted.convert("L"))[None]
+    return np.asarray(fitted).transpose(2, 0, 1)
+
+
+def _background(image: Image.Image) -> tuple[int, ...]:
     pixels = np.asarray(image)
     border = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
-    square = Image.new("RGB", (size, size), tuple(np.median(border, axis=0).astype(int).tolist()))
-    width, height = (max(1, round(side * size / max(image.size))) for side in image.size)
-    resized = image.resize((width, height), Image.Resampling.BICUBIC)
-    square.paste(resized, ((size - width) // 2, (size - height) // 2))
-    return square
+    return tuple(np.median(border, axis=0).astype(int).tolist())

@@ -1,15 +1,20 @@
-"""Folders of images: ``train/CLASS/*`` with its sibling splits, or plain ``CLASS/*``."""
+"""Folders of images: ``train/CLASS/*`` with its sibling splits, ``CLASS/*``, or no labels at all."""
 
+import os
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from fuzzykernels.data.decode import SUFFIXES, decode_all
+from fuzzykernels.data.decode import SUFFIXES
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, training_labels
+from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.store import Shape, blank_store
 from fuzzykernels.errors import UserError
+
+MAX_FILES = 5_000_000
 
 _SPLIT_FOLDERS = {
     "train": Split.TRAIN,
@@ -24,31 +29,67 @@ _CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 
 
 class _Entry(NamedTuple):
-    path: Path  # relative to the data folder
+    # By file name first, so that the class folders of scored images do not even set their order.
     split: Split
+    file_name: str
+    name: str
     class_name: str | None
 
 
-def read_image_folder(folder: Path, size: int, note: Callable[[str], None]) -> ImageSet:
-    """Every image under ``folder`` as a square of ``size``. ``note`` hears what is left out."""
-    files = [path.relative_to(folder) for path in _walk(folder, frozenset())]
-    paths = [path for path in files if path.suffix.lower() in SUFFIXES]
-    if not paths:
-        raise UserError(f"{folder} holds no PNG, JPEG, TIFF or BMP images, and no IDX files")
-    if others := sorted(set(files) - set(paths)):
-        note(f"Skipping {len(others)} files that are not PNG, JPEG, TIFF or BMP, as {others[0]}")
+def find_images(folder: Path, problems: Problems, label_file: str | None = None) -> list[str]:
+    """The paths of the images at any depth under ``folder``, relative to it and sorted."""
+    names, others = [], []
+    for count, name in enumerate(_walk(folder, "", frozenset(), problems), 1):
+        if count > MAX_FILES:
+            raise UserError(f"{folder} is past the limit of {MAX_FILES:,} files; use a part of it")
+        (names if name.lower().endswith(SUFFIXES) else others).append(name)
+    if not names:
+        if any(name.endswith(("data_batch_1", "test_batch")) for name in others):
+            raise UserError(
+                f"{folder} holds CIFAR-10's Python version, whose pickles can run code; "
+                "use its binary version, cifar-10-binary.tar.gz"
+            )
+        example = f"; unpack or convert files such as {min(others)}" if others else ""
+        raise UserError(
+            f"{folder} holds no PNG, JPEG, TIFF or BMP images, and no IDX files{example}"
+        )
+    if label_file:
+        own = os.path.relpath(Path(label_file).resolve(), folder.resolve())
+        others = [name for name in others if name != own]
+    if others:
+        problems.note("Skipping files that are not PNG, JPEG, TIFF or BMP", *sorted(others))
+    return sorted(names)
 
-    has_splits = any(path.parts[0].lower() == "train" for path in paths)
-    entries = sorted((_place(folder, path, has_splits) for path in paths), key=_order)
+
+def without_labels(names: list[str], shape: Shape) -> ImageSet:
+    """``names`` as unlabelled images, still to be decoded."""
+    entries = [_Entry(Split.UNLABELED, name.rpartition("/")[2], name, None) for name in names]
+    return _image_set(entries, [], shape)
+
+
+def labelled_by_folders(names: list[str], shape: Shape, problems: Problems) -> ImageSet:
+    """``names`` with the splits and classes that their folders give, still to be decoded."""
+    tops = {name.partition("/")[0] for name in names if "/" in name}
+    splits = {top: _SPLIT_FOLDERS.get(top.lower()) for top in tops}
+    if set(splits.values()) <= {Split.UNLABELED}:
+        return without_labels(names, shape)
+    has_splits = Split.TRAIN in splits.values()
+    if not has_splits and (odd := [top for top in tops if splits[top] in (Split.VAL, Split.TEST)]):
+        problems.note("With no train/ beside them, these folders are read as classes", *sorted(odd))
+    entries = [_place(name, has_splits, problems) for name in names]
     classes = sorted({e.class_name for e in entries if e.class_name and e.split == Split.TRAIN})
-    _check_classes(folder, entries, classes, note)
+    _check_classes(entries, classes, problems)
+    return _image_set(entries, classes, shape)
 
+
+def _image_set(entries: list[_Entry], classes: list[str], shape: Shape) -> ImageSet:
+    entries.sort()
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(classes)}
     splits = torch.tensor([entry.split for entry in entries])
     truth = torch.tensor([numbers.get(entry.class_name, UNKNOWN) for entry in entries])
     return ImageSet(
-        images=decode_all([folder / entry.path for entry in entries], size),
-        names=tuple(entry.path.as_posix() for entry in entries),
+        images=blank_store(len(entries), shape),
+        names=tuple(entry.name for entry in entries),
         classes=tuple(classes),
         splits=splits,
         truth=truth,
@@ -56,60 +97,71 @@ def read_image_folder(folder: Path, size: int, note: Callable[[str], None]) -> I
     )
 
 
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
+def _walk(
+    folder: Path, prefix: str, ancestors: frozenset[Path], problems: Problems
+) -> Iterator[str]:
     """Files at any depth, through links, except links that lead back up."""
     if (real := folder.resolve()) in ancestors:
         return
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name.lower() in _CLUTTER:
-            continue
-        if path.is_dir():
-            yield from _walk(path, ancestors | {real})
-        else:
-            yield path
+    inner = []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
+                    continue
+                if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+                    inner.append(entry.name)
+                else:
+                    yield prefix + entry.name
+    except OSError as error:
+        if not prefix:
+            raise UserError(f"cannot list {folder}: {error.strerror}") from error
+        problems.error("Cannot list these folders; mend or remove them", f"{prefix}: {error}")
+    for name in sorted(inner):
+        yield from _walk(folder / name, f"{prefix}{name}/", ancestors | {real}, problems)
 
 
-def _place(folder: Path, path: Path, has_splits: bool) -> _Entry:
-    parents = list(path.parts[:-1])
+def _place(name: str, has_splits: bool, problems: Problems) -> _Entry:
+    *parents, file_name = name.split("/")
     split = _SPLIT_FOLDERS.get(parents[0].lower()) if parents else None
     if has_splits or split == Split.UNLABELED:
         parents = parents[1:]
     else:
         split = Split.TRAIN
     if split is None:
-        raise UserError(
-            f"{folder / path} is outside train/, val/, test/ and unlabeled/; "
-            f"move it into one of them, or out of {folder}"
+        problems.error(
+            "Images outside train/, val/, test/ and unlabeled/; move them into one, or away", name
         )
-    if not parents and split != Split.UNLABELED:
-        raise UserError(
-            f"{folder / path} is in no class folder; put it in a folder named for its class, "
-            "or in unlabeled/"
+    elif parents:
+        # macOS stores accents decomposed, so one name can arrive in two spellings.
+        return _Entry(split, file_name, name, unicodedata.normalize("NFC", parents[0]))
+    elif split != Split.UNLABELED:
+        problems.error(
+            "Images in no class folder; put each in a folder named for its class or in "
+            "unlabeled/, or give --labels",
+            name,
         )
-    # macOS stores accents decomposed, so one name can arrive in two spellings.
-    return _Entry(path, split, unicodedata.normalize("NFC", parents[0]) if parents else None)
+    return _Entry(Split.UNLABELED, file_name, name, None)
 
 
-def _order(entry: _Entry) -> tuple[Split, str, str]:
-    # By file name first, so that the class folders of scored images do not even set their order.
-    return entry.split, entry.path.name, entry.path.as_posix()
-
-
-def _check_classes(
-    folder: Path, entries: list[_Entry], classes: list[str], note: Callable[[str], None]
-) -> None:
+def _check_classes(entries: list[_Entry], classes: list[str], problems: Problems) -> None:
     if len(classes) < 2:
-        raise UserError(f"training needs at least two classes, but {folder} has {classes}")
-    known = {None, *classes}
-    strangers = [entry for entry in entries if entry.class_name not in known]
-    for entry in strangers:
-        if entry.split != Split.UNLABELED:
-            raise UserError(
-                f"{folder / entry.path} is of class {entry.class_name!r}, which has no training "
-                f"images; the classes are {', '.join(classes)}"
-            )
-    if strangers:
-        note(
-            f"Not scoring {len(strangers)} unlabeled images whose folder is no training class, "
-            f"as {strangers[0].path}"
+        problems.error(
+            f"Training needs at least two classes, but the folders give {classes}; name the folder "
+            "that holds the class folders (or, to cluster with no labels, the images themselves), "
+            "or give --labels"
         )
+    known = {None, *classes}
+    for entry in entries:
+        if entry.class_name in known:
+            continue
+        if entry.split == Split.UNLABELED:
+            problems.note(
+                "Not scoring unlabeled images whose folder is no training class", entry.name
+            )
+        else:
+            problems.error(
+                f"Images of class {entry.class_name!r}, which has no training images; "
+                f"the classes are {', '.join(classes)}",
+                entry.name,
+            )

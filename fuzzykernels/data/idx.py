@@ -7,11 +7,12 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from fuzzykernels.data.image_set import ImageSet, Split, check_fits_in_memory, training_labels
+from fuzzykernels.data.image_set import Split
+from fuzzykernels.data.packed import Packed
 from fuzzykernels.errors import UserError
+
+MAX_BYTES = 4 * 2**30
 
 _PREFIXES = {Split.TRAIN: "train", Split.TEST: "t10k"}
 _DIMENSIONS = {"images": 3, "labels": 1}
@@ -23,38 +24,28 @@ def is_idx_folder(folder: Path) -> bool:
     return any(_find(folder, prefix, kind) for prefix in _PREFIXES.values() for kind in _DIMENSIONS)
 
 
-def read_idx_folder(folder: Path) -> ImageSet:
-    """The training and test images. Classes are named by their numbers."""
-    train_images, train_truth = _read_split(folder, Split.TRAIN)
-    test_images, test_truth = _read_split(folder, Split.TEST)
-    if train_images.shape[1:] != test_images.shape[1:]:
+def read_idx_folder(folder: Path, labelled: bool) -> Packed:
+    """Classes are named by their numbers. Unless ``labelled``, one file of images is enough."""
+    present = [split for split, prefix in _PREFIXES.items() if _find(folder, prefix, "images")]
+    splits = list(_PREFIXES) if labelled or not present else present
+    images = {split: _read(folder, _PREFIXES[split], "images")[:, None] for split in splits}
+    if len({part.shape[2:] for part in images.values()}) > 1:
         raise UserError(
-            f"{folder} has training images of {tuple(train_images.shape[1:])} pixels "
-            f"but test images of {tuple(test_images.shape[1:])}; they must be the same size"
+            f"{folder} has training images of {images[Split.TRAIN].shape[2:]} pixels "
+            f"but test images of {images[Split.TEST].shape[2:]}; they must be the same size"
         )
-    if strangers := set(test_truth.tolist()) - set(train_truth.tolist()):
+    parts = {split: [part] for split, part in images.items()}
+    if not labelled:
+        return Packed(folder, parts, {}, ())
+    labels = {split: _read(folder, _PREFIXES[split], "labels") for split in splits}
+    numbers = np.unique(labels[Split.TRAIN])
+    if len(strangers := np.setdiff1d(labels[Split.TEST], numbers)):
         raise UserError(
-            f"{folder} has test images of class {min(strangers)}, which has no training images; "
+            f"{folder} has test images of class {strangers[0]}, which has no training images; "
             "check that all four files are of one data set"
         )
-    counts = {Split.TRAIN: len(train_truth), Split.TEST: len(test_truth)}
-    splits = torch.cat([torch.full((count,), split) for split, count in counts.items()])
-    numbers, truth = torch.cat([train_truth, test_truth]).unique(return_inverse=True)
-    return ImageSet(
-        images=torch.cat([train_images, test_images]).unsqueeze(1),
-        names=tuple(f"{split}/{row:05d}" for split in counts for row in range(counts[split])),
-        classes=tuple(str(number) for number in numbers.tolist()),
-        splits=splits,
-        truth=truth,
-        labels=training_labels(truth, splits),
-    )
-
-
-def _read_split(folder: Path, split: Split) -> tuple[Tensor, Tensor]:
-    images, labels = (_read(folder, _PREFIXES[split], kind) for kind in _DIMENSIONS)
-    if len(images) != len(labels):
-        raise UserError(f"{folder} has {len(images)} {split} images but {len(labels)} labels")
-    return images, labels
+    truth = {split: numbers.searchsorted(part) for split, part in labels.items()}
+    return Packed(folder, parts, truth, tuple(str(number) for number in numbers))
 
 
 def _find(folder: Path, prefix: str, kind: str) -> Path | None:
@@ -67,7 +58,7 @@ def _find(folder: Path, prefix: str, kind: str) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _read(folder: Path, prefix: str, kind: str) -> Tensor:
+def _read(folder: Path, prefix: str, kind: str) -> np.ndarray:
     dimensions = _DIMENSIONS[kind]
     path = _find(folder, prefix, kind)
     if path is None:
@@ -83,7 +74,11 @@ def _read(folder: Path, prefix: str, kind: str) -> Tensor:
                 raise UserError(f"{path} is not an IDX file of {kind} in unsigned bytes")
             shape = struct.unpack(f">{dimensions}I", file.read(4 * dimensions))
             size = math.prod(shape)
-            check_fits_in_memory(str(path), size)
+            if size > MAX_BYTES:
+                raise UserError(
+                    f"{path} would take {size / 2**30:.1f} GiB in memory, and the limit is "
+                    f"{MAX_BYTES // 2**30} GiB; save the images as files, which have no such limit"
+                )
             content = file.read(size + 1)
     except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
         raise UserError(f"{path} is damaged or cut short ({error}); fetch it again") from error
@@ -91,4 +86,4 @@ def _read(folder: Path, prefix: str, kind: str) -> Tensor:
         raise UserError(f"{path} does not hold the {size} bytes that it declares; fetch it again")
     if size == 0:
         raise UserError(f"{path} holds no {kind}")
-    return torch.from_numpy(np.frombuffer(content, np.uint8).reshape(shape).copy())
+    return np.frombuffer(content, np.uint8).reshape(shape)

@@ -2,16 +2,15 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import torch
 from torch import Tensor
 
-from fuzzykernels.errors import UserError
+from fuzzykernels.data.store import ImageStore
 
 UNKNOWN = -1
-MAX_BYTES = 4 * 2**30
 
 
 class Split(IntEnum):
@@ -31,12 +30,20 @@ class Split(IntEnum):
 class ImageSet:
     """Equally sized images with what is known of each."""
 
-    images: Tensor  # uint8, (images, channels, height, width)
+    images: ImageStore
     names: tuple[str, ...]
     classes: tuple[str, ...]
     splits: Tensor  # a Split for each image
     truth: Tensor  # the class that an image is scored against, or UNKNOWN
     labels: Tensor  # the class that training may read, or UNKNOWN
+    votes: Tensor | None = None  # float32 (images, classes): counts, or a distribution
+    # bool: has votes but is not certain. Left out, no image is.
+    fuzzy: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.bool))
+    groups: Tensor | None = None  # images with the same number stay in one split
+
+    def __post_init__(self) -> None:
+        if not len(self.fuzzy):
+            object.__setattr__(self, "fuzzy", torch.zeros(len(self.names), dtype=torch.bool))
 
     def rows(self, *splits: Split) -> Tensor:
         """Positions of the images in any of ``splits``."""
@@ -50,7 +57,9 @@ class ImageSet:
     def fingerprint(self) -> str:
         """A digest of all that training and validation read. Stored runs depend on its value."""
         digest = hashlib.sha256(json.dumps([self.classes, self.images.shape]).encode())
-        for tensor in (self.images, self.splits, self.labels, self.truth[self.rows(Split.VAL)]):
+        for batch in self.images.batches():
+            digest.update(batch.numpy().data)
+        for tensor in (self.splits, self.labels, self.truth[self.rows(Split.VAL)]):
             digest.update(tensor.contiguous().numpy().data)
         return digest.hexdigest()
 
@@ -58,12 +67,3 @@ class ImageSet:
 def training_labels(truth: Tensor, splits: Tensor) -> Tensor:
     """``truth`` with everything outside the training split hidden."""
     return truth.where(splits == Split.TRAIN, UNKNOWN)
-
-
-def check_fits_in_memory(source: str, size: int) -> None:
-    """Refuse ``size`` bytes of pixels if they are past the limit, before any is read."""
-    if size > MAX_BYTES:
-        raise UserError(
-            f"{source} would take {size / 2**30:.1f} GiB in memory, and the limit is "
-            f"{MAX_BYTES / 2**30:.0f} GiB; use fewer or smaller images"
-        )

@@ -1,17 +1,25 @@
 """Find out what a DATA argument means, and read it."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
-from fuzzykernels.data import syn_ce
-from fuzzykernels.data.folders import read_image_folder
+from fuzzykernels.data import binaries, folders, syn_ce
+from fuzzykernels.data.cache import cache_folder, cached_images
+from fuzzykernels.data.decode import FittedStore, decode
+from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
 from fuzzykernels.data.idx import is_idx_folder, read_idx_folder
 from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.data.labels import apply_label_file
+from fuzzykernels.data.options import DataOptions
+from fuzzykernels.data.packed import Packed
+from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
 
-_GENERATED = {f"syn-ce-{subset}": subset for subset in syn_ce.SUBSETS}
-_FOLDER_IMAGE_SIZE = 64
+FOLDER_IMAGE_SIZE = 64
 
 
 class Source(Enum):
@@ -20,24 +28,124 @@ class Source(Enum):
     GENERATED = auto()
     IDX = auto()
     IMAGE_FOLDER = auto()
+    CIFAR10 = auto()
+    STL10 = auto()
+
+
+_PUBLISHED = {Source.CIFAR10: binaries.CIFAR10, Source.STL10: binaries.STL10}
+_NAMES = {
+    **{f"syn-ce-{subset}": Source.GENERATED for subset in syn_ce.SUBSETS},
+    "cifar10": Source.CIFAR10,
+    "stl10": Source.STL10,
+}
 
 
 def identify(data: str | Path) -> Source:
     """A folder wins over a name, so that adding a name never changes what a command reads."""
     if data and Path(data).is_dir():
-        return Source.IDX if is_idx_folder(Path(data)) else Source.IMAGE_FOLDER
-    if data in _GENERATED:
-        return Source.GENERATED
-    raise UserError(f"{str(data)!r} is neither a folder nor one of {', '.join(_GENERATED)}")
+        if is_idx_folder(Path(data)):
+            return Source.IDX
+        found = (source for source, files in _PUBLISHED.items() if files.locate(Path(data)))
+        return next(found, Source.IMAGE_FOLDER)
+    if data in _NAMES:
+        return _NAMES[str(data)]
+    cure = "; unpack an archive first, and give a label file with --labels"
+    raise UserError(
+        f"{str(data)!r} is neither a folder nor one of {', '.join(_NAMES)}"
+        + (cure if Path(data).is_file() else "")
+    )
 
 
-def read(data: str | Path, image_size: int | None, note: Callable[[str], None]) -> ImageSet:
-    """The images of ``data``, with the splits that it defines itself."""
+def read(data: str | Path, options: DataOptions, note: Callable[[str], None]) -> ImageSet:
+    """The images of ``data``, with the splits that it and its label file define."""
+    problems = Problems()
+    described = describe(data, options, problems)
+    problems.report(note)  # Decoding can take minutes, so other mistakes come first.
+    images = with_pixels(data, described, problems)
+    problems.report(note)
+    return images
+
+
+def describe(data: str | Path, options: DataOptions, problems: Problems) -> ImageSet:
+    """All that ``read`` gives, but with image files not decoded yet."""
     source = identify(data)
+    _check_options(data, source, options)
+    if source is Source.GENERATED:
+        return syn_ce.generate(str(data).removeprefix("syn-ce-"), options.fuzzy_labels)
     if source is Source.IMAGE_FOLDER:
-        return read_image_folder(Path(data), image_size or _FOLDER_IMAGE_SIZE, note)
-    if image_size is not None:
-        raise UserError(f"--image-size is for folders of image files; {data} has a size of its own")
+        side = options.image_size or FOLDER_IMAGE_SIZE
+        names = folders.find_images(Path(data), problems, options.labels)
+        if options.labels is None:
+            images = folders.labelled_by_folders(names, (3, side, side), problems)
+        else:
+            images = folders.without_labels(names, (3, side, side))
+    else:
+        images = _read_packed(data, source, labelled=options.labels is None).image_set()
+
+    groups = None
+    if options.labels is not None:
+        folder = Path(data) if source is Source.IMAGE_FOLDER else None
+        images, groups = apply_label_file(images, folder, options, problems)
+    if options.groups is None:
+        return images
+    groups = groups or groups_in_paths(options.groups, images.names)
+    if options.labels is None:
+        note_shared_groups(images, groups, problems)
+    return replace(images, groups=number_groups(groups, images.names, problems))
+
+
+def with_pixels(data: str | Path, described: ImageSet, problems: Problems) -> ImageSet:
+    """What ``describe`` gave, with its image files decoded."""
+    if identify(data) is not Source.IMAGE_FOLDER:
+        return described
+    store = cached_images(Path(data), described.names, described.images.shape[1:], problems)
+    return replace(described, images=store)
+
+
+def read_new_images(
+    folder_or_file: str | Path, image_shape: Sequence[int], note: Callable[[str], None]
+) -> tuple[ImageStore, tuple[str, ...]]:
+    """Every image and its name, prepared as for training at ``(channels, height, width)``."""
+    channels, height, width = image_shape
+    shape, path = (channels, height, width), Path(folder_or_file)
+    if path.is_file():
+        with warnings.catch_warnings(action="ignore"):
+            image = decode(path, shape)
+        if isinstance(image, str):
+            raise UserError(f"cannot read {path}: {image}; give an image, or a folder of them")
+        return ImageStore(image[None]), (path.name,)
+
+    source = identify(folder_or_file)
+    if source is Source.IMAGE_FOLDER:
+        problems = Problems()
+        names = folders.without_labels(folders.find_images(path, problems), shape).names
+        store = cached_images(path, names, shape, problems)
+        problems.report(note)
+        return store, names
+    if source is Source.GENERATED:
+        data = describe(folder_or_file, DataOptions(), Problems())
+        parts = [batch.numpy() for batch in data.images.batches()]
+    else:
+        packed = _read_packed(folder_or_file, source, labelled=False)
+        data, parts = packed.image_set(), packed.parts()
+    fits = data.images.shape[1:] == shape
+    return data.images if fits else FittedStore(*parts, shape=shape), data.names
+
+
+def _read_packed(data: str | Path, source: Source, labelled: bool) -> Packed:
     if source is Source.IDX:
-        return read_idx_folder(Path(data))
-    return syn_ce.generate(_GENERATED[str(data)])
+        return read_idx_folder(Path(data), labelled)
+    folder = Path(data) if Path(data).is_dir() else cache_folder() / data
+    return _PUBLISHED[source].read(folder, labelled)
+
+
+def _check_options(data: str | Path, source: Source, options: DataOptions) -> None:
+
+    if options.image_size is not None and source is not Source.IMAGE_FOLDER:
+        raise UserError(f"--image-size is for folders of image files; {data} has a size of its own")
+    if source is Source.GENERATED and (options.labels, options.groups) != (None, None):
+        raise UserError(f"{data} is generated with its labels; drop --labels and --groups")
+    if options.labels is None:
+        for name in ("label_format", "classes"):
+            if getattr(options, name) is not None:
+                raise UserError(f"--{name.replace('_', '-')} is for a label file; give --labels")

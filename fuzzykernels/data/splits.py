@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from fuzzykernels.data.groups import choose_groups
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.errors import UserError
 
@@ -12,25 +13,26 @@ _HELD_SHARE = 0.1
 _HELD_PER_CLASS = 200  # Validation runs every epoch, so it stays small.
 
 
-def scored_split(data: ImageSet) -> Split:
-    """Test; else unlabeled, if its classes are known; else the hold-out."""
-    candidates = (
-        split for split in (Split.TEST, Split.UNLABELED) if len(data.scorable_rows(split))
-    )
-    return next(candidates, Split.HOLDOUT)
+def scored_split(data: ImageSet) -> Split | None:
+    """Test; else unlabeled, if its classes are known; else the hold-out. None with no classes."""
+    if not data.classes:
+        return None
+    # Votes part the certain images of a group from its fuzzy ones, so a score on those would leak.
+    parted = data.votes is not None and data.groups is not None
+    candidates = [Split.TEST] if parted else [Split.TEST, Split.UNLABELED]
+    return next((split for split in candidates if len(data.scorable_rows(split))), Split.HOLDOUT)
 
 
 def complete_splits(data: ImageSet, seed: int) -> ImageSet:
     """Take the scored and validation splits from the training images, where they are missing."""
+    if (scored := scored_split(data)) is None:
+        return data
     generator = torch.Generator().manual_seed(seed)
-    for split in (scored_split(data), Split.VAL):
+    for split in (scored, Split.VAL):
         if len(data.scorable_rows(split)):
             continue
-        held = torch.cat([rows[: _held(len(rows))] for rows in _shuffled_classes(data, generator)])
-        if not len(held):
-            raise UserError(
-                f"too few images to set a {split} split aside; give some class at least three"
-            )
+        draw = _draw_images if data.groups is None else _draw_groups
+        held = draw(data, split, generator)
         data = replace(
             data,
             splits=data.splits.index_fill(0, held, split),
@@ -41,6 +43,8 @@ def complete_splits(data: ImageSet, seed: int) -> ImageSet:
 
 def keep_labels(data: ImageSet, count: int, seed: int) -> ImageSet:
     """Hide all training labels but ``count``, as evenly over the classes as their sizes allow."""
+    if not data.classes:
+        raise UserError(f"--labeled is {count}, but no image has a label; drop it")
     by_class = _shuffled_classes(data, torch.Generator().manual_seed(seed))
     rows = torch.cat(by_class)
     if not len(data.classes) <= count <= len(rows):
@@ -51,6 +55,36 @@ def keep_labels(data: ImageSet, count: int, seed: int) -> ImageSet:
     turn = torch.cat([torch.arange(len(members)) for members in by_class])
     hidden = rows[turn.argsort(stable=True)[count:]]
     return replace(data, labels=data.labels.index_fill(0, hidden, UNKNOWN))
+
+
+def _draw_images(data: ImageSet, split: Split, generator: torch.Generator) -> Tensor:
+    held = torch.cat([rows[: _held(len(rows))] for rows in _shuffled_classes(data, generator)])
+    if not len(held):
+        cure = ", or lower --certain" if data.fuzzy.any() else ""
+        raise UserError(
+            f"too few images to set a {split} split aside; "
+            f"give some class at least three labelled ones{cure}"
+        )
+    return held
+
+
+def _draw_groups(data: ImageSet, split: Split, generator: torch.Generator) -> Tensor:
+    assert data.groups is not None
+    known = data.labels != UNKNOWN
+    sizes = data.labels[known].bincount(minlength=len(data.classes))
+    wanted = [_held(size) for size in sizes.tolist()]
+    chosen = choose_groups(data.groups[known], data.labels[known], wanted, generator)
+    if not len(chosen):
+        raise UserError(
+            f"too few groups to set a {split} split aside and leave each class some training "
+            "images; choose finer --groups, or drop it"
+        )
+    # A held group's unlabelled images go with it, unless the user put them aside to be scored.
+    unlabelled = data.splits == Split.UNLABELED
+    if scored_split(data) == Split.UNLABELED:
+        unlabelled &= data.truth == UNKNOWN
+    movable = unlabelled | (data.splits == Split.TRAIN)
+    return (movable & torch.isin(data.groups, chosen)).nonzero().flatten()
 
 
 def _held(available: int) -> int:

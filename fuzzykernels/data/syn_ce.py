@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, training_labels
+from fuzzykernels.data.store import ImageStore
 
 SUBSETS = ("fuzzy", "real", "ideal")
 CLASSES = tuple(
@@ -19,8 +20,11 @@ _SPLITS = (Split.TRAIN, Split.VAL, Split.UNLABELED)
 _CERTAIN, _FUZZY = 1800, 1000  # in each split
 
 
-def generate(subset: str) -> ImageSet:
-    """One of ``SUBSETS``. They share their images and differ in how fuzzy ones are labelled."""
+def generate(subset: str, fuzzy_labels: bool = False) -> ImageSet:
+    """One of ``SUBSETS``. They share their images and differ in how fuzzy ones are labelled.
+
+    With ``fuzzy_labels``, the fuzzy subset's training images are labelled as the real one's.
+    """
     # NumPy promises that RandomState's stream never changes, so the images never do.
     random = np.random.RandomState(0)
     position = np.tile(np.arange(_CERTAIN + _FUZZY), len(_SPLITS))
@@ -32,18 +36,24 @@ def generate(subset: str) -> ImageSet:
 
     distribution = class_distribution(hue, ratio)
     truth = torch.from_numpy(distribution.argmax(1))
+    chance = random.uniform(size=(len(fuzzy), 1))
+    drawn = torch.from_numpy((distribution.cumsum(1)[:, :-1] <= chance).sum(1))
     if subset == "real":
-        drawn = (distribution.cumsum(1)[:, :-1] <= random.uniform(size=(len(fuzzy), 1))).sum(1)
-        truth = truth.where(splits == Split.UNLABELED, torch.from_numpy(drawn))
+        truth = truth.where(splits == Split.UNLABELED, drawn)
+    elif subset == "fuzzy" and fuzzy_labels:
+        truth = truth.where(splits != Split.TRAIN, drawn)
     labels = training_labels(truth, splits)
-    if subset == "fuzzy":
+    if subset == "fuzzy" and not fuzzy_labels:
         labels[torch.from_numpy(fuzzy)] = UNKNOWN
 
     names = tuple(
         f"{Split(split)}/{'fuzzy' if number >= _CERTAIN else 'certain'}-{number:04d}"
         for split, number in zip(splits.tolist(), position, strict=True)
     )
-    return ImageSet(images, names, CLASSES, splits, truth, labels)
+    votes = torch.from_numpy(distribution).float()
+    return ImageSet(
+        ImageStore(images), names, CLASSES, splits, truth, labels, votes, torch.from_numpy(fuzzy)
+    )
 
 
 def class_distribution(hue: np.ndarray, ratio: np.ndarray) -> np.ndarray:
@@ -57,7 +67,7 @@ def _degrees_from_primaries(hue: np.ndarray) -> np.ndarray:
     return np.abs((hue[:, None] - np.array([0, 120, 240]) + 180) % 360 - 180)
 
 
-def _draw(hue: np.ndarray, ratio: np.ndarray, random: np.random.RandomState) -> torch.Tensor:
+def _draw(hue: np.ndarray, ratio: np.ndarray, random: np.random.RandomState) -> np.ndarray:
     """One bubble an image, wholly inside it, at full saturation on black."""
     shape = (len(hue), 1, 1)
     long = random.uniform(*_LONG_RADIUS, shape)
@@ -74,4 +84,4 @@ def _draw(hue: np.ndarray, ratio: np.ndarray, random: np.random.RandomState) -> 
     coverage = np.clip(0.5 - distance, 0, 1).astype(np.float32)
     colour = np.clip(2 - _degrees_from_primaries(hue) / 60, 0, 1).astype(np.float32)
     image = coverage[:, None] * (255 * colour[:, :, None, None])
-    return torch.from_numpy(image.round().astype(np.uint8))
+    return image.round().astype(np.uint8)

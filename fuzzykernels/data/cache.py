@@ -1,0 +1,177 @@
+"""Decoded images, kept in the user's cache folder as one memory-mapped file a folder and shape.
+
+A file is a line of JSON that says what it is for, the pixels, a JSON index of each image's name and
+stamp, and the position of that index. It is written under another name and renamed, and a process
+maps the file that it has open. So no lock is needed: whatever another process replaces or removes
+meanwhile, each keeps a whole copy.
+"""
+
+import errno
+import hashlib
+import json
+import math
+import os
+import shutil
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import PIL
+import torch
+
+from fuzzykernels.data.decode import decode
+from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.store import ImageStore, Shape
+from fuzzykernels.errors import UserError
+
+FORMAT = 1  # Raise this with any change to the layout, or to what `decode` returns.
+UNREADABLE = "Cannot read these images; mend or remove them"
+
+_KEPT_SECONDS = {".images": 30 * 24 * 3600, ".partial": 3600}
+_MAX_THREADS = 8  # Each may hold a few copies of an image of 50 million pixels.
+_CHUNK_BYTES = 2**22
+_Stamps = dict[str, str | None]  # by name; None for a file that could not be read
+
+
+def cache_folder() -> Path:
+    """``$FUZZYKERNELS_CACHE``, or else ``fuzzykernels`` in the user's cache folder."""
+    if chosen := os.environ.get("FUZZYKERNELS_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fuzzykernels"
+
+
+def cached_images(
+    folder: Path, names: Sequence[str], shape: Shape, problems: Problems
+) -> ImageStore:
+    """The files ``names`` under ``folder``. Only new and changed ones are decoded."""
+    folder = folder.resolve()
+    key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
+    path = cache_folder() / "images" / f"{key}-{'x'.join(map(str, shape))}.images"
+    purpose = {"format": FORMAT, "folder": str(folder), "shape": shape, "pillow": PIL.__version__}
+    header = json.dumps(purpose).encode() + b"\n"
+    stamps = {name: _stamp(f"{folder}/{name}") for name in sorted(names)}
+
+    known, pixels = _read(path, header, shape)
+    if known != stamps or None in stamps.values():
+        usable = {
+            name: row for row, name in enumerate(known) if known[name] == stamps.get(name, "")
+        }
+        usable = {name: row for name, row in usable.items() if known[name]}
+        images = _images(folder, stamps, usable, pixels, problems)
+        try:
+            pixels = _write(path, header, images, stamps, shape)
+        except OSError as error:
+            raise UserError(
+                f"cannot write {len(names) * math.prod(shape) / 2**20:,.0f} MiB of decoded images "
+                f"to {path.parent} ({error.strerror}); make room there, lower --image-size, "
+                "or set FUZZYKERNELS_CACHE to another folder"
+            ) from error
+    else:
+        with suppress(OSError):
+            path.touch()  # Marks it as in use.
+        _sweep(path.parent)
+    rows = {name: row for row, name in enumerate(stamps)}
+    return ImageStore(pixels, order=np.array([rows[name] for name in names]))
+
+
+def _stamp(path: str) -> str | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path for each file would double the time)
+    except OSError:
+        return None
+    # The change time also shows a file that was swapped for one with the same size and date.
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _read(path: Path, header: bytes, shape: Shape) -> tuple[_Stamps, np.ndarray]:
+    """What ``path`` holds. A file that is missing, damaged or of another format holds nothing."""
+    with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
+        if file.read(len(header)) == header:
+            end = file.seek(-8, os.SEEK_END)
+            start = int.from_bytes(file.read(8), "little")
+            count, odd = divmod(start - len(header), math.prod(shape))
+            if start < end and not odd:
+                file.seek(start)
+                if len(stamps := dict(json.loads(file.read(end - start)))) == count:
+                    return stamps, _map(file, header, count, shape)
+    return {}, np.empty((0, *shape), np.uint8)
+
+
+def _map(file: Any, header: bytes, count: int, shape: Shape) -> np.ndarray:
+    return np.asarray(np.memmap(file, np.uint8, "r", len(header), (count, *shape)))
+
+
+def _images(
+    folder: Path, stamps: _Stamps, usable: dict[str, int], old: np.ndarray, problems: Problems
+) -> Iterator[np.ndarray]:
+    """Each image, from ``old`` or from its file. An unreadable one is black and loses its stamp."""
+    names, shape = list(stamps), old.shape[1:]
+    threads = min(torch.get_num_threads(), _MAX_THREADS)
+    step = max(threads, min(_CHUNK_BYTES // math.prod(shape), 256))
+
+    def load(name: str) -> np.ndarray | str:
+        return old[usable[name]] if name in usable else decode(folder / name, shape)
+
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(names), step):
+            chunk = names[start : start + step]
+            # Pillow warns of large images and odd metadata. The filter is global: set it here.
+            with warnings.catch_warnings(action="ignore"):
+                images = list(pool.map(load, chunk) if threads > 1 else map(load, chunk))
+            for name, image in zip(chunk, images, strict=True):
+                if isinstance(image, str):
+                    problems.error(UNREADABLE, f"{name}: {image}")
+                    stamps[name] = None
+                    yield np.zeros(shape, np.uint8)
+                else:
+                    yield image
+
+
+def _write(
+    path: Path, header: bytes, images: Iterator[np.ndarray], stamps: _Stamps, shape: Shape
+) -> np.ndarray:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _sweep(path.parent)
+    for leftover in path.parent.glob(f"{path.stem}.*.partial"):
+        leftover.unlink(missing_ok=True)
+    if shutil.disk_usage(path.parent).free < len(stamps) * math.prod(shape):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    descriptor, name = tempfile.mkstemp(".partial", f"{path.stem}.", path.parent)
+    try:
+        # Plain writes, as a write through a map meets a full disk with SIGBUS.
+        with os.fdopen(descriptor, "w+b") as file:
+            file.write(header)
+            for image in images:
+                file.write(image.tobytes())
+            _finish(file, stamps)
+            with suppress(FileNotFoundError):  # A later process took it for a leftover.
+                Path(name).replace(path)
+            return _map(file, header, len(stamps), shape)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _finish(file: IO[bytes], stamps: _Stamps) -> None:
+    start = file.tell()
+    file.write(json.dumps(stamps).encode())
+    file.write(start.to_bytes(8, "little"))
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _sweep(cache: Path) -> None:
+    """Remove what killed runs left, what has long been unused, and copies of vanished folders."""
+    for path in cache.glob("*"):
+        if path.suffix not in _KEPT_SECONDS:
+            continue
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            stale = time.time() - path.stat().st_mtime > _KEPT_SECONDS[path.suffix]
+            with path.open("rb") as file:
+                if stale or not Path(json.loads(file.readline(2**16))["folder"]).is_dir():
+                    path.unlink()
