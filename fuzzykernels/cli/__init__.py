@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 
 import fuzzykernels
-from fuzzykernels.cli import bench, doctor, train
+from fuzzykernels.cli import bench, check, doctor, train
 from fuzzykernels.errors import UserError
 
 # Each module has add_parser(commands), which sets `run`: arguments -> exit status.
-_COMMANDS = (train, bench, doctor)
+_COMMANDS = (train, check, bench, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

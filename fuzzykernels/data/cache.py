@@ -60,9 +60,10 @@ def cached_images(
     known, pixels = _read(path, header, shape)
     if known != stamps or None in stamps.values():
         usable = {
-            name: row for row, name in enumerate(known) if known[name] == stamps.get(name, "")
+            name: row
+            for row, (name, stamp) in enumerate(known.items())
+            if stamp and stamp == stamps.get(name)
         }
-        usable = {name: row for name, row in usable.items() if known[name]}
         images = _images(folder, stamps, usable, pixels, problems)
         try:
             pixels = _write(path, header, images, stamps, shape)

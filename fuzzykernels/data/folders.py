@@ -1,4 +1,4 @@
-"""Folders of images: ``train/CLASS/*`` with its sibling splits, ``CLASS/*``, or no labels at all."""
+"""Folders of images: ``train/CLASS/*`` with its sibling splits, ``CLASS/*``, or no labels."""
 
 import os
 import unicodedata

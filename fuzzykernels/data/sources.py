@@ -12,7 +12,8 @@ from fuzzykernels.data.decode import FittedStore, decode
 from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
 from fuzzykernels.data.idx import is_idx_folder, read_idx_folder
 from fuzzykernels.data.image_set import ImageSet
-from fuzzykernels.data.labels import apply_label_file
+from fuzzykernels.data.labels.certainty import with_votes
+from fuzzykernels.data.labels.files import read_label_file
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.packed import Packed
 from fuzzykernels.data.problems import Problems
@@ -85,7 +86,8 @@ def describe(data: str | Path, options: DataOptions, problems: Problems) -> Imag
     groups = None
     if options.labels is not None:
         folder = Path(data) if source is Source.IMAGE_FOLDER else None
-        images, groups = apply_label_file(images, folder, options, problems)
+        tally = read_label_file(images, folder, options, problems)
+        images, groups = with_votes(images, tally, options, problems), tally.groups
     if options.groups is None:
         return images
     groups = groups or groups_in_paths(options.groups, images.names)

@@ -1,5 +1,1 @@
-"""Label files."""
-
-
-def apply_label_file(images, folder, options, problems):  # type: ignore[no-untyped-def]
-    raise NotImplementedError
+"""Label files. Every format becomes one table of vote counts, images by classes."""

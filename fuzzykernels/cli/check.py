@@ -1,0 +1,69 @@
+"""``fuzzykernels check``."""
+
+import argparse
+import json
+import sys
+from dataclasses import fields
+from typing import Any
+
+from fuzzykernels.data import check
+from fuzzykernels.data.options import DataOptions
+from fuzzykernels.data.problems import Problem
+from fuzzykernels.errors import UserError
+
+
+def add_parser(commands: Any) -> None:
+    """Add the command to argparse's subparsers."""
+    summary = "count the images and labels that training would read, and list every problem"
+    parser = commands.add_parser("check", help=summary, description=summary, allow_abbrev=False)
+    parser.add_argument("data", metavar="DATA", help="a folder of images, or as for train")
+    for option in fields(DataOptions):
+        rules, text = option.metadata, option.metadata["help"]
+        how: dict[str, Any] = {"action": "store_true"}
+        if rules["kind"] is not bool:
+            how = {"type": rules["kind"], "metavar": rules["metavar"], "default": option.default}
+        if "choices" in rules:
+            text = f"{', '.join(rules['choices'])}: {text}"
+        if option.default:
+            text += f" (default: {option.default})"
+        parser.add_argument("--" + option.name.replace("_", "-"), help=text, **how)
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    options = {option.name: getattr(arguments, option.name) for option in fields(DataOptions)}
+    report = check(arguments.data, **options)
+    text = json.dumps(report, indent=1) if arguments.json else "\n".join(_lines(report))
+    encoding = sys.stdout.encoding or "utf-8"  # A file's name need not be valid in it.
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    if errors := [Problem(**problem) for problem in report["problems"] if problem["stops"]]:
+        raise UserError("\n".join(error.text(3) for error in errors))
+    return 0
+
+
+def _lines(report: dict[str, Any]) -> list[str]:
+    counts = "{images:,} images: {certain:,} certain, {fuzzy:,} fuzzy, {unlabeled:,} unlabeled"
+    groups = f", in {report['groups']:,} groups" if report["groups"] else ""
+    lines = [counts.format(**report) + groups, ""]
+    if report["classes"]:
+        lines += [*_table(report), ""]
+    for problem in report["problems"]:
+        lines.append(f"{'Error' if problem['stops'] else 'Note'}: {Problem(**problem).text()}")
+    if not report["ready"]:
+        return [*lines, "Not ready to train."]
+    if report["scored"]:
+        return [*lines, f"Ready to train. The {report['scored']} split will be scored."]
+    return [*lines, "Ready to cluster, with no labels."]
+
+
+def _table(report: dict[str, Any]) -> list[str]:
+    totals = {"certain": report["certain"], "fuzzy": report["fuzzy"], **report["splits"]}
+    rows = [(name, [row[column] for column in totals]) for name, row in report["per_class"].items()]
+    rest = [total - sum(row[at] for _, row in rows) for at, total in enumerate(totals.values())]
+    if any(rest):
+        rows.append(("(tied or unknown)", rest))
+    rows.append(("(all)", list(totals.values())))
+    width = max(len(name) for name, _ in rows)
+    header = f"{'class':<{width}}" + "".join(f"{column:>11}" for column in totals)
+    return [header, *(f"{name:<{width}}" + "".join(f"{n:>11,}" for n in row) for name, row in rows)]

@@ -1,0 +1,66 @@
+"""Count a data set and list its problems, without training."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from fuzzykernels.data import sources
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.options import DataOptions
+from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.splits import complete_splits, scored_split
+from fuzzykernels.errors import UserError
+
+
+def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
+    """The report of ``fuzzykernels.data.check``."""
+    problems = Problems()
+    images = sources.with_pixels(data, sources.describe(data, _options(given), problems), problems)
+    voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0
+    kinds = {"certain": voted & ~images.fuzzy, "fuzzy": images.fuzzy, "unlabeled": ~voted}
+    split, obstacle = _with_splits(images)
+    if obstacle:
+        problems.note(f"Training would stop: {obstacle}")
+    masks = {str(each): split.splits == each for each in Split if len(split.rows(each))}
+    columns = {"certain": kinds["certain"], "fuzzy": kinds["fuzzy"], **masks}
+    per_class = {name: _per_class(images, mask) for name, mask in columns.items()}
+    scored = scored_split(split)
+    return {
+        "images": len(images.names),
+        "classes": list(images.classes),
+        **{name: int(mask.sum()) for name, mask in kinds.items()},
+        "splits": {name: int(mask.sum()) for name, mask in masks.items()},
+        "scored": None if scored is None or obstacle else str(scored),
+        "groups": None if images.groups is None else len(images.groups.unique()),
+        "per_class": {
+            name: {column: counts[number] for column, counts in per_class.items()}
+            for number, name in enumerate(images.classes)
+        },
+        "problems": [asdict(problem) for problem in problems.all()],
+        "ready": not obstacle and not any(problem.stops for problem in problems.all()),
+    }
+
+
+def _options(given: dict[str, Any]) -> DataOptions:
+    known = [option.name for option in fields(DataOptions)]
+    if unknown := sorted(given.keys() - set(known)):
+        raise UserError(f"unknown options {', '.join(unknown)}; choose from {', '.join(known)}")
+    plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
+    return DataOptions(**given | plain)
+
+
+def _with_splits(data: ImageSet) -> tuple[ImageSet, str | None]:
+    """``data`` with the splits that training would draw, or as it is with the reason why not."""
+    if data.classes and len(data.labels[data.labels != UNKNOWN].unique()) < 2:
+        return data, "it needs labelled images of at least two classes"
+    try:
+        return complete_splits(data, 0), None
+    except UserError as error:
+        return data, str(error)
+
+
+def _per_class(data: ImageSet, mask: Tensor) -> list[int]:
+    return data.truth[mask & (data.truth != UNKNOWN)].bincount(minlength=len(data.classes)).tolist()

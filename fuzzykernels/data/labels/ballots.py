@@ -1,0 +1,119 @@
+"""Votes as a label file gives them, before its image names are matched to images."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fuzzykernels.data.labels.match import MISSING
+from fuzzykernels.data.problems import Problems
+from fuzzykernels.errors import UserError
+
+MAX_CLASSES = 4096
+MAX_CELLS = 250_000_000  # images times classes: 1 GB of float32
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What a label file says of each image of a data set."""
+
+    classes: tuple[str, ...]
+    votes: np.ndarray  # float32 (images, classes)
+    doubted: Sequence[int] = ()  # images that are fuzzy whatever their votes
+    groups: list[str | None] | None = None
+
+
+def empty_votes(images: int, classes: int) -> np.ndarray:
+    """Zeros, unless they are past the limits."""
+    if classes > MAX_CLASSES:
+        raise UserError(
+            f"the label file has {classes:,} classes, and the limit is {MAX_CLASSES:,}; "
+            "check that its label column holds classes"
+        )
+    if images * classes > MAX_CELLS:
+        raise UserError(
+            f"{images:,} images by {classes:,} classes is past the limit of {MAX_CELLS:,} "
+            "vote counts; merge classes, or use fewer images"
+        )
+    return np.zeros((images, classes), np.float32)
+
+
+class Ballots:
+    """Texts are numbered as they first appear, so that a vote takes only a few bytes."""
+
+    def __init__(self, problems: Problems, unit: str = "line") -> None:
+        self.problems = problems
+        self.unit = unit
+        self.names: dict[str, int] = {}
+        self.declared: list[str] | None = None  # the classes, where the file lists them
+        self.doubted: set[int] = set()
+        self.groups: dict[int, str] | None = None
+        self._first_lines = array("q")
+        self._labels: dict[str, int] = {}
+        self._annotators: dict[str, int] = {"": 0}
+        self._votes = array("i")  # name, label, annotator and line of each
+        self._weights = array("f")
+
+    def image(self, name: str, line: int, group: str = "") -> int | None:
+        """The number under which ``name`` gets votes, or None if it is empty."""
+        if not name:
+            self.problems.note("Skipping rows with no image name", f"{self.unit} {line}")
+            return None
+        number = self.names.setdefault(name, len(self.names))
+        if number == len(self._first_lines):
+            self._first_lines.append(line)
+        if group and self.groups is not None and self.groups.setdefault(number, group) != group:
+            self.problems.error(
+                "Images in two groups; give each one group, or choose another column for --groups",
+                f"line {line}: {name} is in {group!r} and in {self.groups[number]!r}",
+            )
+        return number
+
+    def vote(
+        self, image: int, label: str, line: int, annotator: str = "", weight: float = 1
+    ) -> None:
+        """An empty label is no vote. A named annotator has one vote on an image."""
+        if label:
+            number = self._labels.setdefault(label, len(self._labels))
+            voter = self._annotators.setdefault(annotator, len(self._annotators))
+            self._votes.extend((image, number, voter, line))
+            self._weights.append(weight)
+
+    def place(self, name: str) -> str:
+        """Where the file first has ``name``."""
+        return f"{self.unit} {self._first_lines[self.names[name]]}: {name}"
+
+    def tally(self, rows: np.ndarray, images: Sequence[str]) -> Tally:
+        """Add the votes up. ``rows`` has the row in ``images`` of each name, or MISSING."""
+        names, labels, voters, lines = np.asarray(self._votes).reshape(-1, 4).T
+        voted = rows[names]
+        counts = (voted != MISSING) & ~self._superseded(voted, voters, lines, images)
+        texts = list(self._labels)
+        classes = self.declared or sorted(texts[label] for label in np.unique(labels[counts]))
+        votes = empty_votes(len(images), len(classes))
+        positions = {name: column for column, name in enumerate(classes)}
+        columns = np.array([positions.get(text, 0) for text in texts], np.int64)
+        cells = (voted[counts], columns[labels[counts]])
+        np.add.at(votes, cells, np.asarray(self._weights)[counts])
+
+        doubted = [int(rows[name]) for name in self.doubted if rows[name] != MISSING]
+        if self.groups is None:
+            return Tally(tuple(classes), votes, doubted)
+        groups = {int(rows[name]): group for name, group in self.groups.items()}
+        return Tally(tuple(classes), votes, doubted, list(map(groups.get, range(len(images)))))
+
+    def _superseded(
+        self, voted: np.ndarray, voters: np.ndarray, lines: np.ndarray, images: Sequence[str]
+    ) -> np.ndarray:
+        """Which votes the same annotator cast again, later, on the same image."""
+        pairs = voted * len(self._annotators) + voters
+        superseded = (voters != 0) & (voted != MISSING)
+        superseded[len(pairs) - 1 - np.unique(pairs[::-1], return_index=True)[1]] = False
+        annotators = list(self._annotators)
+        for vote in superseded.nonzero()[0]:
+            self.problems.note(
+                "Votes that do not count, as their annotator labels the image again further down",
+                f"line {lines[vote]}: {annotators[voters[vote]]} on {images[voted[vote]]}",
+            )
+        return superseded

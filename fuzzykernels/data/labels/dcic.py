@@ -1,0 +1,47 @@
+"""The ``annotations.json`` of the DCIC benchmark (Schmarje et al., 2022)."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from fuzzykernels.data.labels.ballots import Ballots
+from fuzzykernels.data.labels.text import clean, open_text
+from fuzzykernels.data.problems import Problems
+from fuzzykernels.errors import UserError
+
+
+def read_dcic(path: Path, encoding: str, problems: Problems) -> Ballots:
+    """Every annotation of every set is a vote, repeats included. A null label is none."""
+    ballots = Ballots(problems, unit="annotation")
+    annotations = (each for group in _sets(path, encoding) for each in group["annotations"])
+    for position, annotation in enumerate(annotations, 1):
+        match annotation:
+            case {"image_path": str() | None as name, "class_label": str() | None as label}:
+                if (number := ballots.image(clean(name or ""), position)) is not None:
+                    ballots.vote(number, clean(label or ""), position)
+            case _:
+                problems.error(
+                    "Annotations that lack an image_path or a class_label as text; mend them",
+                    f"annotation {position}: {json.dumps(annotation)[:100]}",
+                )
+    return ballots
+
+
+def _sets(path: Path, encoding: str) -> list[dict[str, Any]]:
+    with open_text(path, encoding) as file:
+        text = file.read()
+    try:
+        # Numbers stay as they are written, since a class's name is text.
+        content = json.loads(text, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"{path} is not valid JSON ({error}); mend it or export it again"
+        ) from error
+    sets = content if isinstance(content, list) else [content]
+    if not all(isinstance(s, dict) and isinstance(s.get("annotations"), list) for s in sets):
+        raise UserError(
+            f"{path} is not in DCIC's format, which is a list of sets such as "
+            '[{"annotations": [{"image_path": "a.png", "class_label": "cat"}]}]; '
+            "convert it to that, or to a table of image,label"
+        )
+    return sets

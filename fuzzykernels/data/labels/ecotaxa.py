@@ -1,0 +1,51 @@
+"""EcoTaxa exports, in which each object has one category and a status."""
+
+from fuzzykernels.data.labels.ballots import Ballots
+from fuzzykernels.data.labels.table import Table
+
+CATEGORY = "object_annotation_category"
+
+_TYPE_MARKS = ("[t]", "[f]")
+_STATUSES = ("validated", "dubious", "predicted", "discarded", "unclassified", "")
+
+
+def read(table: Table, group: int | None, ballots: Ballots) -> None:
+    """An object's vote goes to its image of the lowest rank, so that it counts once."""
+    category = table.require("ecotaxa", CATEGORY)
+    status = table.require("ecotaxa", "object_annotation_status")
+    image = table.require("ecotaxa", "img_file_name", "object_id")
+    identity = table.require("ecotaxa", "object_id", "img_file_name")
+    rank = table.column("img_rank")
+
+    objects: dict[str, tuple[float, int, int, str, str]] = {}
+    for line, cells in table.rows(ballots.problems):
+        if cells[status].lower() in _TYPE_MARKS:
+            continue
+        number = ballots.image(cells[image], line, "" if group is None else cells[group])
+        if number is None:
+            continue
+        if (state := cells[status].lower()) not in _STATUSES:
+            ballots.problems.error(
+                "Rows whose status is not validated, dubious or predicted; mend them",
+                f"line {line}: {cells[status]!r}",
+            )
+        row = (_rank("" if rank is None else cells[rank]), line, number, state, cells[category])
+        key = cells[identity] or cells[image]
+        objects[key] = min(row, objects.get(key, row))
+
+    for _, line, number, state, label in objects.values():
+        if state in ("validated", "dubious"):
+            ballots.vote(number, label, line)
+        if state == "dubious":
+            ballots.doubted.add(number)
+    if further := len(ballots.names) - len({row[2] for row in objects.values()}):
+        ballots.problems.note(
+            f"{further:,} further images of objects get no vote; it goes to the lowest img_rank"
+        )
+
+
+def _rank(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return 0

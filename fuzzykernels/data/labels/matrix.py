@@ -1,0 +1,78 @@
+"""A NumPy file of vote counts, images by classes, whose rows are in the data set's order."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from fuzzykernels.data.image_set import ImageSet, Split
+from fuzzykernels.data.labels.ballots import Tally, empty_votes
+from fuzzykernels.data.problems import Problems
+from fuzzykernels.errors import UserError
+
+
+def read_matrix(
+    path: Path, classes: list[str] | None, data: ImageSet, are_files: bool, problems: Problems
+) -> Tally:
+    """For image files the order is by path. Other data may have rows for one split alone."""
+    counts = _load(path)
+    rows = _file_rows(data, problems) if are_files else _packed_rows(data, len(counts))
+    if len(rows) != len(counts):
+        raise UserError(
+            f"{path} has {len(counts):,} rows, but there are {len(rows):,} images; a count matrix "
+            "needs one row for each. To label only some, use a table with an image column"
+        )
+    width = counts.shape[1]
+    if classes is None:
+        classes = list(data.classes if len(data.classes) == width else map(str, range(width)))
+    if len(classes) != width:
+        raise UserError(f"--classes has {len(classes)} names, but {path} has {width} columns")
+    votes = empty_votes(len(data.names), width)
+    valid = ((counts >= 0) & (counts < np.finfo(np.float32).max)).all(1)
+    for row in np.flatnonzero(~valid):
+        problems.error(
+            "Rows of the count matrix, counted from 0, with a negative, NaN or infinite count; "
+            "mend them",
+            f"row {row}: {data.names[rows[row]]}",
+        )
+    votes[rows[valid]] = counts[valid]
+    return Tally(tuple(classes), votes)
+
+
+def _load(path: Path) -> np.ndarray:
+    try:
+        counts = np.lib.format.open_memmap(path, "r")  # This cannot unpickle.
+    except (ValueError, EOFError, SyntaxError, OverflowError) as error:
+        raise UserError(
+            f"{path} is damaged, or is no .npy file of plain numbers ({error}); "
+            "write it with numpy.save from an array of integers"
+        ) from error
+    if counts.ndim != 2 or counts.shape[1] < 2 or counts.dtype.kind not in "biuf":
+        raise UserError(
+            f"{path} holds {counts.dtype} of shape {counts.shape}, but a count matrix is numbers "
+            "of shape (images, classes); put one label an image in a table of image,label"
+        )
+    return counts
+
+
+def _file_rows(data: ImageSet, problems: Problems) -> np.ndarray:
+    rows = sorted(range(len(data.names)), key=lambda row: data.names[row])
+    names = [data.names[row] for row in rows]
+    # Nothing in the matrix would show that its maker sorted as a file manager does.
+    keys = [re.sub(r"\d+", lambda d: d[0].zfill(20), name).lower().split("/") for name in names]
+    if odd := next((row for row in range(1, len(keys)) if keys[row] < keys[row - 1]), None):
+        problems.note(
+            "The matrix's rows go to the paths sorted character by character, which puts "
+            f"{names[odd - 1]} before {names[odd]}; check that it was made in that order"
+        )
+    return np.array(rows)
+
+
+def _packed_rows(data: ImageSet, count: int) -> np.ndarray:
+    fitting = [split for split in Split if count and len(data.rows(split)) == count]
+    if len(fitting) > 1:
+        raise UserError(
+            f"a count matrix of {count:,} rows fits both the {fitting[0]} and the {fitting[1]} "
+            f"images; give a row for all {len(data.names):,} images, with zeros for no votes"
+        )
+    return data.rows(*fitting).numpy() if fitting else np.arange(len(data.names))
