@@ -1,15 +1,41 @@
 """The ``fuzzykernels`` command: argument parsing over functions that a notebook can call."""
 
 import argparse
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import fuzzykernels
-from fuzzykernels.cli import bench, check, doctor, train
+from fuzzykernels.cli import bench, check, doctor, predict, study, train
 from fuzzykernels.errors import UserError
 
 # Each module has add_parser(commands), which sets `run`: arguments -> exit status.
-_COMMANDS = (train, check, bench, doctor)
+_COMMANDS = (train, check, predict, study, bench, doctor)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which a scheduler sends and which unwinds as Ctrl-C does."""
+
+
+@contextmanager
+def _catching_termination() -> Iterator[None]:
+    def stop(number: int, frame: object) -> None:
+        raise _Terminated
+
+    if threading.current_thread() is not threading.main_thread():  # No other may set a handler.
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _report(message: str, stop: BaseException) -> None:
+    print(f"fuzzykernels: {'. '.join([message, *getattr(stop, '__notes__', [])])}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,10 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_parser(commands)
     arguments = parser.parse_args(argv)
     try:
-        return arguments.run(arguments)
+        with _catching_termination():
+            return arguments.run(arguments)
     except (UserError, OSError) as error:
-        print(f"fuzzykernels: error: {error}", file=sys.stderr)
+        _report(f"error: {error}", error)
         return 1
-    except KeyboardInterrupt:
-        print("fuzzykernels: interrupted", file=sys.stderr)
-        return 130
+    except KeyboardInterrupt as stop:
+        _report("interrupted", stop)
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)

@@ -2,6 +2,7 @@
 
 import argparse
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from fuzzykernels.train import train
@@ -17,15 +18,19 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        help="a folder of images or IDX files, or syn-ce-fuzzy, syn-ce-real or syn-ce-ideal",
+        help="a folder, or syn-ce-fuzzy, syn-ce-real, syn-ce-ideal, cifar10 or stl10",
     )
     parser.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
     parser.add_argument("--resume", action="store_true", help="go on with the run in RUN")
-    for setting in fields(Settings)[1:]:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
+    for setting in fields(Settings):
+        if setting.name == "method":
+            continue
         rules, text = setting.metadata, setting.metadata["help"]
         options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
         if rules["kind"] is not bool:
-            options = {"type": rules["kind"], "metavar": "N" if rules["kind"] is int else "NAME"}
+            metavar = rules.get("metavar", "NAME" if rules["kind"] is str else "N")
+            options = {"type": rules["kind"], "metavar": metavar}
         if "choices" in rules:
             text = f"{', '.join(rules['choices'])}: {text}"
         if setting.default is not None:
@@ -39,10 +44,19 @@ def add_parser(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> int:
     values = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
     given = {name: value for name, value in values.items() if value is not None}
-    metrics = train(data=arguments.data, out=arguments.out, resume=arguments.resume, **given)
-    print(f"Scores on the {metrics['split']} split, in percent")
-    for name, value in _score_lines(metrics):
-        print(f"  {name:<52}{value:6.2f}")
+    given |= {name: getattr(arguments, name) for name in ("data", "out", "resume", "config")}
+    try:
+        metrics = train(**given)
+    except (KeyboardInterrupt, OSError) as stop:
+        if (Path(arguments.out) / "settings.json").exists():
+            stop.add_note(f"Nothing saved in {arguments.out} is lost; go on with --resume")
+        raise
+    if metrics["split"] is None:
+        print("There are no labels to score against")
+    else:
+        print(f"Scores on the {metrics['split']} split, in percent")
+        for name, value in _score_lines(metrics):
+            print(f"  {name:<52}{value:6.2f}")
     if "overcluster" in metrics:
         print(f"  {'clusters in use':<52}{metrics['overcluster']['clusters_used']:3d}")
     print(f"{arguments.out}: {metrics['seconds']:.0f} s on the {metrics['backend']} backend")
@@ -57,6 +71,9 @@ def _score_lines(metrics: dict[str, Any]) -> list[tuple[str, float]]:
             ("macro-F1 of clusters, mapped on this split", clusters["macro_f1_eval_map"]),
             ("macro-F1 of k-means, mapped on this split", clusters["macro_f1_kmeans"]),
         ]
+    if fuzzy := metrics.get("fuzzy"):
+        name = f"distance from the votes, on {fuzzy['images']:,} fuzzy images"
+        lines.append((name, 100 * fuzzy["total_variation"]))
     if lowest := metrics.get("lowest_loss"):
         name = f"accuracy at the lowest training loss (epoch {lowest['epoch']})"
         lines.append((name, lowest["accuracy"]))

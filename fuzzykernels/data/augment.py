@@ -19,34 +19,50 @@ class Augmentation:
     stretch: float = 0  # natural logarithm of the aspect ratio
     hue: float = 0  # degrees
     brightness: float = 0  # share of the value
+    shear: float = 0  # degrees
+    crop: float = 1  # share of the side that a view keeps
+    cutout: float = 0  # share of the side that a grey square covers
 
     def __call__(self, images: Tensor) -> Tensor:
         """A random view of each uint8 image, as floats in [0, 1]."""
         if self == Augmentation():
             return images / 255
-        return self._recolour(self._warp(images.float()))
+        views = self._recolour(self._warp(images.float()))
+        return self._cut_out(views) if self.cutout else views
 
     def fixed_views(self, images: Tensor) -> list[Tensor]:
         """The exact symmetries that predictions are averaged over, as floats in [0, 1]."""
-        view = images / 255
+        height, width = self._cropped(images)
+        top, left = (images.shape[2] - height) // 2, (images.shape[3] - width) // 2
+        view = images[:, :, top : top + height, left : left + width] / 255
         if self.rotation >= 180 and view.shape[2] == view.shape[3]:
             return [view.rot90(turns, (2, 3)) for turns in range(4)]
         return [view, view.flip(3)] if self.mirror else [view]
 
+    def _cropped(self, images: Tensor) -> tuple[int, int]:
+        return round(images.shape[2] * self.crop), round(images.shape[3] * self.crop)
+
+    def _cut_out(self, views: Tensor) -> Tensor:
+        down, right = _uniform(2, len(views), views.device)[:, :, None, None, None]
+        y, x = (_pixel_centres(size, views.device) for size in views.shape[2:])
+        inside = ((y[:, None] - down).abs() < self.cutout) & ((x - right).abs() < self.cutout)
+        return views.masked_fill_(inside, 0.5)
+
     def _warp(self, images: Tensor) -> Tensor:
         count, _, height, width = images.shape
-        angle, zoom, stretch, side, right, down = _uniform(6, count, images.device)
+        angle, zoom, stretch, side, right, down, shear = _uniform(7, count, images.device)
         angle = angle * math.radians(self.rotation)
-        x_scale = (zoom * self.zoom + stretch * self.stretch / 2).exp()
-        y_scale = (zoom * self.zoom - stretch * self.stretch / 2).exp()
+        x_scale = (zoom * self.zoom + stretch * self.stretch / 2).exp() * self.crop
+        y_scale = (zoom * self.zoom - stretch * self.stretch / 2).exp() * self.crop
         if self.mirror:
             x_scale = x_scale.copysign(side)
         cos, sin, aspect = angle.cos(), angle.sin(), height / width
-        x_row = [cos * x_scale, -sin * y_scale * aspect, right * 2 * self.shift]
-        y_row = [sin * x_scale / aspect, cos * y_scale, down * 2 * self.shift]
+        sheared = angle + shear * math.radians(self.shear)
+        x_row = [cos * x_scale, -sheared.sin() * y_scale * aspect, right * 2 * self.shift]
+        y_row = [sin * x_scale / aspect, sheared.cos() * y_scale, down * 2 * self.shift]
         by_x, by_y, offset = torch.stack(x_row + y_row, dim=1).view(count, 2, 3, 1, 1).unbind(2)
         # One broadcast sum: affine_grid's matrix product takes as long as the sampling itself.
-        x, y = (_pixel_centres(size, images.device) for size in (width, height))
+        y, x = (_pixel_centres(size, images.device) for size in self._cropped(images))
         grid = ((by_x * x + offset) + by_y * y[:, None]).permute(0, 2, 3, 1)
         return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
@@ -78,4 +94,14 @@ AUGMENTATIONS = {
     "upright": Augmentation(rotation=15, mirror=False, **_JITTER),
     "mirror": Augmentation(rotation=15, mirror=True, **_JITTER),
     "any-orientation": Augmentation(rotation=180, mirror=True, **_JITTER),
+    "foc-paper": Augmentation(
+        rotation=20,
+        mirror=True,
+        shift=1 / 6,
+        hue=30,
+        brightness=0.25,
+        shear=10,
+        crop=2 / 3,
+        cutout=0.25,
+    ),
 }

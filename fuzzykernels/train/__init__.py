@@ -1,41 +1,88 @@
-"""The trainers. ``train`` is the one public name; it needs the ``train`` extra."""
+"""The trainers. ``train`` and ``predict`` are the public names; they need the ``train`` extra."""
 
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from torch import nn
+
 from fuzzykernels.errors import UserError
 
-__all__ = ["train"]
+__all__ = ["predict", "train"]
 
 _EXTRA_PACKAGES = {
     "pillow": "PIL",
     "rich": "rich",
     "safetensors": "safetensors",
     "scikit-learn": "sklearn",
+    "tensorboard": "tensorboard",
     "timm": "timm",
 }
 
 
+def _require_extra() -> None:
+    if missing := [name for name, module in _EXTRA_PACKAGES.items() if not find_spec(module)]:
+        raise UserError(
+            f"this needs {', '.join(missing)}; "
+            'in your clone of fuzzykernels, run: pip install ".[train]"'
+        )
+
+
 def train(
-    method: str, data: str | Path, out: str | Path, *, resume: bool = False, **settings: Any
+    method: str,
+    data: str | Path,
+    out: str | Path,
+    *,
+    resume: bool = False,
+    config: str | Path | None = None,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Train ``method`` on ``data``, write the run folder ``out``, and return its metrics.
 
-    ``settings`` are the flags of ``fuzzykernels train``, spelt with underscores. With ``resume``
-    an unfinished run goes on from its checkpoint, and a finished one is only read. A mistake in
-    the arguments or the files raises ``UserError``, a ``ValueError``.
+    ``settings`` are the flags of ``fuzzykernels train``, spelt with underscores, and win over
+    those in the TOML file ``config``. ``backbone`` may also be an ``nn.Module`` that turns float
+    images from 0 to 1 into features; a copy of it is trained, or frozen if ``pretrained=True``.
+
+    With ``resume`` an unfinished run goes on from its checkpoint, and a finished one is only read.
+    A mistake in the arguments or the files raises ``UserError``, a ``ValueError``.
 
     Example::
 
         metrics = train("foc-light", "syn-ce-fuzzy", "runs/first", epochs=5)
         print(metrics["macro_f1"])
     """
-    if missing := [name for name, module in _EXTRA_PACKAGES.items() if not find_spec(module)]:
-        raise UserError(
-            f"training needs {', '.join(missing)}; "
-            'in your clone of fuzzykernels, run: pip install ".[train]"'
-        )
+    _require_extra()
     from fuzzykernels.train.run import run
+    from fuzzykernels.train.settings import read_config
 
-    return run(data, Path(out), {"method": method, **settings}, resume)
+    stored = {} if config is None else read_config(Path(config).expanduser())
+    if stored.get("method", method) != method:
+        raise UserError(f"{config} is for the method {stored['method']}, not {method}")
+    given = {name: value for name, value in settings.items() if value is not None}
+    data = Path(data).expanduser() if str(data).startswith("~") else data
+    return run(data, Path(out).expanduser(), stored | given | {"method": method}, resume)
+
+
+def predict(
+    run: str | Path,
+    images: str | Path,
+    out: str | Path | None = None,
+    *,
+    device: str = "auto",
+    backbone: nn.Module | None = None,
+) -> dict[str, list[Any]]:
+    """Apply a finished run to every image in a folder, and write the CSV file ``out`` if given.
+
+    Returns the columns: ``image``, ``predicted`` and ``confidence``, and for FOC ``cluster`` and
+    ``cluster_confidence``. A run that was trained with your own module needs one like it as
+    ``backbone``, to hold the stored weights.
+
+    Example::
+
+        table = pandas.DataFrame(predict("runs/first", "new-images"))
+    """
+    _require_extra()
+    from fuzzykernels.train.inference import infer
+
+    path = None if out is None else Path(out).expanduser()
+    return infer(Path(run).expanduser(), Path(images).expanduser(), path, device, backbone)

@@ -1,86 +1,84 @@
-"""Networks that turn a batch of images into one feature vector each."""
+"""Networks that turn a batch of images into one feature vector each, by name."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import weight_norm
+from torch.nn import functional
 
 from fuzzykernels.errors import UserError
+from fuzzykernels.train import built_in
+
+BUILT_IN = {
+    "small-cnn": built_in.small_cnn,
+    "study-cnn": built_in.study_cnn,
+    "iic-resnet34": built_in.iic_resnet34,
+}
+CUSTOM = "custom"  # stands for a caller's own module, which has no name to be rebuilt from
+
+_EARLIER_STAGES = 3
 
 
-class _GaussianNoise(nn.Module):
-    def __init__(self, deviation: float) -> None:
+class _Timm(nn.Module):
+    """A timm model's last features and, with ``all_stages``, the means of the stages before.
+
+    The last stage of a pretrained network is tuned to the classes it was trained on. Earlier ones
+    keep the textures and shapes that other images differ by, and cost nothing more.
+    """
+
+    def __init__(self, model: Any, all_stages: bool) -> None:
         super().__init__()
-        self.deviation = deviation
+        self.model: Any = model
+        self._all_stages = all_stages and hasattr(model, "forward_intermediates")
+        configuration = model.pretrained_cfg
+        is_fixed = configuration.get("fixed_input_size")
+        self._size = tuple(configuration["input_size"][1:]) if is_fixed else None
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.training:
-            images = images + self.deviation * torch.randn(images.shape, device=images.device)
-        # One channel fits either layout, and max-pool is far slower in the other; `to` settles it.
-        return images.to(memory_format=torch.channels_last)
+        if self._size not in (None, images.shape[2:]):
+            images = functional.interpolate(images, self._size, mode="bilinear")
+        if not self._all_stages:
+            return self.model(images)
+        last, stages = self.model.forward_intermediates(images)
+        means = [stage.flatten(2).mean(2) for stage in stages[-1 - _EARLIER_STAGES : -1]]
+        return torch.cat([*means, self.model.forward_head(last)], dim=1)
 
 
-def _small_cnn(channels: int) -> nn.Module:
-    """Strided, since on a CPU pooling large maps costs more than the convolutions do."""
-    layers: list[nn.Module] = []
-    for maps, stride in ((16, 2), (32, 2), (64, 2), (64, 1)):
-        convolution = nn.Conv2d(channels, maps, 3, stride, padding=1, bias=False)
-        layers += [convolution, nn.BatchNorm2d(maps), nn.ReLU(inplace=True)]
-        channels = maps
-    # The maximum, not the mean, which mostly measures a small object's area and hides its shape.
-    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten())
-
-
-def _study_cnn(channels: int) -> nn.Module:
-    """The network of Vohra and Ravikiran's study of temporal ensembling."""
-    layers: list[nn.Module] = [_GaussianNoise(0.15)]
-    for maps in (16, 32):
-        convolution = weight_norm(nn.Conv2d(channels, maps, 3, padding=1))
-        layers += [convolution, nn.MaxPool2d(3, stride=2, padding=1), nn.ReLU(inplace=True)]
-        channels = maps
-    return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(0.5))
-
-
-_BUILT_IN = {"small-cnn": _small_cnn, "study-cnn": _study_cnn}
-
-
-def is_pretrained(name: str) -> bool:
-    """Every backbone but the built-in ones comes from timm, with its weights."""
-    return name not in _BUILT_IN
-
-
-def build_backbone(name: str, channels: int, download: bool) -> nn.Module:
-    """Without ``download`` a timm model has random weights, for stored ones to replace."""
-    if not is_pretrained(name):
-        return _BUILT_IN[name](channels)
+def build_backbone(name: str, channels: int, download: bool, all_stages: bool) -> nn.Module:
+    """Without ``download`` a timm model has random weights."""
+    if name in BUILT_IN:
+        return BUILT_IN[name](channels)
     timm = _timm_with(name)
+    if download and not timm.is_model_pretrained(name.partition(".")[0]):
+        raise UserError(f"timm has no weights for {name}; add --no-pretrained, or choose another")
     try:
-        return timm.create_model(name, pretrained=download, num_classes=0)
+        model = timm.create_model(name, pretrained=download, num_classes=0)
     except Exception as error:  # The hub's client has no one base class for its failures.
         raise UserError(
             f"cannot load the pretrained weights of {name} ({error}); check the network, "
             "or use --backbone small-cnn, which needs no download"
         ) from error
+    return _Timm(model, all_stages)
 
 
 def normalisation(name: str, images: Tensor) -> tuple[list[float], list[float]]:
-    """Mean and deviation of each channel: those of pretraining, or else of uint8 ``images``."""
-    if is_pretrained(name):
-        configuration = _timm_with(name).get_pretrained_cfg(name)
+    """Mean and deviation of each channel: a timm model's own, or else of uint8 ``images``."""
+    if name == CUSTOM:  # Only its author knows what it expects, so it gets values from 0 to 1.
+        return [0.0] * images.shape[1], [1.0] * images.shape[1]
+    if name not in BUILT_IN:
+        timm = _timm_with(name)
+        configuration = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
         return list(configuration.mean), list(configuration.std)
     deviation, mean = torch.std_mean(images / 255, dim=(0, 2, 3))
     return mean.tolist(), deviation.clamp(min=1 / 255).tolist()
 
 
 def _timm_with(name: str) -> Any:
-    import timm  # It takes seconds to import, which runs on a built-in backbone are spared.
+    import timm  # It takes seconds to import, which runs on a small backbone are spared.
 
-    names = timm.list_pretrained()
-    known = {*names, *(tagged.partition(".")[0] for tagged in names)}
-    if name not in known:
+    if name not in {*timm.list_models(), *timm.list_pretrained()}:
         raise UserError(
-            f"unknown backbone {name!r}; choose {', '.join(_BUILT_IN)} or a name from "
-            "timm.list_pretrained(), such as resnet18.a1_in1k"
+            f"unknown backbone {name!r}; choose {', '.join(BUILT_IN)} or a name from "
+            "timm.list_models() or timm.list_pretrained(), such as resnet18.a1_in1k"
         )
     return timm

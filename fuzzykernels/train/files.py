@@ -1,15 +1,17 @@
 """Versioned JSON and tensor files, and CSV tables, each written whole or not at all."""
 
+import codecs
 import csv
-import io
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from fuzzykernels.errors import UserError
@@ -24,7 +26,7 @@ _NEEDS_QUOTE = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     """``content``, after the format's version."""
-    _write(path, (json.dumps({"format": FORMAT, **content}, indent=2) + "\n").encode())
+    write_bytes(path, (json.dumps({"format": FORMAT, **content}, indent=2) + "\n").encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -35,8 +37,10 @@ def read_json(path: Path) -> dict[str, Any]:
 def write_tensors(path: Path, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
     """A safetensors file, with ``description`` and the format's version as JSON in its header."""
     header = {"fuzzykernels": json.dumps({"format": FORMAT, **description})}
-    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    _write(path, safetensors.torch.save(packed, header))
+    # Copies, since safetensors refuses tensors that share memory, as a module's tied weights do.
+    options: dict[str, Any] = {"copy": True, "memory_format": torch.contiguous_format}
+    packed = {name: tensor.detach().to("cpu", **options) for name, tensor in tensors.items()}
+    write_bytes(path, safetensors.torch.save(packed, header))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -52,11 +56,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """UTF-8. Text that a spreadsheet would run as a formula gets a leading quote."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(header)
-    writer.writerows(map(_cell, row) for row in rows)
-    _write(path, text.getvalue().encode(errors="backslashreplace"))
+    with _whole(path) as file:
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+        writer.writerow(header)
+        writer.writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: Any) -> Any:
@@ -80,11 +83,18 @@ def _parse(path: Path, text: str | bytes) -> dict[str, Any]:
     return content
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
+    """``content`` as it is."""
+    with _whole(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def _whole(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(path.name + PARTIAL_SUFFIX)
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

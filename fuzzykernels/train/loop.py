@@ -3,35 +3,37 @@
 import math
 import time
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.backbones import is_pretrained
+from fuzzykernels.train.backbones import CUSTOM
+from fuzzykernels.train.feature_cache import CachedFeatures
+from fuzzykernels.train.features import Features, Images
 from fuzzykernels.train.methods.base import Epoch, Method
 from fuzzykernels.train.network import Logits
-from fuzzykernels.train.prediction import predict
+from fuzzykernels.train.prediction import choose
 from fuzzykernels.train.progress import Progress, describe_epoch
 from fuzzykernels.train.run_folder import RunFolder
 from fuzzykernels.train.scores import best_head, classification_scores
 from fuzzykernels.train.seeds import seeded
 from fuzzykernels.train.state import State
-from fuzzykernels.train.views import FeatureCache, chunks, fixed_view_features, random_view_features
 
 # Epochs on cached features are far shorter than the writing of a backbone's weights.
 _CHECKPOINT_SECONDS = 10.0
-_DECAY_SHARE = 0.4  # of a phase, at its end, over which the learning rate falls to 0
 _FINETUNE_RATE = 0.1  # of the learning rate, which is set for layers that start at random
 
 
 def plan(method: Method) -> list[Epoch]:
-    """Every epoch of a run. A pretrained backbone is frozen, but for a fine-tuned main phase."""
+    """Every epoch of a run. A pretrained backbone is frozen, unless it is fine-tuned."""
     settings = method.settings
+    is_published = settings.finetune and settings.preset == "paper"
     epochs: list[Epoch] = []
     for phase in method.phases():
-        if is_pretrained(str(settings.backbone)):
+        if settings.pretrained and not is_published:
             if settings.finetune and phase.name == "main":
                 phase = replace(phase, learning_rate=phase.learning_rate * _FINETUNE_RATE)
             else:
@@ -46,31 +48,33 @@ class Loop:
     """Trains ``state`` from wherever it stands to the end of its plan."""
 
     state: State
-    images: Tensor
+    images: Images
     val_rows: Tensor
     val_truth: Tensor
     folder: RunFolder
     progress: Progress
-    _cache: FeatureCache | None = None
-    _val_features: list[Tensor] | None = None
+    features: Features = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.features = Features(self.state.network, self.images)
 
     def run(self) -> None:
-        """Train, validate and record each remaining epoch."""
+        """Train, validate and record each remaining epoch. ``features`` is then the last one's."""
         state, epochs = self.state, plan(self.state.method)
         saved = -math.inf
         for epoch in epochs[len(state.history) :]:
             started = time.perf_counter()
-            self._prepare(epoch)
+            self._choose_features(epoch, epochs)
             with seeded(self.images.device, state.method.settings.seed, "epoch", epoch.in_run):
                 terms = self._train(epoch, f"{epoch.phase.name} {epoch.in_run + 1}/{len(epochs)}")
             self._check_finite(epoch, terms)
-            row = {
+            row: dict[str, Any] = {
                 "epoch": epoch.in_run + 1,
                 "phase": epoch.phase.name,
                 **terms,
                 **state.method.weights(epoch),
                 "learning_rate": state.optimiser.param_groups[0]["lr"],
-                **self._validate(epoch),
+                **self._validate(),
                 "seconds": time.perf_counter() - started,
             }
             state.history.append(row)
@@ -81,62 +85,61 @@ class Loop:
                 state.save(self.folder.checkpoint)
                 saved = time.perf_counter()
             self.folder.write_history(state.history)
+            self.progress.record(row)
             self.progress.note(describe_epoch(row, len(epochs), state.network.architecture))
+        self._choose_features(epochs[-1], epochs)
 
-    def _prepare(self, epoch: Epoch) -> None:
-        state = self.state
-        if epoch.in_phase == 0:
-            state.optimiser.state.clear()
+    def _choose_features(self, epoch: Epoch, epochs: list[Epoch]) -> None:
         if not epoch.phase.frozen:
-            self._cache = self._val_features = None
-        elif self._cache is None:
-            rows = torch.cat([state.method.data.labelled, state.method.data.unlabelled])
-            self.progress.note(f"Caching the frozen backbone's features of {len(rows):,} images")
-            with seeded(self.images.device, state.method.settings.seed, "cache"):
-                self._cache = FeatureCache(state.network, self.images, rows, self.progress)
+            self.features = Features(self.state.network, self.images)
+        elif not isinstance(self.features, CachedFeatures):
+            # Other runs can use the features of a named backbone that nothing has trained.
+            is_untouched = all(earlier.phase.frozen for earlier in epochs[: epoch.in_run])
+            settings = self.state.method.settings
+            keep = bool(settings.pretrained) and is_untouched and settings.backbone != CUSTOM
+            self.features = CachedFeatures(self.features, self.progress, keep)
 
     def _forward(self, rows: Tensor) -> Logits:
-        network = self.state.network
-        if self._cache is not None:
-            return network.logits(self._cache(rows))
-        return network.logits(random_view_features(network, self.images[rows]))
+        precision = getattr(torch, self.state.method.settings.precision)
+        return self.state.network.logits(self.features.random(rows, precision))
 
     def _train(self, epoch: Epoch, description: str) -> dict[str, float]:
         """The mean of each loss term. No scalar is read until the epoch is over."""
-        method, optimiser = self.state.method, self.state.optimiser
+        method, optimiser, scaler = self.state.method, self.state.optimiser, self.state.scaler
+        if epoch.in_phase == 0:
+            optimiser.state.clear()
+            method.start_phase(epoch, self.features.in_chunks)
         self.state.network.train()
-        batches = method.batches(epoch).unbind()
-        terms = defaultdict(list)
-        for step, batch in enumerate(self.progress.track(batches, description)):
-            remaining = 1 - (epoch.in_phase + step / len(batches)) / epoch.phase.epochs
-            rate = epoch.phase.learning_rate * min(remaining / _DECAY_SHARE, 1)
-            optimiser.param_groups[0]["lr"] = rate
-            step_terms = method.loss(self._forward, batch, epoch, step)
+        steps = method.steps(epoch)
+        sums: dict[str, Any] = defaultdict(float)
+        counts: dict[str, int] = defaultdict(int)
+        for step, batch in enumerate(
+            self.progress.track(method.batches(epoch), description, steps)
+        ):
+            optimiser.param_groups[0]["lr"] = epoch.phase.rate_at(epoch.in_phase + step / steps)
+            terms = method.loss(self._forward, batch, epoch, step)
             optimiser.zero_grad()
-            step_terms["loss"].backward()
-            optimiser.step()
-            for name, value in step_terms.items():
-                terms[name].append(value.detach())
-        return {name: torch.stack(values).mean().item() for name, values in terms.items()}
+            scaler.scale(terms["loss"]).backward()
+            scaler.step(optimiser)
+            scaler.update()
+            for name, value in terms.items():
+                sums[name] += value.detach()
+                counts[name] += 1
+        return {name: sums[name].item() / counts[name] for name in sums}
 
     def _check_finite(self, epoch: Epoch, terms: dict[str, float]) -> None:
-        weights = (parameter.isfinite().all() for parameter in self.state.network.parameters())
+        weights = (tensor.isfinite().all() for tensor in self.state.network.parameters())
         if not (math.isfinite(terms["loss"]) and all(weights)):
             raise UserError(
                 f"training diverged in epoch {epoch.in_run + 1} ({epoch.phase.name}): the loss "
                 f"({terms['loss']:.3g}) or a weight is not finite. Nothing of that epoch was saved "
-                f"in {self.folder.path}; try another --seed or --backbone"
+                f"in {self.folder.path}; try a lower --learning-rate in another --out"
             )
 
-    def _validate(self, epoch: Epoch) -> dict[str, float]:
-        network = self.state.network
-        pieces = chunks(self.val_rows, self.images)
-        features = self._val_features or [
-            fixed_view_features(network, self.images[piece]) for piece in pieces
-        ]
-        if epoch.phase.frozen:
-            self._val_features = features
-        normal, cluster, _ = predict(network, features)
+    def _validate(self) -> dict[str, float]:
+        if not len(self.val_rows):
+            return {}
+        normal, cluster = choose(self.state.network, self.features.in_chunks(self.val_rows))
         predicted = normal.output[:, best_head(self.val_truth, normal.output)]
         scores = classification_scores(self.val_truth, predicted)
         if used := [len(head.unique()) for head in cluster.output.T]:

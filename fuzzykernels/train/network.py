@@ -1,13 +1,15 @@
 """A backbone with all its heads, and the description that rebuilds it."""
 
+import copy
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.backbones import build_backbone
+from fuzzykernels.train.backbones import CUSTOM, build_backbone
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Architecture:
     normal_heads: int
     clusters: int
     cluster_heads: int
+    all_stages: bool = False  # whether a timm model's earlier stages are features too
+    dropout: float = 0.0  # before the heads, if there is no hidden layer
 
 
 class Logits(NamedTuple):
@@ -39,21 +43,26 @@ class Network(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, architecture: Architecture, download: bool = False) -> None:
+    def __init__(
+        self, architecture: Architecture, download: bool = False, custom: nn.Module | None = None
+    ) -> None:
         super().__init__()
         self.architecture = architecture
         for name in ("mean", "deviation"):
             values = torch.tensor(getattr(architecture, name)).view(-1, 1, 1)
             self.register_buffer(name, values, persistent=False)
-        self.backbone = build_backbone(architecture.backbone, len(architecture.mean), download)
+        self.backbone = _backbone(architecture, download, custom)
+        # A caller's module may view its maps in ways that only the usual layout allows.
+        self._layout = torch.channels_last if custom is None else torch.contiguous_format
         width = self._feature_width()
-        self.hidden = nn.Sequential()
+        self.hidden = nn.Sequential(nn.Dropout(architecture.dropout))
         if architecture.hidden:
             self.hidden = nn.Sequential(
+                nn.BatchNorm1d(width, affine=False),  # The stages' features differ in scale.
                 nn.Linear(width, architecture.hidden, bias=False),
                 nn.BatchNorm1d(architecture.hidden),
                 nn.ReLU(inplace=True),
-                nn.Dropout(0.3),
+                nn.Dropout(0.2),
             )
         self._head_shapes = (
             (architecture.normal_heads, len(architecture.classes)),
@@ -61,12 +70,14 @@ class Network(nn.Module):
         )
         self._head_widths = [heads * outputs for heads, outputs in self._head_shapes]
         self.heads = nn.Linear(architecture.hidden or width, sum(self._head_widths))
-        self.to(memory_format=torch.channels_last)
+        if custom is None:
+            self.to(memory_format=self._layout)
 
     def features(self, images: Tensor) -> Tensor:
         """``images`` are floats in [0, 1]. Grey ones broadcast to a colour backbone's channels."""
         normalised = (images - self.mean).div_(self.deviation)
-        return self.backbone(normalised.contiguous(memory_format=torch.channels_last))
+        features = self.backbone(normalised.contiguous(memory_format=self._layout))
+        return features.flatten(2).mean(2) if features.dim() == 4 else features
 
     def logits(self, features: Tensor) -> Logits:
         """Every head, from one matrix product."""
@@ -81,9 +92,27 @@ class Network(nn.Module):
         shape = self.architecture.image_shape
         self.backbone.eval()
         try:
-            return self.features(torch.zeros(1, *shape)).shape[1]
-        except (AssertionError, RuntimeError) as error:
+            blank = torch.zeros(2, *shape, dtype=torch.uint8)
+            view = AUGMENTATIONS[self.architecture.augmentation].fixed_views(blank)[0]
+            _, width = self.features(view).shape
+        except (AssertionError, AttributeError, RuntimeError, ValueError) as error:
             raise UserError(
-                f"{self.architecture.backbone} cannot take images of {shape[1]} x {shape[2]} "
-                f"pixels ({error}); change --image-size or --backbone"
+                f"the backbone {self.architecture.backbone} does not turn images of "
+                f"{' x '.join(map(str, shape))} into one vector or one stack of maps each "
+                f"({error}); change --image-size or --backbone"
             ) from error
+        return width
+
+
+def _backbone(architecture: Architecture, download: bool, custom: nn.Module | None) -> nn.Module:
+    name, channels = architecture.backbone, len(architecture.mean)
+    if name != CUSTOM:
+        if custom is not None:
+            raise UserError(f"this run's backbone is {name}, so it takes no module")
+        return build_backbone(name, channels, download, architecture.all_stages)
+    if custom is None:
+        raise UserError(
+            "this run's backbone is your own module, whose code no run stores; "
+            "from Python, pass one like it as backbone="
+        )
+    return copy.deepcopy(custom).cpu().float()

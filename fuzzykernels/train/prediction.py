@@ -1,12 +1,12 @@
 """What a network says about images, head by head."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from fuzzykernels.train.network import Network
+from fuzzykernels.train.network import Logits, Network
 
 
 class Choice(NamedTuple):
@@ -17,31 +17,42 @@ class Choice(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """On the CPU. ``embedding`` is what the heads read, kept only beside overclustering heads."""
+    """On the CPU."""
 
     normal: Choice
     cluster: Choice
-    embedding: Tensor
 
 
 @torch.no_grad()
-def predict(network: Network, features: Iterable[Tensor]) -> Prediction:
-    """Average probabilities over the views of each ``(images, views, width)`` chunk."""
-    network.eval()
-    parts = []
+def probabilities(network: Network, features: Iterable[Tensor]) -> Iterator[Logits]:
+    """Every head's probabilities, averaged over the views of ``(images, views, width)`` chunks."""
     for chunk in features:
-        flat, shape = chunk.flatten(0, 1), chunk.shape[:2]
-        normal, cluster = (_choose(logits.unflatten(0, shape)) for logits in network.logits(flat))
-        embedding = network.hidden(flat).unflatten(0, shape).mean(1)
-        if not network.architecture.cluster_heads:
-            embedding = embedding.new_empty(len(chunk), 0)
-        parts.append([tensor.cpu() for tensor in (*normal, *cluster, embedding)])
+        logits = network.eval().logits(chunk.flatten(0, 1))
+        yield Logits._make(
+            part.unflatten(0, chunk.shape[:2]).softmax(-1).mean(1).cpu() for part in logits
+        )
+
+
+@torch.no_grad()
+def embeddings(network: Network, features: Iterable[Tensor]) -> Iterator[Tensor]:
+    """What the heads read, averaged over the views."""
+    for chunk in features:
+        hidden = network.eval().hidden(chunk.flatten(0, 1))
+        yield hidden.unflatten(0, chunk.shape[:2]).mean(1).cpu()
+
+
+def choose(network: Network, features: Iterable[Tensor]) -> Prediction:
+    """Each head's choice for each image."""
+    parts = [
+        (*_most_probable(normal), *_most_probable(cluster))
+        for normal, cluster in probabilities(network, features)
+    ]
     columns = [torch.cat(column) for column in zip(*parts, strict=True)]
-    return Prediction(Choice(*columns[:2]), Choice(*columns[2:4]), columns[4])
+    return Prediction(Choice(*columns[:2]), Choice(*columns[2:]))
 
 
-def _choose(logits: Tensor) -> Choice:
-    if not logits.numel():
-        return Choice(logits.new_empty(len(logits), 0).long(), logits.new_empty(len(logits), 0))
-    confidence, output = logits.softmax(-1).mean(1).max(-1)
+def _most_probable(chunk: Tensor) -> Choice:
+    if not chunk.numel():
+        return Choice(chunk.new_empty(len(chunk), 0).long(), chunk.new_empty(len(chunk), 0))
+    confidence, output = chunk.max(-1)
     return Choice(output, confidence)

@@ -1,7 +1,9 @@
-"""Progress on standard error: bars in a terminal, plain lines anywhere else."""
+"""Progress on standard error: bars in a terminal, plain lines anywhere else. Also TensorBoard."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import rich.console
@@ -19,16 +21,48 @@ class Progress:
         self._console = rich.console.Console(
             stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
         )
+        self._board: Any = None
 
     def note(self, message: str) -> None:
         """A line that stays."""
         self._console.print(message)
 
-    def track(self, items: Sequence[_Item], description: str) -> Iterator[_Item]:
-        """``items``, under a bar that goes away when they are done."""
+    def track(
+        self,
+        items: Iterable[_Item],
+        description: str,
+        total: int,
+        size: Callable[[_Item], int] = lambda item: 1,
+    ) -> Iterator[_Item]:
+        """``items``, whose sizes add up to ``total``, under a bar that goes when they are done."""
         if not (self._console.is_terminal or self._console.is_jupyter):
-            return iter(items)
-        return iter(rich.progress.track(items, description, console=self._console, transient=True))
+            yield from items
+            return
+        with rich.progress.Progress(console=self._console, transient=True) as bar:
+            task = bar.add_task(description, total=total)
+            for item in items:
+                yield item
+                bar.advance(task, size(item))
+
+    @contextmanager
+    def recording(self, folder: Path | None, history: list[dict[str, Any]]) -> Iterator[None]:
+        """Within this, ``record`` logs to ``folder``, which starts again from ``history``."""
+        if folder is None:
+            yield
+            return
+        from torch.utils.tensorboard import SummaryWriter  # It takes seconds to import.
+
+        with SummaryWriter(str(folder), purge_step=0) as board:
+            self._board = board
+            for row in history:
+                self.record(row)
+            yield
+
+    def record(self, row: dict[str, Any]) -> None:
+        """Log the numbers of a history row, if there is a board."""
+        for name, value in row.items():
+            if self._board is not None and name not in ("epoch", "phase"):
+                self._board.add_scalar(name, value, row["epoch"])
 
 
 def describe_epoch(row: dict[str, Any], epochs: int, architecture: Architecture) -> str:
@@ -37,6 +71,8 @@ def describe_epoch(row: dict[str, Any], epochs: int, architecture: Architecture)
     for kind, outputs in (("class", len(architecture.classes)), ("cluster", architecture.clusters)):
         if (information := row.get(f"{kind}_information")) is not None:
             parts.append(f"{kind} MI {information:.2f}/{math.log(outputs):.2f}")
-    if architecture.clusters:
+    if "val_clusters_used" in row:
         parts.append(f"clusters {row['val_clusters_used']:.0f}/{architecture.clusters}")
-    return "  ".join([*parts, f"val F1 {row['val_macro_f1']:.1f}", f"{row['seconds']:.1f} s"])
+    if "val_macro_f1" in row:
+        parts.append(f"val F1 {row['val_macro_f1']:.1f}")
+    return "  ".join([*parts, f"{row['seconds']:.1f} s"])

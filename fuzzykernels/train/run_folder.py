@@ -1,8 +1,13 @@
 """The files of a run: what each holds, and when a folder may be written to."""
 
+import fcntl
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+
+from torch import nn
 
 import fuzzykernels as fk
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
@@ -27,6 +32,7 @@ class RunFolder:
         self.weights = path / "weights.safetensors"
         self.predictions = path / "predictions.csv"
         self.metrics = path / "metrics.json"
+        self.tensorboard = path / "tensorboard"
 
     def check_unused(self) -> None:
         """Refuse to start a run where it could overwrite anything."""
@@ -54,6 +60,17 @@ class RunFolder:
         }
         files.write_json(self.settings, content)
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keep a second process from resuming a run that is still going."""
+        with self.settings.open("rb") as file:
+            with suppress(OSError):  # Some network file systems have no locks.
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise UserError(f"another process is training in {self.path}") from None
+            yield
+
     def read_settings(self) -> tuple[dict[str, Any], str]:
         """The settings that the run started with, and the fingerprint of its data."""
         match files.read_json(self.settings):
@@ -71,27 +88,29 @@ class RunFolder:
         description = {"architecture": asdict(network.architecture), "heads": heads._asdict()}
         files.write_tensors(self.weights, network.state_dict(), description)
 
-    def read_weights(self) -> tuple[Network, ChosenHeads]:
+    def read_weights(self, backbone: nn.Module | None = None) -> tuple[Network, ChosenHeads]:
         """The final network, on the CPU, with no download."""
+        if not self.weights.is_file():
+            state = "unfinished; train on with --resume" if self.settings.exists() else "no run"
+            raise UserError(f"{self.path} has no {self.weights.name}: it is {state}")
         tensors, description = files.read_tensors(self.weights)
-        network = Network(Architecture(**description["architecture"]))
-        network.load_state_dict(tensors)
+        network = Network(Architecture(**description["architecture"]), custom=backbone)
+        try:
+            network.load_state_dict(tensors)
+        except RuntimeError as error:
+            raise UserError(f"{self.weights} does not fit the backbone ({error})") from error
         return network.eval(), ChosenHeads(**description["heads"])
 
     def write_predictions(self, prediction: Prediction, heads: ChosenHeads, data: ImageSet) -> None:
         """One row an image."""
         names = {UNKNOWN: "", **dict(enumerate(data.classes))}
-        normal, cluster, _ = prediction
+        splits = {split.value: str(split) for split in Split}
         columns = {
             "image": data.names,
-            "split": [str(Split(split)) for split in data.splits.tolist()],
+            "split": [splits[split] for split in data.splits.tolist()],
             "label": [names[number] for number in data.truth.tolist()],
-            "predicted": [names[number] for number in normal.output[:, heads.normal].tolist()],
-            "confidence": normal.confidence[:, heads.normal].tolist(),
+            **prediction_columns(prediction, heads, data.classes),
         }
-        if heads.cluster is not None:
-            columns["cluster"] = cluster.output[:, heads.cluster].tolist()
-            columns["cluster_confidence"] = cluster.confidence[:, heads.cluster].tolist()
         files.write_csv(self.predictions, list(columns), zip(*columns.values(), strict=True))
 
     def read_metrics(self) -> dict[str, Any]:
@@ -105,3 +124,19 @@ class RunFolder:
         """Mark the run finished. Only then is its checkpoint of no more use."""
         files.write_json(self.metrics, metrics)
         self.checkpoint.unlink(missing_ok=True)
+
+
+def prediction_columns(
+    prediction: Prediction, heads: ChosenHeads, classes: Sequence[str]
+) -> dict[str, list[Any]]:
+    """What the chosen heads say. With no classes, the first two columns are empty."""
+    normal, cluster = prediction
+    empty = [None] * len(normal.output)
+    columns: dict[str, list[Any]] = {"predicted": empty, "confidence": empty.copy()}
+    if heads.normal is not None:
+        columns["predicted"] = [classes[each] for each in normal.output[:, heads.normal].tolist()]
+        columns["confidence"] = normal.confidence[:, heads.normal].tolist()
+    if heads.cluster is not None:
+        columns["cluster"] = cluster.output[:, heads.cluster].tolist()
+        columns["cluster_confidence"] = cluster.confidence[:, heads.cluster].tolist()
+    return columns

@@ -1,22 +1,22 @@
 """Scores in percent, and the choice of heads on validation data."""
 
-import warnings
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import f1_score
 from torch import Tensor
+from torch.nn import functional
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
-from fuzzykernels.train.prediction import Prediction
+from fuzzykernels.train.prediction import Choice, Prediction
+
+_LARGEST_SHARE = 0.9
 
 
 class ChosenHeads(NamedTuple):
-    """Stored with the weights. The last two are ``None`` without overclustering heads."""
+    """Stored with the weights. ``None`` where there are no such heads, or no classes."""
 
-    normal: int
+    normal: int | None
     cluster: int | None = None
     cluster_classes: list[int] | None = None  # each cluster's class in training; -1 for none
 
@@ -47,6 +47,11 @@ def majority_classes(assigned: Tensor, truth: Tensor, clusters: int) -> Tensor:
 
 def choose_heads(prediction: Prediction, data: ImageSet, clusters: int) -> ChosenHeads:
     """Reads the labels of training and validation images, and no others."""
+    if not data.classes:
+        heads = range(prediction.cluster.output.shape[1])
+        return ChosenHeads(
+            None, max(heads, key=lambda head: _information(prediction.cluster, head))
+        )
     val = data.scorable_rows(Split.VAL)
     normal = best_head(data.truth[val], prediction.normal.output[val])
     if not clusters:
@@ -61,34 +66,35 @@ def choose_heads(prediction: Prediction, data: ImageSet, clusters: int) -> Chose
     return ChosenHeads(normal, cluster, maps[:, cluster].tolist())
 
 
-def final_scores(
-    prediction: Prediction, heads: ChosenHeads, data: ImageSet, split: Split, seed: int
-) -> dict[str, Any]:
-    """The scores of the chosen heads on ``split``."""
-    rows = data.scorable_rows(split)
-    truth = data.truth[rows]
-    scores: dict[str, Any] = classification_scores(
-        truth, prediction.normal.output[rows, heads.normal]
-    )
-    if heads.cluster_classes is not None:
-        clusters = len(heads.cluster_classes)
-        assigned = prediction.cluster.output[rows, heads.cluster]
-        control = _kmeans(prediction.embedding[rows], clusters, seed)
-        scores["overcluster"] = {
-            "macro_f1_train_map": macro_f1(truth, torch.tensor(heads.cluster_classes)[assigned]),
-            "macro_f1_eval_map": _self_mapped_f1(assigned, truth, clusters),
-            "macro_f1_kmeans": _self_mapped_f1(control, truth, clusters),
-            "clusters_used": len(assigned.unique()),
-        }
-    return scores
-
-
-def _self_mapped_f1(assigned: Tensor, truth: Tensor, clusters: int) -> float:
+def self_mapped_f1(assigned: Tensor, truth: Tensor, clusters: int) -> float:
+    """Macro-F1 when each cluster takes its most common class among these very images."""
     return macro_f1(truth, majority_classes(assigned, truth, clusters)[assigned])
 
 
-def _kmeans(embedding: Tensor, clusters: int, seed: int) -> Tensor:
-    kmeans = KMeans(min(clusters, len(embedding)), n_init=1, random_state=seed)
-    # Duplicate images can leave fewer distinct points than clusters, which does no harm.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return torch.from_numpy(kmeans.fit_predict(embedding.numpy())).long()
+def vote_distances(predicted: Tensor, votes: Tensor) -> dict[str, float]:
+    """How far predicted probabilities lie from the shares of the votes, on average."""
+    shares = votes / votes.sum(1, keepdim=True)
+    log_predicted = predicted.clamp(min=torch.finfo(predicted.dtype).tiny).log()
+    return {
+        "images": len(votes),
+        "total_variation": float((predicted - shares).abs().sum(1).mean()) / 2,
+        "kl_divergence": float(functional.kl_div(log_predicted, shares, reduction="batchmean")),
+    }
+
+
+def collapse(assigned: Tensor, clusters: int, classes: int) -> str | None:
+    """A warning, if the clusters are too few to say more than the classes do."""
+    sizes = assigned.bincount()
+    used, largest = int(sizes.count_nonzero()), int(sizes.max()) / len(assigned)
+    if used >= min(max(classes + 1, clusters / 5), clusters) and largest <= _LARGEST_SHARE:
+        return None
+    return (
+        f"the clusters have collapsed: {used} of {clusters} are in use, and the largest holds "
+        f"{largest:.0%} of the images. Try more --epochs, or another --backbone or --augmentation"
+    )
+
+
+def _information(choice: Choice, head: int) -> float:
+    """Near the mutual information of image and cluster: evenly used clusters, surely chosen."""
+    shares = choice.output[:, head].bincount() / len(choice.output)
+    return float(torch.special.entr(shares).sum() + choice.confidence[:, head].log().mean())

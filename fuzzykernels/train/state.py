@@ -22,10 +22,14 @@ class State:
     history: list[dict[str, Any]] = field(default_factory=list)
     lowest_loss_weights: dict[str, Tensor] = field(default_factory=dict)
     optimiser: torch.optim.Adam = field(init=False)
+    scaler: torch.GradScaler = field(init=False)
 
     def __post_init__(self) -> None:
         parameters = self.network.parameters()
         self.optimiser = torch.optim.Adam(parameters, betas=self.method.adam_betas, fused=True)
+        # float16 has too small a range for gradients, unless the loss is scaled up.
+        needs_scaling = self.method.settings.precision == "float16"
+        self.scaler = torch.GradScaler(self.network.mean.device.type, enabled=needs_scaling)
 
     def lowest_loss_epoch(self) -> int:
         """Counted from 1, as in the history."""
@@ -43,7 +47,9 @@ class State:
         tensors = {
             f"{group}/{key}": groups[group][key] for group in groups for key in groups[group]
         }
-        files.write_tensors(path, tensors, {"history": self.history})
+        files.write_tensors(
+            path, tensors, {"history": self.history, "scaler": self.scaler.state_dict()}
+        )
 
     def load(self, path: Path) -> None:
         """Go back to a checkpoint."""
@@ -56,6 +62,7 @@ class State:
             self.network.load_state_dict(groups["network"])
             self.method.load_state_dict(groups.get("method", {}))
             self.history = description["history"]
+            self.scaler.load_state_dict(description["scaler"])
         except (KeyError, RuntimeError) as error:
             raise UserError(f"{path} is not a checkpoint of this run ({error})") from error
         self.lowest_loss_weights = groups.get("lowest_loss", {})

@@ -16,7 +16,8 @@ def images():
 def test_each_image_gets_its_own_view_in_range(images, name):
     before = images.clone()
     views = AUGMENTATIONS[name](images)
-    assert views.shape == images.shape and views.min() >= 0 and views.max() <= 1
+    assert views.shape == ((64, 3, 8, 11) if name == "foc-paper" else images.shape)
+    assert views.min() >= 0 and views.max() <= 1
     assert len(views.unique(dim=0)) == (1 if name == "none" else len(images))
     assert torch.equal(images, before)
 
@@ -46,4 +47,13 @@ def test_hue_stays_within_its_limit_and_grey_stays_grey():
 
 def test_fixed_views_are_the_symmetries_that_the_choice_allows(images):
     counts = {name: len(a.fixed_views(images[..., :12])) for name, a in AUGMENTATIONS.items()}
-    assert counts == {"none": 1, "upright": 1, "mirror": 2, "any-orientation": 4}
+    assert counts == {"none": 1, "upright": 1, "mirror": 2, "any-orientation": 4, "foc-paper": 2}
+
+
+def test_a_crop_keeps_the_scale_and_a_cutout_greys_one_square():
+    images = torch.randint(256, (8, 1, 12, 12), dtype=torch.uint8)
+    middle = images[:, :, 2:10, 2:10] / 255
+    torch.testing.assert_close(Augmentation(crop=2 / 3)(images), middle)
+    torch.testing.assert_close(Augmentation(crop=2 / 3).fixed_views(images), [middle])
+    grey = (Augmentation(cutout=0.25)(images * 0) == 0.5).sum((1, 2, 3))
+    assert grey.min() >= 1 and grey.max() == 9

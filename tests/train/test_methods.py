@@ -1,11 +1,14 @@
 """Each method's batches and losses against its recipe."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import fuzzykernels as fk
+from fuzzykernels.data.sources import Source
+from fuzzykernels.train import neighbours, recipes
 from fuzzykernels.train.loop import plan
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import TrainingData
@@ -18,8 +21,14 @@ DATA = TrainingData(LABELS, torch.arange(90), torch.arange(90, 290), classes=3) 
 
 
 def build(name, **settings):
-    method = METHODS[name](DATA, Settings(name, backbone="small-cnn", **settings))
+    given = Settings(method=name, **{"backbone": "small-cnn"} | settings)
+    described = SimpleNamespace(classes="abc")
+    method = METHODS[name](DATA, recipes.complete(given, Source.GENERATED, described))
     return method, plan(method)
+
+
+def first_batch(method, epoch):
+    return next(iter(method.batches(epoch)))
 
 
 def test_cycle_shows_every_row_before_repeating_any():
@@ -41,48 +50,112 @@ def test_partners_reach_every_allowed_image_and_no_other():
 @pytest.mark.parametrize("name", METHODS)
 def test_held_out_images_never_enter_a_batch(name):
     method, epochs = build(name, epochs=2)
-    highest = max(method.batches(epoch).max() for epoch in epochs)
+    highest = max(batch.max() for epoch in epochs for batch in method.batches(epoch))
     assert highest == (89 if name in ("supervised", "foc-light") else 289)
 
 
-def test_foc_phases_scale_with_the_main_one():
-    phases = build("foc", epochs=10)[0].phases()
-    expected = [("warm-up", 2, False), ("heads", 2, True), ("main", 10, False)]
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"epochs": 10}, [("warm-up", 2, False), ("heads", 2, True), ("main", 10, False)]),
+        ({"epochs": 10, "warm_up": False}, [("main", 10, False)]),
+    ],
+)
+def test_foc_phases_scale_with_the_main_one(settings, expected):
+    phases = build("foc", **{"warm_up": True} | settings)[0].phases()
     assert [(phase.name, phase.epochs, phase.frozen) for phase in phases] == expected
 
 
-def test_foc_triplets():
-    method, epochs = build("foc")
-    anchor, positive, negative = method.batches(epochs[-1])[0]
+def test_the_paper_preset_is_the_published_recipe():
+    method, epochs = build("foc", preset="paper", backbone=None)
+    assert method.settings.backbone.startswith("resnetv2_50")
+    phases = dict.fromkeys(epoch.phase for epoch in epochs)
+    assert [(each.epochs, each.rate_at(each.epochs - 1), each.frozen) for each in phases] == [
+        (500, 1e-4, False),
+        (100, 1e-3, True),
+        (500, 1e-4, False),
+    ]
+    assert first_batch(method, epochs[-1]).shape == (3, 390)
+    light, epochs = build("foc-light", preset="paper", backbone=None, pretrained=False)
+    assert (light.settings.backbone, len(epochs)) == ("iic-resnet34", 500)
+    assert first_batch(light, epochs[0]).shape == (3, 130)
+
+
+@pytest.mark.parametrize(("cap", "unlabelled"), [(0.5, 65), (0.1, 13), (0, 0), (0.9, 90)])
+def test_foc_triplets(cap, unlabelled):
+    method, epochs = build("foc", repetitions=3, max_unlabeled=cap)
+    anchor, positive, negative = first_batch(method, epochs[-1])
     labelled = LABELS[anchor] >= 0
-    assert len(anchor) == 390 and labelled.sum() == 195
-    assert (anchor.unique(return_counts=True)[1] == 3).all()
+    assert len(anchor) == 390 and (~labelled).sum() == 3 * unlabelled
+    assert (anchor.unique(return_counts=True)[1] % 3 == 0).all()
     assert torch.equal(LABELS[positive], LABELS[anchor])
     assert torch.equal(positive != anchor, labelled)
     assert ((LABELS[negative] != LABELS[anchor]) & (LABELS[negative] >= 0))[labelled].all()
 
 
 def test_foc_warm_up_uses_no_label():
-    method, epochs = build("foc")
-    batches = method.batches(epochs[0])
-    assert torch.equal(batches[:, 0], batches[:, 1])
+    method, epochs = build("foc", warm_up=True)
+    anchor, positive, _ = first_batch(method, epochs[0])
+    assert torch.equal(anchor, positive)
     assert method.weights(epochs[0])["supervised_weight"] == 0
 
 
+def blobs(rows):
+    """Features in which images with the same remainder by 5 lie together."""
+    centres = torch.randn(5, 8, generator=torch.Generator().manual_seed(0))
+    return [(10 * centres[rows % 5] + 0.01 * torch.randn(len(rows), 8))[:, None]]
+
+
+def test_neighbours_are_alike_and_never_cross_a_label():
+    torch.manual_seed(0)
+    method, epochs = build("foc", neighbours=3, warm_up=True)
+    method.start_phase(epochs[-1], blobs)
+    for anchor, positive, _ in method.batches(epochs[-1]):
+        assert torch.equal(anchor % 5, positive % 5) and (anchor != positive).all()
+        assert (LABELS[positive] == LABELS[anchor])[LABELS[anchor] >= 0].all()
+        assert positive.max() < 290
+
+
+def test_an_image_with_too_few_neighbours_stands_in_for_them(monkeypatch):
+    monkeypatch.setattr(neighbours, "_POOL", 8)
+    labels = torch.tensor([0, 1, 1, 1] * 5)
+    labels[4::4] = 1
+    found = neighbours.nearest(blobs, torch.arange(20), labels, 3)
+    assert found[0].tolist() == [0, 0, 0]
+    assert (found[1:] != 0).all() and (found[1:] != torch.arange(1, 20)[:, None]).all()
+
+
+@pytest.mark.parametrize("alternate", [False, True])
 @pytest.mark.parametrize("everywhere", [False, True])
-def test_foc_head_types_alternate_and_read_the_rows_that_the_settings_say(everywhere):
-    method, epochs = build("foc", inverse_on_unlabeled=everywhere, normal_on_unlabeled=everywhere)
+@pytest.mark.parametrize(("information", "inverse"), [(True, True), (False, True), (True, False)])
+def test_foc_loss_follows_its_switches(alternate, everywhere, information, inverse):
+    method, epochs = build(
+        "foc",
+        alternate=alternate,
+        inverse_on_unlabeled=everywhere,
+        normal_on_unlabeled=everywhere,
+        mutual_information=information,
+        information_weight=0.5,
+        inverse_cross_entropy=inverse,
+    )
     normal, cluster = torch.randn(300, 5, 3), torch.randn(300, 5, 18)
-    batch = method.batches(epochs[-1])[0]
+    batch = first_batch(method, epochs[-1])
     even, odd = (
         method.loss(lambda rows: Logits(normal[rows], cluster[rows]), batch, epochs[-1], step)
         for step in (0, 1)
     )
     labels = LABELS[batch[0]]
-    expected = fk.classification_loss(*normal[batch[:2]], labels)
-    torch.testing.assert_close(even["loss"], expected.total if everywhere else expected.supervised)
-    expected = fk.overclustering_loss(*cluster[batch], mask=None if everywhere else labels >= 0)
-    torch.testing.assert_close(odd["loss"], expected.total)
+    of_normal = fk.classification_loss(
+        *normal[batch[:2]], labels, unsupervised_weight=0.5 * (everywhere and information)
+    ).total
+    of_cluster = fk.overclustering_loss(
+        *cluster[batch],
+        supervised_weight=inverse,
+        unsupervised_weight=0.5 * information,
+        mask=None if everywhere else labels >= 0,
+    ).total
+    expected = [of_normal, of_cluster] if alternate else [of_normal + of_cluster] * 2
+    torch.testing.assert_close([even["loss"], odd["loss"]], expected)
 
 
 def test_temporal_ensembling_ramps_up_over_the_published_share_of_the_run():

@@ -1,4 +1,9 @@
+import errno
+import os
 import shutil
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -30,7 +35,12 @@ def interrupt(quick, monkeypatch):
 @pytest.mark.parametrize(
     ("method", "stops", "settings"),
     [
-        ("foc", (1, 3), {}),  # before the frozen phase, and inside the main one
+        (
+            "foc",
+            (1, 3),
+            {"warm_up": True, "neighbours": 2},
+        ),  # before the frozen phase, and inside the main one
+        ("foc-light", (1,), {"precision": "float16"}),
         ("temporal-ensembling", (3, 6), {"epochs": 6, "backbone": "study-cnn"}),
     ],
 )
@@ -68,3 +78,46 @@ def test_resume_refuses_what_would_mix_two_runs(quick, interrupt, squares, tmp_p
     checkpoint.write_bytes(checkpoint.read_bytes()[:-9])
     with pytest.raises(UserError, match=r"checkpoint\.safetensors is damaged"):
         quick(method, out, resume=True)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(quick, interrupt, tmp_path, monkeypatch):
+    interrupt("foc-light", tmp_path, after=1)
+    before = RunFolder(tmp_path).checkpoint.read_bytes()
+
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*checkpoint"):
+        patch.setattr(os, "fsync", full)
+        quick("foc-light", tmp_path, resume=True)
+    assert RunFolder(tmp_path).checkpoint.read_bytes() == before
+    assert not list(tmp_path.glob("*.partial"))
+    assert quick("foc-light", tmp_path, resume=True)["macro_f1"] > 90
+
+
+def test_a_run_that_is_still_going_cannot_be_resumed(quick, interrupt, tmp_path):
+    interrupt("foc-light", tmp_path, after=1)
+    with RunFolder(tmp_path).claimed(), pytest.raises(UserError, match="another process"):
+        quick("foc-light", tmp_path, resume=True)
+
+
+@pytest.mark.spawns
+def test_signals_stop_a_run_and_change_nothing(squares, tmp_path):
+    def start(out):
+        flags = "--backbone small-cnn --image-size 8 --epochs 12 --device cpu --resume"
+        command = [sys.executable, "-m", "fuzzykernels", "train", "foc", squares, "--out", out]
+        return subprocess.Popen([*command, *flags.split()], stderr=subprocess.PIPE, text=True)
+
+    for stop in (signal.SIGTERM, signal.SIGKILL):
+        with start(tmp_path / "stopped") as child:
+            next(line for line in child.stderr if " loss " in line)
+            child.send_signal(stop)
+            rest = child.stderr.read()
+        if stop == signal.SIGTERM:
+            assert child.returncode == 143 and "--resume" in rest and "Traceback" not in rest
+    assert not (tmp_path / "stopped" / "metrics.json").exists()
+    for name in ("stopped", "whole"):
+        with start(tmp_path / name) as child:
+            child.communicate()
+    stopped, whole = (RunFolder(tmp_path / name).predictions for name in ("stopped", "whole"))
+    assert stopped.read_bytes() == whole.read_bytes()

@@ -1,17 +1,20 @@
 """What the loop asks of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from fuzzykernels.train.neighbours import Describe
 from fuzzykernels.train.network import Logits
 from fuzzykernels.train.settings import Settings
 
 # Image positions -> the logits of a fresh random view of each.
 Forward = Callable[[Tensor], Logits]
+
+_DECAY_SHARE = 0.4  # of a phase, at its end, over which the learning rate falls to 0
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,13 @@ class Phase:
     name: str
     epochs: int
     learning_rate: float
+    decays: bool = True
     frozen: bool = False  # only what follows the backbone trains
+
+    def rate_at(self, epochs_done: float) -> float:
+        """The learning rate, so far into the phase."""
+        remaining = 1 - epochs_done / self.epochs
+        return self.learning_rate * (min(remaining / _DECAY_SHARE, 1) if self.decays else 1)
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,6 @@ class Epoch:
 class Method(nn.Module, ABC):
     """How to build a batch and compute its loss. The ``state_dict`` goes into the checkpoint."""
 
-    default_epochs: ClassVar[int]
     normal_heads: ClassVar[int] = 1
     cluster_heads: ClassVar[int] = 0
     adam_betas: ClassVar[tuple[float, float]] = (0.9, 0.99)
@@ -54,21 +62,34 @@ class Method(nn.Module, ABC):
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__()
+        assert settings.epochs and settings.learning_rate
         self.data = data
         self.settings = settings
-        self.epochs = settings.epochs or self.default_epochs
+        self.epochs, self.learning_rate = settings.epochs, settings.learning_rate
 
+    @classmethod
     @abstractmethod
+    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+        """Values for the settings that it reads. The backbone and the preset are settled."""
+
     def phases(self) -> list[Phase]:
         """In order. The one that ``--epochs`` measures is called "main"."""
+        return [Phase("main", self.epochs, self.learning_rate)]
+
+    def start_phase(self, epoch: Epoch, describe: Describe) -> None:
+        """A chance to look at the images' features. What it finds belongs in the state."""
 
     @abstractmethod
     def weights(self, epoch: Epoch) -> dict[str, float]:
         """The loss weights of an epoch, by their names in the history."""
 
     @abstractmethod
-    def batches(self, epoch: Epoch) -> Tensor:
-        """Image positions for a whole epoch. The first dimension is the step."""
+    def steps(self, epoch: Epoch) -> int:
+        """The number of batches in an epoch."""
+
+    @abstractmethod
+    def batches(self, epoch: Epoch) -> Iterable[Tensor]:
+        """The image positions of each step."""
 
     @abstractmethod
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:

@@ -1,132 +1,137 @@
 """Fuzzy Overclustering (Schmarje et al.): normal and overclustering heads, trained on triplets."""
 
 import math
-from typing import ClassVar
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 import fuzzykernels as fk
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
-from fuzzykernels.train.sampling import Partners, cycle, draw
+from fuzzykernels.train.methods.triplets import Triplets
+from fuzzykernels.train.neighbours import Describe
 from fuzzykernels.train.settings import Settings
 
-_IMAGES = 130  # a batch, before repetition
-_MAX_UNLABELLED_SHARE = 0.5
-_MIN_STEPS = 20  # an epoch, so that having few labels does not also mean taking few steps
 _WARM_UP = "warm-up"
+_CLUSTERS_PER_CLASS = 10
+_CLUSTERS_WITHOUT_CLASSES = 30
 
 
 class Foc(Method):
-    """An epoch shows every labelled image once. The two head types take alternate steps."""
+    """An epoch shows every labelled image once. With no labels, it only clusters."""
 
-    default_epochs = 20
     normal_heads = 5
     cluster_heads = 5
-    repetitions: ClassVar[int] = 3
+
+    @classmethod
+    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+        is_paper = settings.preset == "paper"
+        # A step on cached features is cheap, so there are more and larger ones.
+        is_frozen = settings.pretrained and not settings.finetune
+        per_class = 6 if is_paper else _CLUSTERS_PER_CLASS
+        return {
+            "epochs": 500 if is_paper else 40 if is_frozen else 20,
+            "learning_rate": 1e-4 if is_paper else 3e-3,
+            "clusters": min(per_class * classes, 1000) or _CLUSTERS_WITHOUT_CLASSES,
+            "batch_size": 130,
+            "repetitions": 3 if is_paper or is_frozen else 1,
+            "neighbours": 5 if settings.pretrained and not is_paper else 0,
+            "alternate": is_paper,
+            "warm_up": True,
+            "information_weight": 1.0 if is_paper or is_frozen else 0.1,
+            "inverse_on_unlabeled": is_paper,
+            "normal_on_unlabeled": is_paper,
+        }
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__(data, settings)
-        self._partners = Partners(data.labels, data.labelled)
-        self._everything = torch.cat([data.labelled, data.unlabelled])
+        self.triplets = Triplets(data, settings, self.reads_unlabelled())
+
+    def reads_unlabelled(self) -> bool:
+        """Whether any loss would."""
+        return True
 
     def phases(self) -> list[Phase]:
-        short = math.ceil(self.epochs / 5)
+        is_paper, short = self.settings.preset == "paper", math.ceil(self.epochs / 5)
+        main = Phase("main", self.epochs, self.learning_rate, decays=not is_paper)
+        if not (self.data.classes and self.settings.warm_up):
+            return [main]
+        rate = self.learning_rate * (10 if is_paper else 1)
         return [
-            Phase(_WARM_UP, short, learning_rate=3e-3),
-            Phase("heads", short, learning_rate=1e-2, frozen=True),
-            Phase("main", self.epochs, learning_rate=3e-3),
+            Phase(_WARM_UP, self.epochs if is_paper else short, self.learning_rate, main.decays),
+            Phase("heads", short, rate, main.decays, frozen=True),
+            main,
         ]
 
     def weights(self, epoch: Epoch) -> dict[str, float]:
-        supervised = float(epoch.phase.name != _WARM_UP)
-        return {"supervised_weight": supervised, "unsupervised_weight": 1.0}
+        if not self.data.classes or epoch.phase.name == _WARM_UP:
+            return {"supervised_weight": 0.0, "unsupervised_weight": 1.0}
+        weight = self.settings.information_weight if self.settings.mutual_information else 0
+        return {"supervised_weight": 1.0, "unsupervised_weight": float(weight or 0)}
 
-    def unlabelled_per_batch(self) -> int:
-        """Their share of the training images, up to the cap."""
-        share = len(self.data.unlabelled) / len(self._everything)
-        return math.ceil(_IMAGES * min(share, _MAX_UNLABELLED_SHARE))
+    def start_phase(self, epoch: Epoch, describe: Describe) -> None:
+        # A backbone that has learnt nothing yet cannot say which images are alike.
+        if self.settings.neighbours and (self.settings.pretrained or epoch.in_run):
+            self.triplets.find_neighbours(describe, self._uses_labels(epoch))
 
-    def batches(self, epoch: Epoch) -> Tensor:
-        """``(steps, 3, rows)``: anchors, positives and negatives, with labelled rows first."""
-        data, seed = self.data, self.settings.seed
-        unlabelled_count = self.unlabelled_per_batch()
-        labelled_count = _IMAGES - unlabelled_count
-        steps = max(math.ceil(len(data.labelled) / labelled_count), _MIN_STEPS)
-        labelled = cycle(data.labelled, steps, labelled_count, epoch.in_run, seed)
-        unlabelled = cycle(data.unlabelled, steps, unlabelled_count, epoch.in_run, seed)
-        labelled, unlabelled = (rows.repeat(1, self.repetitions) for rows in (labelled, unlabelled))
-        by_label = self._plain_triplets if epoch.phase.name == _WARM_UP else self._label_triplets
-        return torch.cat([by_label(labelled), self._plain_triplets(unlabelled)], dim=2)
+    def steps(self, epoch: Epoch) -> int:
+        return self.triplets.steps
+
+    def batches(self, epoch: Epoch) -> Iterator[Tensor]:
+        return self.triplets.of_epoch(epoch.in_run, self._uses_labels(epoch))
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        weights = self.weights(epoch)
-        labels = self.data.labels[batch[0]]
-        if step % 2:
-            return self._cluster_loss(forward, batch, labels, **weights)
-        if epoch.phase.name == _WARM_UP or self.settings.normal_on_unlabeled:
-            return self._normal_loss(forward, batch[:2], labels, **weights)
-        count = (_IMAGES - self.unlabelled_per_batch()) * self.repetitions
-        return self._labelled_loss(forward, batch[0, :count], labels[:count])
+        """Only the views that some term reads go through the network, all in one pass."""
+        settings = self.settings
+        supervised, unsupervised = self.weights(epoch).values()
+        takes_turns = settings.alternate and self.data.classes
+        trains_cluster = not takes_turns or step % 2 == 1
+        trains_normal = self.data.classes and (not takes_turns or step % 2 == 0)
+        pairs_normal = unsupervised and (settings.normal_on_unlabeled or not supervised)
+        opposes = trains_cluster and supervised and settings.inverse_cross_entropy
 
-    def _plain_triplets(self, rows: Tensor) -> Tensor:
-        return torch.stack([rows, rows, draw(self._everything, like=rows)], dim=1)
-
-    def _label_triplets(self, rows: Tensor) -> Tensor:
-        same, other = self._partners.same_class(rows), self._partners.other_class(rows)
-        return torch.stack([rows, same, other], dim=1)
-
-    def _labelled_loss(self, forward: Forward, rows: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        # With no mutual information the second view goes unread, so it is not computed.
-        anchor = forward(rows).normal
-        terms = fk.classification_loss(
-            anchor, anchor.detach(), labels, unsupervised_weight=0.0, backend=self.settings.backend
+        rows, labelled = batch.shape[1], self.triplets.labelled_rows
+        counts = [rows, rows, 0] if trains_cluster or pairs_normal else [labelled, 0, 0]
+        if opposes:
+            counts[2] = rows if settings.inverse_on_unlabeled else labelled
+        logits = forward(
+            torch.cat([view[:count] for view, count in zip(batch, counts, strict=True)])
         )
-        return {"loss": terms.total, "cross_entropy": terms.supervised}
+        labels = self.data.labels[batch[0, : counts[0]]]
 
-    def _normal_loss(
-        self,
-        forward: Forward,
-        pairs: Tensor,
-        labels: Tensor,
-        supervised_weight: float,
-        unsupervised_weight: float,
-    ) -> dict[str, Tensor]:
-        anchor, positive = forward(pairs.flatten()).normal.chunk(2)
-        terms = fk.classification_loss(
-            anchor,
-            positive,
-            labels,
-            supervised_weight=supervised_weight,
-            unsupervised_weight=unsupervised_weight,
-            backend=self.settings.backend,
-        )
-        return {
-            "loss": terms.total,
-            "cross_entropy": terms.supervised,
-            "class_information": -terms.unsupervised,
-        }
+        total: Any = 0
+        terms = {}
+        if trains_normal:
+            anchor, positive, _ = logits.normal.split(counts)
+            normal = fk.classification_loss(
+                anchor,
+                positive if pairs_normal else anchor.detach(),
+                labels,
+                supervised_weight=supervised,
+                unsupervised_weight=unsupervised if pairs_normal else 0.0,
+                backend=settings.backend,
+            )
+            total += normal.total
+            terms["cross_entropy"] = normal.supervised
+            if pairs_normal:
+                terms["class_information"] = -normal.unsupervised
+        if trains_cluster:
+            anchor, positive, negative = logits.cluster.split(counts)
+            cluster = fk.overclustering_loss(
+                anchor,
+                positive,
+                functional.pad(negative, (0, 0, 0, 0, 0, rows - counts[2])),
+                unsupervised_weight=unsupervised,
+                mask=torch.arange(rows, device=labels.device) < counts[2],
+                backend=settings.backend,
+            )
+            total += cluster.total
+            terms["cluster_information"] = -cluster.unsupervised
+            if opposes:
+                terms["inverse_cross_entropy"] = cluster.supervised
+        return {"loss": total, **terms}
 
-    def _cluster_loss(
-        self,
-        forward: Forward,
-        triplets: Tensor,
-        labels: Tensor,
-        supervised_weight: float,
-        unsupervised_weight: float,
-    ) -> dict[str, Tensor]:
-        anchor, positive, negative = forward(triplets.flatten()).cluster.chunk(3)
-        terms = fk.overclustering_loss(
-            anchor,
-            positive,
-            negative,
-            supervised_weight=supervised_weight,
-            unsupervised_weight=unsupervised_weight,
-            mask=None if self.settings.inverse_on_unlabeled else labels >= 0,
-            backend=self.settings.backend,
-        )
-        return {
-            "loss": terms.total,
-            "inverse_cross_entropy": terms.supervised,
-            "cluster_information": -terms.unsupervised,
-        }
+    def _uses_labels(self, epoch: Epoch) -> bool:
+        return bool(self.weights(epoch)["supervised_weight"])

@@ -1,21 +1,24 @@
 """FOC-Light: Fuzzy Overclustering with no mutual information, warm-up or repetitions."""
 
-from fuzzykernels.train.methods.base import Epoch, Phase
+from typing import Any
+
+from fuzzykernels.train.methods.base import Epoch
 from fuzzykernels.train.methods.foc import Foc
+from fuzzykernels.train.settings import Settings
 
 
 class FocLight(Foc):
     """Cross-entropy trains the normal heads, and inverse cross-entropy the overclustering ones."""
 
-    default_epochs = 40
-    repetitions = 1
+    @classmethod
+    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+        unused = dict.fromkeys(
+            ["neighbours", "warm_up", "information_weight", "normal_on_unlabeled"]
+        )
+        return super().defaults(settings, classes) | unused | {"repetitions": 1}
 
-    def phases(self) -> list[Phase]:
-        return [Phase("main", self.epochs, learning_rate=3e-3)]
+    def reads_unlabelled(self) -> bool:
+        return bool(self.settings.inverse_on_unlabeled)
 
     def weights(self, epoch: Epoch) -> dict[str, float]:
         return {"supervised_weight": 1.0, "unsupervised_weight": 0.0}
-
-    def unlabelled_per_batch(self) -> int:
-        """None, unless some loss reads them."""
-        return super().unlabelled_per_batch() if self.settings.inverse_on_unlabeled else 0

@@ -1,12 +1,13 @@
 """Temporal ensembling (Laine and Aila): pull each prediction towards its average over epochs."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import fuzzykernels as fk
-from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
+from fuzzykernels.train.methods.base import Epoch, Forward, Method, TrainingData
 from fuzzykernels.train.sampling import cycle
 from fuzzykernels.train.settings import Settings
 
@@ -19,7 +20,6 @@ _RAMP_SHARE = 80 / 300  # The published ramp-up takes 80 of 300 epochs.
 class TemporalEnsembling(Method):
     """An epoch shows every training image once."""
 
-    default_epochs = 30
     scores_lowest_loss_epoch = True
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
@@ -28,18 +28,22 @@ class TemporalEnsembling(Method):
             len(data.labels), data.classes, average=settings.average, backend=settings.backend
         )
 
-    def phases(self) -> list[Phase]:
-        return [Phase("main", self.epochs, learning_rate=2e-3)]
+    @classmethod
+    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+        return {"epochs": 30, "learning_rate": 2e-3}
 
     def weights(self, epoch: Epoch) -> dict[str, float]:
         progress = min(epoch.in_phase / (_RAMP_SHARE * self.epochs), 1)
         ramp = math.exp(-5 * (1 - progress) ** 2) if epoch.in_phase else 0.0
         return {"unsupervised_weight": _MAX_WEIGHT * ramp}
 
+    def steps(self, epoch: Epoch) -> int:
+        return math.ceil((len(self.data.labelled) + len(self.data.unlabelled)) / _BATCH)
+
     def batches(self, epoch: Epoch) -> Tensor:
         data, seed = self.data, self.settings.seed
         everything = torch.cat([data.labelled, data.unlabelled])
-        steps = math.ceil(len(everything) / _BATCH)
+        steps = self.steps(epoch)
         shuffled = cycle(everything, steps, _BATCH, epoch.in_run, seed)
         labelled = cycle(data.labelled, steps, _LABELLED_ROWS, epoch.in_run, seed)
         return torch.cat([shuffled, labelled], dim=1)

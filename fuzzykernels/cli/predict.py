@@ -1,0 +1,23 @@
+"""``fuzzykernels predict``."""
+
+import argparse
+from typing import Any
+
+from fuzzykernels.train import predict
+
+
+def add_parser(commands: Any) -> None:
+    """Add the command to argparse's subparsers."""
+    summary = "apply a finished run to a folder of images"
+    parser = commands.add_parser("predict", help=summary, description=summary, allow_abbrev=False)
+    parser.add_argument("folder", metavar="RUN", help="what `fuzzykernels train` wrote")
+    parser.add_argument("images", metavar="IMAGES", help="a folder of any layout, or one image")
+    parser.add_argument("--out", metavar="FILE.csv", required=True, help="the table to write")
+    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: auto)")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    columns = predict(arguments.folder, arguments.images, arguments.out, device=arguments.device)
+    print(f"{arguments.out}: {len(columns['image']):,} images")
+    return 0

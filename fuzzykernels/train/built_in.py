@@ -1,0 +1,64 @@
+"""The backbones that come with the package. All train from scratch."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.parametrizations import weight_norm
+
+
+class _GaussianNoise(nn.Module):
+    def __init__(self, deviation: float) -> None:
+        super().__init__()
+        self.deviation = deviation
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.training:
+            images = images + self.deviation * torch.randn(images.shape, device=images.device)
+        # One channel fits either layout, and max-pool is far slower in the other; `to` settles it.
+        return images.to(memory_format=torch.channels_last)
+
+
+class Sobel(nn.Module):
+    """The horizontal and vertical slopes of the grey image, so that colour alone cannot cluster."""
+
+    kernels: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        across = torch.tensor([1.0, 2, 1]).outer(torch.tensor([1.0, 0, -1]))
+        self.register_buffer("kernels", torch.stack([across, across.T])[:, None], persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        grey = functional.pad(images.mean(1, keepdim=True), (1, 1, 1, 1), "replicate")
+        return functional.conv2d(grey, self.kernels)
+
+
+def small_cnn(channels: int) -> nn.Module:
+    """Strided, since on a CPU pooling large maps costs more than the convolutions do."""
+    layers: list[nn.Module] = []
+    for maps, stride in ((16, 2), (32, 2), (64, 2), (64, 1)):
+        convolution = nn.Conv2d(channels, maps, 3, stride, padding=1, bias=False)
+        layers += [convolution, nn.BatchNorm2d(maps), nn.ReLU(inplace=True)]
+        channels = maps
+    # The maximum, not the mean, which mostly measures a small object's area and hides its shape.
+    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten())
+
+
+def study_cnn(channels: int) -> nn.Module:
+    """The network of Vohra and Ravikiran's study of temporal ensembling."""
+    layers: list[nn.Module] = [_GaussianNoise(0.15)]
+    for maps in (16, 32):
+        convolution = weight_norm(nn.Conv2d(channels, maps, 3, padding=1))
+        layers += [convolution, nn.MaxPool2d(3, stride=2, padding=1), nn.ReLU(inplace=True)]
+        channels = maps
+    return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(0.5))
+
+
+def iic_resnet34(channels: int) -> nn.Module:
+    """ResNet34 as IIC has it for small images: Sobel input, a 3×3 stem and a 2×2 max-pool."""
+    import timm
+
+    resnet = timm.create_model("resnet34", pretrained=False, num_classes=0)
+    resnet.conv1 = nn.Conv2d(2, 64, 3, padding=1, bias=False)
+    resnet.maxpool = nn.MaxPool2d(2, stride=2, padding=1)
+    return nn.Sequential(Sobel(), resnet)

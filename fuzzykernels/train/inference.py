@@ -1,0 +1,46 @@
+"""A finished run, applied to other images."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from fuzzykernels import machine
+from fuzzykernels.data import sources
+from fuzzykernels.errors import UserError
+from fuzzykernels.train import files
+from fuzzykernels.train.features import Features, Images
+from fuzzykernels.train.progress import Progress
+from fuzzykernels.train.results import predict_all
+from fuzzykernels.train.run_folder import RunFolder, prediction_columns
+
+
+def infer(
+    run: Path, images: Path, out: Path | None, device: str, backbone: nn.Module | None
+) -> dict[str, list[Any]]:
+    """The work of ``fuzzykernels.train.predict``."""
+    folder, progress = RunFolder(run), Progress()
+    if out is not None:
+        _check_output(out)
+    where = machine.choose_device(device)
+    network, heads = folder.read_weights(backbone)
+    channels, height, width = network.architecture.image_shape
+    store, names = sources.read_new_images(images, (channels, height, width), progress.note)
+    prediction = predict_all(Features(network.to(where), Images(store, where)), progress)
+    columns = {"image": list(names)}
+    columns |= prediction_columns(prediction, heads, network.architecture.classes)
+    if out is not None:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        files.write_csv(out, list(columns), zip(*columns.values(), strict=True))
+    return columns
+
+
+def _check_output(out: Path) -> None:
+    """Earlier predictions may be replaced. A file of labels, or of the run's own, may not."""
+    if not out.exists():
+        return
+    if out.is_file():
+        with out.open("rb") as file:
+            if b"image,predicted,confidence".startswith(file.read(26)):
+                return
+    raise UserError(f"{out} exists and was not written by `predict`; choose another --out")

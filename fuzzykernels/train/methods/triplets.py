@@ -1,0 +1,65 @@
+"""FOC's batches: an anchor, a view to agree with it, and a view to differ from it."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from fuzzykernels.train.methods.base import TrainingData
+from fuzzykernels.train.neighbours import Describe, nearest
+from fuzzykernels.train.sampling import Partners, cycle, draw
+from fuzzykernels.train.settings import Settings
+
+_MIN_STEPS = 20  # an epoch, so that having few labels does not also mean taking few steps
+
+
+class Triplets(nn.Module):
+    """A module, so that the neighbours it has found go into the checkpoint."""
+
+    neighbours: Tensor
+
+    def __init__(self, data: TrainingData, settings: Settings, with_unlabelled: bool) -> None:
+        super().__init__()
+        assert settings.batch_size and settings.repetitions
+        self._data, self._seed, self._repetitions = data, settings.seed, settings.repetitions
+        self._everything = torch.cat([data.labelled, data.unlabelled])
+        self._partners = Partners(data.labels, data.labelled)
+
+        size, share = settings.batch_size, len(data.unlabelled) / len(self._everything)
+        cap = settings.max_unlabeled if with_unlabelled else 0
+        self._unlabelled = min(math.ceil(size * share), int(size * cap)) if data.classes else size
+        self._labelled = size - self._unlabelled
+        self.labelled_rows = self._labelled * self._repetitions
+        per_epoch = len(data.labelled) / self._labelled if data.classes else len(data.labels) / size
+        self.steps = max(math.ceil(per_epoch), _MIN_STEPS)
+
+        own = torch.arange(len(data.labels), device=data.labels.device)
+        self.register_buffer("neighbours", own[:, None].repeat(1, settings.neighbours or 0))
+
+    def find_neighbours(self, describe: Describe, by_label: bool) -> None:
+        """Choose the images that can stand in for each one's second view."""
+        labels = self._data.labels if by_label else torch.full_like(self._data.labels, -1)
+        count = self.neighbours.shape[1]
+        self.neighbours[self._everything] = nearest(describe, self._everything, labels, count)
+
+    def of_epoch(self, epoch: int, by_label: bool) -> Iterator[Tensor]:
+        """``(3, rows)`` a step: anchors, positives and negatives, with labelled rows first."""
+        labelled = cycle(self._data.labelled, self.steps, self._labelled, epoch, self._seed)
+        unlabelled = cycle(self._data.unlabelled, self.steps, self._unlabelled, epoch, self._seed)
+        for step in range(self.steps):
+            known, unknown = (
+                rows[step].repeat(self._repetitions) for rows in (labelled, unlabelled)
+            )
+            yield torch.cat(
+                [self._complete(known, by_label), self._complete(unknown, False)], dim=1
+            )
+
+    def _complete(self, anchors: Tensor, by_label: bool) -> Tensor:
+        if count := self.neighbours.shape[1]:
+            positives = self.neighbours[anchors, torch.randint_like(anchors, count)]
+        else:
+            positives = self._partners.same_class(anchors) if by_label else anchors
+        if by_label:
+            return torch.stack([anchors, positives, self._partners.other_class(anchors)])
+        return torch.stack([anchors, positives, draw(self._everything, like=anchors)])

@@ -1,0 +1,54 @@
+"""What a setting is when nobody gives it. That depends on the method, the preset and the data."""
+
+from dataclasses import replace
+from typing import Any
+
+from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.data.sources import Source
+from fuzzykernels.errors import UserError
+from fuzzykernels.train.backbones import BUILT_IN, CUSTOM
+from fuzzykernels.train.methods import METHODS
+from fuzzykernels.train.settings import Settings
+
+_RESNET = "resnet18.a1_in1k"
+_BACKBONE_AND_AUGMENTATION = {
+    Source.GENERATED: ("small-cnn", "any-orientation"),
+    Source.IDX: ("study-cnn", "upright"),
+    Source.IMAGE_FOLDER: (_RESNET, "any-orientation"),
+    Source.CIFAR10: (_RESNET, "mirror"),
+    Source.STL10: (_RESNET, "mirror"),
+}
+_PAPER_IMAGE_SIZE = 96
+
+
+def _filled(settings: Settings, defaults: dict[str, Any]) -> Settings:
+    missing = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
+    return replace(settings, **missing)
+
+
+def before_reading(settings: Settings, source: Source) -> Settings:
+    """The one default that reading the images needs."""
+    if settings.preset == "paper" and source is Source.IMAGE_FOLDER:
+        return _filled(settings, {"image_size": _PAPER_IMAGE_SIZE})
+    return settings
+
+
+def complete(settings: Settings, source: Source, data: ImageSet) -> Settings:
+    """Spell out every default that the method reads."""
+    backbone, augmentation = _BACKBONE_AND_AUGMENTATION[source]
+    is_paper = settings.preset == "paper"
+    if is_paper:
+        backbone = "iic-resnet34" if settings.pretrained is False else "resnetv2_50.a1h_in1k"
+        augmentation = "foc-paper"
+    settings = _filled(settings, {"backbone": backbone, "augmentation": augmentation})
+    settings = _filled(settings, {"pretrained": settings.backbone not in (*BUILT_IN, CUSTOM)})
+    if settings.pretrained and settings.backbone in BUILT_IN:
+        raise UserError(f"{settings.backbone} has no pretrained weights; choose a timm model")
+    if settings.finetune and not settings.pretrained:
+        raise UserError(
+            f"--finetune is for a pretrained backbone, and {settings.backbone} trains from "
+            "scratch; drop it, or choose another --backbone"
+        )
+    size = data.images.shape[2] if source is Source.IMAGE_FOLDER else None
+    settings = _filled(settings, {"finetune": is_paper and settings.pretrained, "image_size": size})
+    return _filled(settings, METHODS[settings.method].defaults(settings, len(data.classes)))
