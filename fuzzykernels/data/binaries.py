@@ -61,7 +61,8 @@ def _unpack_cifar(folder: Path, labelled: bool) -> Packed:
 
 
 def _unpack_stl(folder: Path, labelled: bool) -> Packed:
-    images, truth = {}, {}
+    images = {}
+    truth: dict[Split, np.ndarray] = {}
     for split in _STL_SPLITS:
         if (path := folder / f"{split}_X.bin").is_file():
             # Each channel is stored column by column.

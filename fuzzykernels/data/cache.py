@@ -15,7 +15,7 @@ import shutil
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -36,6 +36,7 @@ UNREADABLE = "Cannot read these images; mend or remove them"
 _KEPT_SECONDS = {".images": 30 * 24 * 3600, ".partial": 3600}
 _MAX_THREADS = 8  # Each may hold a few copies of an image of 50 million pixels.
 _CHUNK_BYTES = 2**22
+_WORTH_A_NOTE = 1000  # images
 _Stamps = dict[str, str | None]  # by name; None for a file that could not be read
 
 
@@ -47,7 +48,11 @@ def cache_folder() -> Path:
 
 
 def cached_images(
-    folder: Path, names: Sequence[str], shape: Shape, problems: Problems
+    folder: Path,
+    names: Sequence[str],
+    shape: Shape,
+    problems: Problems,
+    note: Callable[[str], None],
 ) -> ImageStore:
     """The files ``names`` under ``folder``. Only new and changed ones are decoded."""
     folder = folder.resolve()
@@ -64,6 +69,8 @@ def cached_images(
             for row, (name, stamp) in enumerate(known.items())
             if stamp and stamp == stamps.get(name)
         }
+        if (count := len(stamps) - len(usable)) >= _WORTH_A_NOTE:
+            note(f"Decoding {count:,} images into {path.parent}")
         images = _images(folder, stamps, usable, pixels, problems)
         try:
             pixels = _write(path, header, images, stamps, shape)

@@ -18,7 +18,8 @@ from fuzzykernels.errors import UserError
 def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     """The report of ``fuzzykernels.data.check``."""
     problems = Problems()
-    images = sources.with_pixels(data, sources.describe(data, _options(given), problems), problems)
+    described = sources.describe(data, _options(given), problems)
+    images = sources.with_pixels(data, described, problems, note=lambda text: None)
     voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0
     kinds = {"certain": voted & ~images.fuzzy, "fuzzy": images.fuzzy, "unlabeled": ~voted}
     split, obstacle = _with_splits(images)

@@ -38,7 +38,8 @@ class _Entry(NamedTuple):
 
 def find_images(folder: Path, problems: Problems, label_file: str | None = None) -> list[str]:
     """The paths of the images at any depth under ``folder``, relative to it and sorted."""
-    names, others = [], []
+    names: list[str] = []
+    others: list[str] = []
     for count, name in enumerate(_walk(folder, "", frozenset(), problems), 1):
         if count > MAX_FILES:
             raise UserError(f"{folder} is past the limit of {MAX_FILES:,} files; use a part of it")

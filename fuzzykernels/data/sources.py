@@ -62,7 +62,7 @@ def read(data: str | Path, options: DataOptions, note: Callable[[str], None]) ->
     problems = Problems()
     described = describe(data, options, problems)
     problems.report(note)  # Decoding can take minutes, so other mistakes come first.
-    images = with_pixels(data, described, problems)
+    images = with_pixels(data, described, problems, note)
     problems.report(note)
     return images
 
@@ -96,11 +96,14 @@ def describe(data: str | Path, options: DataOptions, problems: Problems) -> Imag
     return replace(images, groups=number_groups(groups, images.names, problems))
 
 
-def with_pixels(data: str | Path, described: ImageSet, problems: Problems) -> ImageSet:
+def with_pixels(
+    data: str | Path, described: ImageSet, problems: Problems, note: Callable[[str], None]
+) -> ImageSet:
     """What ``describe`` gave, with its image files decoded."""
     if identify(data) is not Source.IMAGE_FOLDER:
         return described
-    store = cached_images(Path(data), described.names, described.images.shape[1:], problems)
+    shape = described.images.shape[1:]
+    store = cached_images(Path(data), described.names, shape, problems, note)
     return replace(described, images=store)
 
 
@@ -121,7 +124,7 @@ def read_new_images(
     if source is Source.IMAGE_FOLDER:
         problems = Problems()
         names = folders.without_labels(folders.find_images(path, problems), shape).names
-        store = cached_images(path, names, shape, problems)
+        store = cached_images(path, names, shape, problems, note)
         problems.report(note)
         return store, names
     if source is Source.GENERATED:

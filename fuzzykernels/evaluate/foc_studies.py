@@ -37,8 +37,11 @@ def _ablation(data: str | Path | None) -> Plan:
         changes["Fuzzy labels in training"] = {"fuzzy_labels": True}
     else:
         changes["No neighbours"] = {"neighbours": 0}
-        changes["No pretrained weights"] = {"backbone": "small-cnn", "pretrained": False}
-    arms = [Arm(title, "foc", data or "syn-ce-fuzzy", change) for title, change in changes.items()]
+        changes["Small CNN, not pretrained"] = {"backbone": "small-cnn", "pretrained": False}
+    arms = [
+        Arm(title, "foc", data or "syn-ce-fuzzy", {"warm_up": True} | change)
+        for title, change in changes.items()
+    ]
     return Plan(arms, "Each row differs from the first in one part.")
 
 

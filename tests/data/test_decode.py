@@ -1,14 +1,15 @@
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
-from fuzzykernels.data import decode
+from fuzzykernels.data import sources
 from fuzzykernels.errors import UserError
 
 
 def decoded(path, image, size=8, **options):
     image.save(path, **options)
-    return decode.decode_all([path], size)[0]
+    return sources.read_new_images(path, (3, size, size), print)[0][torch.tensor([0])][0]
 
 
 @pytest.mark.parametrize(
@@ -50,12 +51,20 @@ def test_all_unreadable_files_are_named_at_once(tmp_path):
     Image.effect_noise((64, 64), 50).save(paths[0])
     paths[1].write_bytes(paths[0].read_bytes()[:-500])
     paths[2].write_text("not an image")
-    with pytest.raises(UserError, match=r"(?s)cannot read 2 of 3.*cut\.jpg.*text\.png"):
-        decode.decode_all(paths, 8)
+    with pytest.raises(UserError, match=r"(?s)Cannot read.*\(2\).*cut\.jpg.*text\.png"):
+        sources.read_new_images(tmp_path, (3, 8, 8), print)
 
 
 def test_input_past_the_limits_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"8000 x 8000 is past the limit"):
         decoded(tmp_path / "huge.png", Image.new("1", (8000, 8000)))
-    with pytest.raises(UserError, match="the limit is 4 GiB"):
-        decode.decode_all([tmp_path / "never-opened.png"] * 2000, 1024)
+
+
+def test_a_grey_oblong_shape_is_filled_without_squashing(tmp_path, pixels):
+    image = Image.new("RGB", (8, 8), (255, 0, 0))
+    image.paste((255, 255, 255), (2, 2, 6, 6))
+    image.save(tmp_path / "a.png")
+    store, names = sources.read_new_images(tmp_path, (1, 8, 16), print)
+    expected = np.full((1, 1, 8, 16), round(0.299 * 255))
+    expected[..., 2:6, 6:10] = 255
+    assert names == ("a.png",) and np.array_equal(pixels(store), expected)

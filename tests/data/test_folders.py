@@ -3,6 +3,8 @@ from PIL import Image
 
 from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN, Split
+from fuzzykernels.data.options import DataOptions
+from fuzzykernels.data.splits import complete_splits, scored_split
 from fuzzykernels.errors import UserError
 
 
@@ -10,7 +12,7 @@ def read(folder, names, note=print):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (20, 30)).save(folder / name, "PNG")
-    return sources.read(folder, 8, note)
+    return sources.read(folder, DataOptions(image_size=8), note)
 
 
 def table(data):
@@ -42,6 +44,32 @@ def test_class_folders_are_all_labelled_and_clutter_is_skipped(tmp_path):
     assert len(notes) == 1 and "notes.txt" in notes[0]
 
 
+@pytest.mark.parametrize("names", [["1.png", "2.png"], ["unlabeled/1.png", "unlabeled/x/2.png"]])
+def test_a_folder_with_no_labels_is_all_unlabelled(tmp_path, names):
+    data = read(tmp_path, names)
+    assert table(data) == dict.fromkeys(names, (Split.UNLABELED, UNKNOWN, UNKNOWN))
+    assert data.classes == () and scored_split(data) is None
+    assert complete_splits(data, 0) is data
+
+
+def test_new_images_are_prepared_and_named_as_for_training(make_images, pixels):
+    names = ["train/b/1.png", "train/a/2.png", "val/a/0.png"]
+    folder = make_images(names)
+    data = sources.read(folder, DataOptions(image_size=8), print)
+    for store, found in [
+        (data.images, data.names),
+        sources.read_new_images(folder, (3, 8, 8), print),
+    ]:
+        assert pixels(store)[:, 0, 0, 0].tolist() == [10 * names.index(name) for name in found]
+        assert sorted(found) == sorted(names)
+
+
+def test_too_many_files_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("fuzzykernels.data.folders.MAX_FILES", 2)
+    with pytest.raises(UserError, match="past the limit of 2 files"):
+        read(tmp_path, ["1.png", "2.png", "3.png"])
+
+
 def test_links_are_followed_but_not_in_circles(tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "a" / "up").symlink_to(tmp_path)
@@ -54,9 +82,9 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     [
         (["notes.txt"], "holds no PNG"),
         (["a/1.png"], "at least two classes"),
-        (["a/1.png", "b/2.png", "3.png"], "3.png is in no class folder"),
-        (["train/a/1.png", "train/b/2.png", "val/3.png"], "3.png is in no class folder"),
-        (["train/a/1.png", "train/b/2.png", "old/a/3.png"], "3.png is outside train/"),
+        (["a/1.png", "b/2.png", "3.png"], r"in no class folder.*\n.*3.png"),
+        (["train/a/1.png", "train/b/2.png", "val/3.png"], r"in no class folder.*\n.*3.png"),
+        (["train/a/1.png", "train/b/2.png", "old/a/3.png"], r"outside train/.*\n  old/a/3.png"),
         (["train/a/1.png", "train/b/2.png", "val/c/3.png"], "'c', which has no training images"),
     ],
 )

@@ -6,6 +6,7 @@ import pytest
 
 from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN
+from fuzzykernels.data.options import DataOptions
 from fuzzykernels.errors import UserError
 
 IMAGES = np.arange(4 * 2 * 3, dtype=np.uint8).reshape(4, 2, 3)
@@ -24,10 +25,10 @@ def write(folder, pack=bytes, suffix=""):
 
 
 @pytest.mark.parametrize(("pack", "suffix"), [(bytes, ""), (gzip.compress, ".gz"), (bytes, ".gz")])
-def test_reads_plain_gzipped_and_misnamed_files(tmp_path, pack, suffix):
+def test_reads_plain_gzipped_and_misnamed_files(tmp_path, pack, suffix, pixels):
     write(tmp_path, pack, suffix)
-    data = sources.read(tmp_path, None, print)
-    assert np.array_equal(data.images[:4, 0], IMAGES)
+    data = sources.read(tmp_path, DataOptions(), print)
+    assert np.array_equal(pixels(data.images)[:4, 0], IMAGES)
     assert data.classes == ("1", "7", "26")
     assert data.truth.tolist() == [1, 0, 1, 2, 1, 0]
     assert data.labels.tolist() == [1, 0, 1, 2, UNKNOWN, UNKNOWN]
@@ -53,25 +54,39 @@ def test_bad_file_is_refused_with_its_cause(tmp_path, content, message):
     write(tmp_path)
     (tmp_path / "train-images-idx3-ubyte").write_bytes(content)
     with pytest.raises(UserError, match=message):
-        sources.read(tmp_path, None, print)
+        sources.read(tmp_path, DataOptions(), print)
 
 
 def test_missing_file_is_named(tmp_path):
     write(tmp_path)
     (tmp_path / "t10k-labels-idx1-ubyte").unlink()
     with pytest.raises(UserError, match="lacks t10k-labels-idx1-ubyte"):
-        sources.read(tmp_path, None, print)
+        sources.read(tmp_path, DataOptions(), print)
 
 
 def test_class_that_only_the_test_split_has_is_refused(tmp_path):
     write(tmp_path)
     (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(idx(np.array([7, 3], np.uint8)))
     with pytest.raises(UserError, match="class 3, which has no training images"):
-        sources.read(tmp_path, None, print)
+        sources.read(tmp_path, DataOptions(), print)
+
+
+def test_new_images_need_no_labels_and_take_the_shape_asked_for(tmp_path, pixels):
+    (tmp_path / "t10k-images-idx3-ubyte").write_bytes(idx(IMAGES))
+    store, names = sources.read_new_images(tmp_path, (3, 2, 3), print)
+    assert names == tuple(f"test/0000{row}" for row in range(4))
+    assert np.array_equal(pixels(store), IMAGES[:, None].repeat(3, 1))
+
+
+def test_a_table_labels_idx_images_by_their_names(tmp_path):
+    write(tmp_path)
+    (tmp_path / "votes.csv").write_text("image,label\ntrain/00001,x\ntest/00000,y\n")
+    data = sources.read(tmp_path, DataOptions(labels=str(tmp_path / "votes.csv")), print)
+    assert data.classes == ("x", "y") and data.labels.tolist() == [-1, 0, -1, -1, 1, -1]
 
 
 def test_folder_wins_over_a_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "syn-ce-real").mkdir()
     write(tmp_path / "syn-ce-real")
-    assert sources.read("syn-ce-real", None, print).classes == ("1", "7", "26")
+    assert sources.read("syn-ce-real", DataOptions(), print).classes == ("1", "7", "26")

@@ -3,6 +3,7 @@ import torch
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, training_labels
 from fuzzykernels.data.splits import complete_splits, keep_labels, scored_split
+from fuzzykernels.data.store import blank_store
 from fuzzykernels.errors import UserError
 
 
@@ -11,7 +12,7 @@ def image_set(sizes, others=()):
     rows = [(Split.TRAIN, c) for c, size in enumerate(sizes) for _ in range(size)] + list(others)
     splits, truth = torch.tensor(rows).T
     classes = tuple("abc"[: len(sizes)])
-    images = torch.zeros(len(rows), 1, 1, 1, dtype=torch.uint8)
+    images = blank_store(len(rows), (1, 1, 1))
     return ImageSet(
         images, ("",) * len(rows), classes, splits, truth, training_labels(truth, splits)
     )

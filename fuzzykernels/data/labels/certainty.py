@@ -14,6 +14,7 @@ from fuzzykernels.data.problems import Problems
 
 # Shares stored as float32 miss their value by up to 6e-8, and 0.9 must still reach 0.9.
 _ROUNDING = 1e-7
+_LIKE_NO_LABEL = ("na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "-1")
 
 
 def with_votes(data: ImageSet, tally: Tally, options: DataOptions, problems: Problems) -> ImageSet:
@@ -53,6 +54,8 @@ def _note_classes(classes: tuple[str, ...], labels: np.ndarray, problems: Proble
             "Classes with no certain image, which cannot be learnt; a lower --certain may help",
             *empty,
         )
+    if blank := [name for name in classes if name.casefold() in _LIKE_NO_LABEL]:
+        problems.note("Reading these as classes; where there is no label, empty the cell", *blank)
     alike = defaultdict(list)
     for name in classes:
         alike[re.sub(r"^0+(?=\d)|(?<=\d)[.,]0+$|[\s_-]", "", name.casefold())].append(repr(name))

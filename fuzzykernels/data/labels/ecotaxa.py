@@ -38,9 +38,11 @@ def read(table: Table, group: int | None, ballots: Ballots) -> None:
             ballots.vote(number, label, line)
         if state == "dubious":
             ballots.doubted.add(number)
-    if further := len(ballots.names) - len({row[2] for row in objects.values()}):
+    firsts = {number for _, _, number, _, _ in objects.values()}
+    if further := [name for name, number in ballots.names.items() if number not in firsts]:
         ballots.problems.note(
-            f"{further:,} further images of objects get no vote; it goes to the lowest img_rank"
+            "Images with no vote, as their object's goes to its lowest img_rank",
+            *map(ballots.place, further),
         )
 
 

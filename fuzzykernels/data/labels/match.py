@@ -1,6 +1,5 @@
 """Find the image that a label file means by a path, a file name or a stem."""
 
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzykernels.data.decode import SUFFIXES
+from fuzzykernels.data.labels.text import one_spelling
 
 MISSING = -1
 
@@ -39,7 +39,7 @@ def match(
 
 
 def _normal(name: str) -> str:
-    parts = unicodedata.normalize("NFC", name).replace("\\", "/").split("/")
+    parts = one_spelling(name).replace("\\", "/").split("/")
     return "/".join(part.strip() for part in parts if part not in ("", ".", ".."))
 
 
@@ -83,7 +83,7 @@ def _under_other_folders(
     for key in keys:
         if tail := next((tail for tail in _tails(key) if tail in known), None):
             claims[tail].append(key)
-    found = {}
+    found: _Found = {}
     for tail, claimants in claims.items():
         # If day1/a.png and day2/a.png both end in the one a.png, at least one is another image.
         rivals = claimants + [taken[row] for row in known[tail] if row in taken]

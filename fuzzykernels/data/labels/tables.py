@@ -7,6 +7,8 @@ from itertools import islice
 from fuzzykernels.data.labels import ecotaxa, wide
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.table import ANNOTATOR_COLUMNS, IMAGE_COLUMNS, LABEL_COLUMNS, Table
+from fuzzykernels.data.labels.text import one_spelling
+from fuzzykernels.data.labels.wide_columns import WideColumns
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
@@ -49,11 +51,15 @@ def read_table(
         elif kind is not None or beside_annotator:
             label = table.require(kind or "long", *LABEL_COLUMNS)
     if label is None:
-        return wide.read(table, kind, image, others, group, ballots), ballots
+        kind, columns = WideColumns(table, others).choose(kind)
+        _note_unread(table, [column for column in others if column not in columns], problems)
+        read = wide.read_counts if kind == "wide-counts" else wide.read_annotators
+        read(table, image, columns, group, ballots)
+        return kind, ballots
 
     if kind == "long":
         annotator = table.require(kind, *ANNOTATOR_COLUMNS)
-    wide.note_unread(table, [c for c in others if c not in (label, annotator)], problems)
+    _note_unread(table, [c for c in others if c not in (label, annotator)], problems)
     for line, cells in table.rows(problems):
         number = ballots.image(cells[image], line, "" if group is None else cells[group])
         if number is not None:
@@ -64,10 +70,15 @@ def read_table(
 def class_names(listed: str) -> list[str]:
     """The names in ``--classes``. One that holds a comma is in double quotes."""
     cells = next(csv.reader([" ".join(listed.splitlines())], skipinitialspace=True))
-    names = [name.strip() for name in cells]
+    names = [one_spelling(name.strip()) for name in cells]
     if len(names) < 2 or not all(names) or len(set(names)) < len(names):
         raise UserError(f"--classes is {listed!r}; give two or more different names, as cat,dog")
     return names
+
+
+def _note_unread(table: Table, columns: list[int], problems: Problems) -> None:
+    if named := [column for column in columns if table.header[column]]:
+        problems.note(f"Not reading the label file's columns {table.titles(named)}")
 
 
 def _class_column(table: Table, name: str) -> int:

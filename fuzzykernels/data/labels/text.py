@@ -29,11 +29,16 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
 
 
 def clean(cell: str) -> str:
-    """A cell without the spaces around it or a protecting quote, and with composed accents."""
+    """A cell without the spaces around it or a protecting quote, and spelt in one way."""
     cell = cell.strip()
     if cell.startswith("'") and _PROTECTED.match(cell):
         cell = cell[1:]
-    return cell if cell.isascii() else unicodedata.normalize("NFC", cell)
+    return one_spelling(cell)
+
+
+def one_spelling(text: str) -> str:
+    """``text`` with composed accents and ordinary spaces, as the others look just the same."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
 
 
 def heading(cell: str) -> str:

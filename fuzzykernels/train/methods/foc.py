@@ -39,7 +39,8 @@ class Foc(Method):
             "repetitions": 3 if is_paper or is_frozen else 1,
             "neighbours": 5 if settings.pretrained and not is_paper else 0,
             "alternate": is_paper,
-            "warm_up": True,
+            # Information alone leads a backbone astray where classes blend into each other.
+            "warm_up": bool(is_paper or is_frozen),
             "information_weight": 1.0 if is_paper or is_frozen else 0.1,
             "inverse_on_unlabeled": is_paper,
             "normal_on_unlabeled": is_paper,
