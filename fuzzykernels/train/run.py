@@ -9,13 +9,15 @@ import torch
 from torch import nn
 
 from fuzzykernels import machine
-from fuzzykernels.data.image_set import Split
-from fuzzykernels.data.sources import identify
+from fuzzykernels.data.image_set import ImageSet, Split
+from fuzzykernels.data.sources import Source, identify
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import assemble, recipes
 from fuzzykernels.train.backbones import CUSTOM
 from fuzzykernels.train.features import Images
 from fuzzykernels.train.loop import Loop
+from fuzzykernels.train.network import Network
+from fuzzykernels.train.orientation import has_an_up
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import write_results
 from fuzzykernels.train.run_folder import RunFolder
@@ -50,9 +52,12 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
         progress.note(f"{out} is already finished")
         return folder.read_metrics()
 
+    may_be_upright = source is Source.IMAGE_FOLDER and settings.augmentation is None
     settings = recipes.complete(settings, source, image_set)
     # A named backend never falls back, so the one in the metrics is the one that served.
     state = assemble.initial_state(image_set, replace(settings, backend=backend), device, module)
+    if may_be_upright and settings.pretrained and settings.preset == "default":
+        settings = _with_fitting_augmentation(settings, state.network, image_set)
     if fingerprint is None:
         origin = Path(data).resolve() if Path(data).is_dir() else data
         folder.start(settings, str(origin), image_set.fingerprint())
@@ -77,6 +82,13 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
         }
         folder.finish(facts | scores)
     return folder.read_metrics()
+
+
+def _with_fitting_augmentation(settings: Settings, network: Network, data: ImageSet) -> Settings:
+    if not has_an_up(network, data):
+        return settings
+    network.architecture = replace(network.architecture, augmentation="mirror")
+    return replace(settings, augmentation="mirror")
 
 
 def _resumed_settings(saved: dict[str, Any], given: dict[str, Any], out: Path) -> Settings:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from fuzzykernels.train import predict, train
+from fuzzykernels.train.network import Architecture, Network
 from fuzzykernels.train.run_folder import RunFolder
 
 STORED = RunFolder(Path(__file__).with_name("run_format_1"))
@@ -34,3 +35,13 @@ def test_a_stored_checkpoint_still_resumes(squares, tmp_path, capsys):
     out = shutil.copytree(Path(__file__).with_name("stopped_format_1"), tmp_path / "run")
     assert train("foc", squares, out, resume=True)["macro_f1"] > 90
     assert "Resuming after epoch 2" in capsys.readouterr().err
+
+
+def test_the_names_of_a_timm_networks_weights_stay():
+    described = Architecture(
+        "test_resnet", [3, 8, 8], [0.0] * 3, [1.0] * 3, "none", 4, ["a", "b"], 1, 0, 0, True
+    )
+    shapes = {name: tuple(each.shape) for name, each in Network(described).state_dict().items()}
+    assert "backbone.model.conv1.0.weight" in shapes
+    assert (shapes["hidden.1.weight"][0], shapes["heads.weight"]) == (4, (2, 4))
+    assert shapes["hidden.0.running_mean"] == (368,)
