@@ -29,16 +29,13 @@ def study(
     if not seeds:
         raise UserError("a study needs at least one seed")
     folder, plan = Path(out).expanduser(), STUDIES[name](data)
-    results = []
+    results: list[list[dict[str, Any]]] = []
     for arm in plan.arms:
         given = settings | arm.settings
-        runs = [folder / "runs" / f"{arm.folder}-seed-{seed}" for seed in seeds]
-        results.append(
-            [
-                train(arm.method, arm.data, run, resume=True, **given | {"seed": seed})
-                for seed, run in zip(seeds, runs, strict=True)
-            ]
-        )
+        results.append([])
+        for seed in seeds:
+            run, given["seed"] = folder / "runs" / f"{arm.folder}-seed-{seed}", seed
+            results[-1].append(train(arm.method, arm.data, run, resume=True, **given))
     from fuzzykernels.evaluate.tables import write_tables  # It needs the extra that `train` checks.
 
     return write_tables(plan, seeds, results, folder)
