@@ -28,6 +28,11 @@ def _require_extra() -> None:
         )
 
 
+def _source(data: str | Path) -> str | Path:
+    """Text stays text, since it may name a data set."""
+    return Path(data).expanduser() if str(data).startswith("~") else data
+
+
 def train(
     method: str,
     data: str | Path,
@@ -59,8 +64,7 @@ def train(
     if stored.get("method", method) != method:
         raise UserError(f"{config} is for the method {stored['method']}, not {method}")
     given = {name: value for name, value in settings.items() if value is not None}
-    data = Path(data).expanduser() if str(data).startswith("~") else data
-    return run(data, Path(out).expanduser(), stored | given | {"method": method}, resume)
+    return run(_source(data), Path(out).expanduser(), stored | given | {"method": method}, resume)
 
 
 def predict(
@@ -85,4 +89,4 @@ def predict(
     from fuzzykernels.train.inference import infer
 
     path = None if out is None else Path(out).expanduser()
-    return infer(Path(run).expanduser(), Path(images).expanduser(), path, device, backbone)
+    return infer(Path(run).expanduser(), _source(images), path, device, backbone)

@@ -16,7 +16,7 @@ from fuzzykernels.train.run_folder import RunFolder, prediction_columns
 
 
 def infer(
-    run: Path, images: Path, out: Path | None, device: str, backbone: nn.Module | None
+    run: Path, images: str | Path, out: Path | None, device: str, backbone: nn.Module | None
 ) -> dict[str, list[Any]]:
     """The work of ``fuzzykernels.train.predict``."""
     folder, progress = RunFolder(run), Progress()

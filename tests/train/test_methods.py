@@ -93,6 +93,11 @@ def test_foc_triplets(cap, unlabelled):
     assert ((LABELS[negative] != LABELS[anchor]) & (LABELS[negative] >= 0))[labelled].all()
 
 
+def test_a_batch_keeps_two_labelled_images():
+    method, epochs = build("foc", batch_size=3, max_unlabeled=0.99)
+    assert (LABELS[first_batch(method, epochs[-1])[0]] >= 0).sum() == 2
+
+
 def test_foc_warm_up_uses_no_label():
     method, epochs = build("foc", warm_up=True)
     anchor, positive, _ = first_batch(method, epochs[0])

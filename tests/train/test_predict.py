@@ -36,6 +36,10 @@ def test_a_flat_folder(run, squares):
     assert set(predict(run, squares / "val" / "=red")["predicted"]) == {"=red"}
 
 
+def test_a_data_set_by_name(run):
+    assert len(predict(run, "syn-ce-fuzzy")["image"]) == 8400
+
+
 def test_other_files_are_not_overwritten(run, squares, tmp_path):
     (tmp_path / "votes.csv").write_text("image,label\na.png,blé\n", "utf-8")
     for out in (tmp_path / "votes.csv", run / "predictions.csv", tmp_path):

@@ -28,7 +28,8 @@ class Triplets(nn.Module):
 
         size, share = settings.batch_size, len(data.unlabelled) / len(self._everything)
         cap = settings.max_unlabeled if with_unlabelled else 0
-        self._unlabelled = min(math.ceil(size * share), int(size * cap)) if data.classes else size
+        most = min(int(size * cap), size - 2)  # Batch norm needs two labelled rows.
+        self._unlabelled = min(math.ceil(size * share), most) if data.classes else size
         self._labelled = size - self._unlabelled
         self.labelled_rows = self._labelled * self._repetitions
         per_epoch = len(data.labelled) / self._labelled if data.classes else len(data.labels) / size
