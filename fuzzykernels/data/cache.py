@@ -35,6 +35,8 @@ UNREADABLE = "Cannot read these images; mend or remove them"
 
 _KEPT_SECONDS = {".images": 30 * 24 * 3600, ".partial": 3600}
 _MAX_THREADS = 8  # Each may hold a few copies of an image of 50 million pixels.
+# Small files spend their time in Python, where threads only contend: two took twice as long.
+_THREADED_FILE_BYTES = 2**14
 _CHUNK_BYTES = 2**22
 _WORTH_A_NOTE = 1000  # images
 _Stamps = dict[str, str | None]  # by name; None for a file that could not be read
@@ -129,9 +131,11 @@ def _images(
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(names), step):
             chunk = names[start : start + step]
+            size = sum(int(stamp.split()[0]) for name in chunk if (stamp := stamps[name]))
+            threaded = threads > 1 and size >= _THREADED_FILE_BYTES * len(chunk)
             # Pillow warns of large images and odd metadata. The filter is global: set it here.
             with warnings.catch_warnings(action="ignore"):
-                images = list(pool.map(load, chunk) if threads > 1 else map(load, chunk))
+                images = list(pool.map(load, chunk) if threaded else map(load, chunk))
             for name, image in zip(chunk, images, strict=True):
                 if isinstance(image, str):
                     problems.error(UNREADABLE, f"{name}: {image}")

@@ -62,6 +62,7 @@ def test_a_change_that_keeps_size_and_date_is_noticed(tmp_path):
 
 def test_threads_keep_the_order(make_images, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(cache, "_THREADED_FILE_BYTES", 0)
     folder = make_images([f"{number:03d}.png" for number in range(300)])
     assert greys(load(folder)) == [number * 10 % 256 for number in range(300)]
 
