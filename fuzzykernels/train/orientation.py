@@ -1,7 +1,7 @@
 """Whether a folder's images have an "up", which decides their default augmentation.
 
 Averaging over quarter turns helps with plankton and cells, and harms with photographs. A linear
-fit to some training labels shows which, in a few seconds.
+fit to some training labels shows which.
 """
 
 import torch
