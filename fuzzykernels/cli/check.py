@@ -6,6 +6,7 @@ import sys
 from dataclasses import fields
 from typing import Any
 
+from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.data import check
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problem
@@ -17,23 +18,13 @@ def add_parser(commands: Any) -> None:
     summary = "count the images and labels that training would read, and list every problem"
     parser = commands.add_parser("check", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("data", metavar="DATA", help="a folder of images, or as for train")
-    for option in fields(DataOptions):
-        rules, text = option.metadata, option.metadata["help"]
-        how: dict[str, Any] = {"action": "store_true"}
-        if rules["kind"] is not bool:
-            how = {"type": rules["kind"], "metavar": rules["metavar"], "default": option.default}
-        if "choices" in rules:
-            text = f"{', '.join(rules['choices'])}: {text}"
-        if option.default:
-            text += f" (default: {option.default})"
-        parser.add_argument("--" + option.name.replace("_", "-"), help=text, **how)
+    add_flags(parser, fields(DataOptions), "store_true")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    options = {option.name: getattr(arguments, option.name) for option in fields(DataOptions)}
-    report = check(arguments.data, **options)
+    report = check(arguments.data, **given_flags(arguments, fields(DataOptions)))
     text = json.dumps(report, indent=1) if arguments.json else "\n".join(_lines(report))
     encoding = sys.stdout.encoding or "utf-8"  # A file's name need not be valid in it.
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)

@@ -5,8 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import train
-from fuzzykernels.train.settings import METHOD_NAMES, Settings, flag
+from fuzzykernels.train.settings import METHOD_NAMES, Settings
 
 
 def add_parser(commands: Any) -> None:
@@ -23,27 +24,13 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
     parser.add_argument("--resume", action="store_true", help="go on with the run in RUN")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
-    for setting in fields(Settings):
-        if setting.name == "method":
-            continue
-        rules, text = setting.metadata, setting.metadata["help"]
-        options: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
-        if rules["kind"] is not bool:
-            metavar = rules.get("metavar", "NAME" if rules["kind"] is str else "N")
-            options = {"type": rules["kind"], "metavar": metavar}
-        if "choices" in rules:
-            text = f"{', '.join(rules['choices'])}: {text}"
-        if setting.default is not None:
-            text += f" (default: {setting.default})"
-        if "methods" in rules:
-            text += f"; for {' and '.join(rules['methods'])}"
-        parser.add_argument(flag(setting.name), help=text, **options)
+    settings = (setting for setting in fields(Settings) if setting.name != "method")
+    add_flags(parser, settings, argparse.BooleanOptionalAction)
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    values = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
-    given = {name: value for name, value in values.items() if value is not None}
+    given = given_flags(arguments, fields(Settings))
     given |= {name: getattr(arguments, name) for name in ("data", "out", "resume", "config")}
     try:
         metrics = train(**given)

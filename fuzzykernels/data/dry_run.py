@@ -55,7 +55,7 @@ def _options(given: dict[str, Any]) -> DataOptions:
 
 def _with_splits(data: ImageSet) -> tuple[ImageSet, str | None]:
     """``data`` with the splits that training would draw, or as it is with the reason why not."""
-    if data.classes and len(data.labels[data.labels != UNKNOWN].unique()) < 2:
+    if data.classes and data.labelled_classes() < 2:
         return data, "it needs labelled images of at least two classes"
     try:
         return complete_splits(data, 0), None

@@ -54,6 +54,10 @@ class ImageSet:
         rows = self.rows(split)
         return rows[self.truth[rows] != UNKNOWN]
 
+    def labelled_classes(self) -> int:
+        """How many classes training has a label of."""
+        return len(self.labels[self.labels != UNKNOWN].unique())
+
     def fingerprint(self) -> str:
         """A digest of all that training and validation read. Stored runs depend on its value."""
         digest = hashlib.sha256(json.dumps([self.classes, self.images.shape]).encode())

@@ -50,7 +50,7 @@ def load_data(data: str | Path, settings: Settings, note: Callable[[str], None])
     images = complete_splits(images, derive(settings.seed, "splits"))
     if settings.labeled is not None:
         images = keep_labels(images, settings.labeled, derive(settings.seed, "labels"))
-    if len(images.labels[images.labels != UNKNOWN].unique()) < 2:
+    if images.labelled_classes() < 2:
         raise UserError(f"training needs labelled images of at least two classes; {data} has not")
     return images
 

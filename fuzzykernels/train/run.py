@@ -34,9 +34,9 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
     folder, progress = RunFolder(out), Progress()
     module = given["backbone"] if isinstance(given.get("backbone"), nn.Module) else None
     given = plain(given if module is None else given | {"backbone": CUSTOM})
-    settings, fingerprint = parse_settings(given), None
+    settings, stored_fingerprint = parse_settings(given), None
     if resume and folder.settings.exists():
-        saved, fingerprint = folder.read_settings()
+        saved, stored_fingerprint = folder.read_settings()
         settings = _resumed_settings(saved, given, out)
     else:
         folder.check_unused()
@@ -46,7 +46,8 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
     source = identify(data)
     progress.note(f"Reading {data}")
     image_set = assemble.load_data(data, recipes.before_reading(settings, source), progress.note)
-    if fingerprint not in (None, image_set.fingerprint()):
+    fingerprint = image_set.fingerprint()
+    if stored_fingerprint not in (None, fingerprint):
         raise UserError(f"{data} is not the data that {out} started on, so it cannot resume")
     if folder.metrics.exists():
         progress.note(f"{out} is already finished")
@@ -58,9 +59,9 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
     state = assemble.initial_state(image_set, replace(settings, backend=backend), device, module)
     if may_be_upright and settings.pretrained and settings.preset == "default":
         settings = _with_fitting_augmentation(settings, state.network, image_set)
-    if fingerprint is None:
+    if stored_fingerprint is None:
         origin = Path(data).resolve() if Path(data).is_dir() else data
-        folder.start(settings, str(origin), image_set.fingerprint())
+        folder.start(settings, str(origin), fingerprint)
     with folder.claimed():
         if folder.checkpoint.exists():
             state.load(folder.checkpoint)
