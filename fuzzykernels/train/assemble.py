@@ -70,7 +70,7 @@ def initial_state(
     _, channels, height, width = data.images.shape
     sample = data.images[rows[:: 1 + len(rows) * height * width // _NORMALISATION_PIXELS]]
     mean, deviation = normalisation(settings.backbone, sample)
-    is_paper = settings.preset == "paper"
+    is_paper = settings.follows_foc_paper
     reads_frozen_features = bool(settings.pretrained) and not is_paper
     architecture = Architecture(
         backbone=settings.backbone,

@@ -30,7 +30,7 @@ _FINETUNE_RATE = 0.1  # of the learning rate, which is set for layers that start
 def plan(method: Method) -> list[Epoch]:
     """Every epoch of a run. A pretrained backbone is frozen, unless it is fine-tuned."""
     settings = method.settings
-    is_published = settings.finetune and settings.preset == "paper"
+    is_published = settings.finetune and settings.follows_foc_paper
     epochs: list[Epoch] = []
     for phase in method.phases():
         if settings.pretrained and not is_published:
@@ -73,6 +73,7 @@ class Loop:
                 "phase": epoch.phase.name,
                 **terms,
                 **state.method.weights(epoch),
+                **state.method.end_epoch(epoch),
                 "learning_rate": state.optimiser.param_groups[0]["lr"],
                 **self._validate(),
                 "seconds": time.perf_counter() - started,

@@ -28,7 +28,7 @@ def _filled(settings: Settings, defaults: dict[str, Any]) -> Settings:
 
 def before_reading(settings: Settings, source: Source) -> Settings:
     """The one default that reading the images needs."""
-    if settings.preset == "paper" and source is Source.IMAGE_FOLDER:
+    if settings.follows_foc_paper and source is Source.IMAGE_FOLDER:
         return _filled(settings, {"image_size": _PAPER_IMAGE_SIZE})
     return settings
 
@@ -36,10 +36,12 @@ def before_reading(settings: Settings, source: Source) -> Settings:
 def complete(settings: Settings, source: Source, data: ImageSet) -> Settings:
     """Spell out every default that the method reads."""
     backbone, augmentation = _BACKBONE_AND_AUGMENTATION[source]
-    is_paper = settings.preset == "paper"
+    is_paper = settings.follows_foc_paper
     if is_paper:
         backbone = "iic-resnet34" if settings.pretrained is False else "resnetv2_50.a1h_in1k"
         augmentation = "foc-paper"
+    elif settings.preset == "paper":
+        backbone, augmentation = "study-cnn", "none"
     settings = _filled(settings, {"backbone": backbone, "augmentation": augmentation})
     settings = _filled(settings, {"pretrained": settings.backbone not in (*BUILT_IN, CUSTOM)})
     if settings.pretrained and settings.backbone in BUILT_IN:

@@ -11,8 +11,9 @@ from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.errors import UserError
 
-METHOD_NAMES = ("foc", "foc-light", "temporal-ensembling", "supervised")
 _FOC = ("foc", "foc-light")
+_CONSISTENCY = ("temporal-ensembling", "pi", "mean-teacher", "pseudo-label", "fixmatch")
+METHOD_NAMES = (*_FOC, "temporal-ensembling", "supervised")
 
 
 def _setting(default: Any, kind: type, help: str, **rules: Any) -> Any:
@@ -30,13 +31,22 @@ class Settings(DataOptions):
         str,
         "the recipe that fills in the rest",
         choices=("default", "paper"),
-        methods=_FOC,
+        methods=(*_FOC, "temporal-ensembling"),
     )
     labeled: int | None = _setting(
         None, int, "keep this many labels, balanced over classes (default: all)", limits=(1, 10**9)
     )
+    selection: str = _setting(
+        "random",
+        str,
+        "how --labeled chooses: balanced by their labels, or as `fuzzykernels select` does",
+        choices=("random", "typical"),
+    )
     epochs: int | None = _setting(
         None, int, "length of the main phase; the others scale with it", limits=(1, 100_000)
+    )
+    steps: int | None = _setting(
+        None, int, "batches in an epoch (default: the method's own count)", limits=(1, 10**6)
     )
     learning_rate: float | None = _setting(
         None, float, "of the main phase; the others scale with it", limits=(1e-9, 10)
@@ -52,7 +62,7 @@ class Settings(DataOptions):
         None, int, "outputs of each overclustering head", limits=(2, 4096), methods=_FOC
     )
     batch_size: int | None = _setting(
-        None, int, "images in a batch, before repetition", limits=(2, 65_536), methods=_FOC
+        None, int, "images in a batch, however many views each has", limits=(2, 65_536)
     )
     repetitions: int | None = _setting(
         None, int, "triplets of each image in a batch", limits=(1, 16), methods=_FOC
@@ -86,6 +96,20 @@ class Settings(DataOptions):
     normal_on_unlabeled: bool | None = _setting(
         None, bool, "train the normal heads on mutual information too", methods=("foc",)
     )
+    unsupervised_weight: float | None = _setting(
+        None,
+        float,
+        "weight of the unsupervised term, once it has ramped up",
+        limits=(0, 10**6),
+        methods=_CONSISTENCY,
+    )
+    align: str | None = _setting(
+        None,
+        str,
+        "class shares that the ensemble's targets are rescaled to, each epoch",
+        choices=("none", "labels", "uniform"),
+        methods=("temporal-ensembling",),
+    )
     average: str = _setting(
         "probabilities",
         str,
@@ -99,6 +123,11 @@ class Settings(DataOptions):
     tensorboard: bool = _setting(False, bool, "also log each epoch to RUN/tensorboard")
     backend: str = _setting("auto", str, "backend of the losses; `fuzzykernels doctor` lists them")
     device: str = _setting("auto", str, "cpu, cuda or cuda:N; auto takes a GPU if there is one")
+
+    @property
+    def follows_foc_paper(self) -> bool:
+        """Whether the network is set up as the FOC paper has it."""
+        return self.preset == "paper" and self.method in _FOC
 
     def __post_init__(self) -> None:
         super().__post_init__()

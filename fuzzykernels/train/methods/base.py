@@ -79,6 +79,10 @@ class Method(nn.Module, ABC):
     def start_phase(self, epoch: Epoch, describe: Describe) -> None:
         """A chance to look at the images' features. What it finds belongs in the state."""
 
+    def end_epoch(self, epoch: Epoch) -> dict[str, float]:
+        """A chance to update the state. What it returns goes into the history."""
+        return {}
+
     @abstractmethod
     def weights(self, epoch: Epoch) -> dict[str, float]:
         """The loss weights of an epoch, by their names in the history."""
