@@ -1,0 +1,8 @@
+"""Schedules for loss weights."""
+
+import math
+
+
+def ramp_up(progress: float) -> float:
+    """Laine and Aila's Gaussian ramp, ``exp(-5 (1 - t)²)``: near 0 at t = 0, and 1 from t = 1."""
+    return math.exp(-5 * (1 - min(progress, 1)) ** 2)
