@@ -1,15 +1,17 @@
-"""Folders of four IDX files, gzipped or not, as MNIST and its relatives ship."""
+"""Folders of IDX files, gzipped or not, as MNIST and its relatives ship."""
 
 import gzip
 import math
 import struct
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fuzzykernels.data.image_set import Split
+from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.packed import Packed
+from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
 MAX_BYTES = 4 * 2**30
@@ -24,10 +26,25 @@ def is_idx_folder(folder: Path) -> bool:
     return any(_find(folder, prefix, kind) for prefix in _PREFIXES.values() for kind in _DIMENSIONS)
 
 
+def missing_files(folder: Path) -> list[str]:
+    """Those of the four files that are there in no spelling, by their published names."""
+    return [
+        f"{prefix}-{kind}-idx{dimensions}-ubyte.gz"
+        for prefix in _PREFIXES.values()
+        for kind, dimensions in _DIMENSIONS.items()
+        if not _find(folder, prefix, kind)
+    ]
+
+
 def read_idx_folder(folder: Path, labelled: bool) -> Packed:
     """Classes are named by their numbers. Unless ``labelled``, one file of images is enough."""
-    present = [split for split, prefix in _PREFIXES.items() if _find(folder, prefix, "images")]
-    splits = list(_PREFIXES) if labelled or not present else present
+    # Half of a pair is a broken copy, and must not pass for a folder of the other pair alone.
+    kinds = list(_DIMENSIONS) if labelled else ["images"]
+    splits = [
+        split
+        for split, prefix in _PREFIXES.items()
+        if any(_find(folder, prefix, kind) for kind in kinds)
+    ] or list(_PREFIXES)
     images = {split: _read(folder, _PREFIXES[split], "images")[:, None] for split in splits}
     if len({part.shape[2:] for part in images.values()}) > 1:
         raise UserError(
@@ -38,14 +55,30 @@ def read_idx_folder(folder: Path, labelled: bool) -> Packed:
     if not labelled:
         return Packed(folder, parts, {}, ())
     labels = {split: _read(folder, _PREFIXES[split], "labels") for split in splits}
-    numbers = np.unique(labels[Split.TRAIN])
-    if len(strangers := np.setdiff1d(labels[Split.TEST], numbers)):
+    numbers = np.unique(labels[splits[0]])
+    if len(strangers := np.setdiff1d(labels[splits[-1]], numbers)):
         raise UserError(
             f"{folder} has test images of class {strangers[0]}, which has no training images; "
             "check that all four files are of one data set"
         )
     truth = {split: numbers.searchsorted(part) for split, part in labels.items()}
     return Packed(folder, parts, truth, tuple(str(number) for number in numbers))
+
+
+def training_on_lone_pair(images: ImageSet, folder: Path, problems: Problems) -> ImageSet:
+    """Of a folder with one pair of files, every image is for training. Names stay as they are."""
+    if not (missing := missing_files(folder)):
+        return images
+    problems.note(
+        f"{folder} has one pair of IDX files, so there is no separate test set: all "
+        f"{len(images.names):,} images count as training images, and a seeded hold-out of them is "
+        f"scored. For the published split, add {' and '.join(missing)}"
+    )
+    return replace(
+        images,
+        splits=images.splits.new_full(images.splits.shape, Split.TRAIN),
+        labels=images.truth.clone(),
+    )
 
 
 def _find(folder: Path, prefix: str, kind: str) -> Path | None:
@@ -64,7 +97,7 @@ def _read(folder: Path, prefix: str, kind: str) -> np.ndarray:
     if path is None:
         raise UserError(
             f"{folder} lacks {prefix}-{kind}-idx{dimensions}-ubyte (or .gz); "
-            "an IDX folder needs the images and labels of both train and t10k"
+            "IDX files come in pairs, of images and their labels"
         )
     with path.open("rb") as file:
         gzipped = file.read(2) == b"\x1f\x8b"  # Browsers unpack downloads and keep the name.

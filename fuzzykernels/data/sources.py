@@ -6,11 +6,10 @@ from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
-from fuzzykernels.data import binaries, folders, syn_ce
+from fuzzykernels.data import binaries, folders, idx, syn_ce
 from fuzzykernels.data.cache import cache_folder, cached_images
 from fuzzykernels.data.decode import FittedStore, decode
 from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
-from fuzzykernels.data.idx import is_idx_folder, read_idx_folder
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.labels.certainty import with_votes
 from fuzzykernels.data.labels.files import read_label_file
@@ -36,6 +35,7 @@ class Source(Enum):
 _PUBLISHED = {Source.CIFAR10: binaries.CIFAR10, Source.STL10: binaries.STL10}
 _NAMES = {
     **{f"syn-ce-{subset}": Source.GENERATED for subset in syn_ce.SUBSETS},
+    **dict.fromkeys(("mnist", "kmnist", "fashion-mnist"), Source.IDX),
     "cifar10": Source.CIFAR10,
     "stl10": Source.STL10,
 }
@@ -44,7 +44,7 @@ _NAMES = {
 def identify(data: str | Path) -> Source:
     """A folder wins over a name, so that adding a name never changes what a command reads."""
     if data and Path(data).is_dir():
-        if is_idx_folder(Path(data)):
+        if idx.is_idx_folder(Path(data)):
             return Source.IDX
         found = (source for source, files in _PUBLISHED.items() if files.locate(Path(data)))
         return next(found, Source.IMAGE_FOLDER)
@@ -81,7 +81,10 @@ def describe(data: str | Path, options: DataOptions, problems: Problems) -> Imag
         else:
             images = folders.without_labels(names, (3, side, side))
     else:
-        images = _read_packed(data, source, labelled=options.labels is None).image_set()
+        packed = _read_packed(data, source, labelled=options.labels is None)
+        images = packed.image_set()
+        if source is Source.IDX and options.labels is None:
+            images = idx.training_on_lone_pair(images, packed.folder, problems)
 
     groups = None
     if options.labels is not None:
@@ -138,14 +141,16 @@ def read_new_images(
 
 
 def _read_packed(data: str | Path, source: Source, labelled: bool) -> Packed:
+    named = not Path(data).is_dir()
+    folder = cache_folder() / data if named else Path(data)
     if source is Source.IDX:
-        return read_idx_folder(Path(data), labelled)
-    folder = Path(data) if Path(data).is_dir() else cache_folder() / data
+        if named and (missing := idx.missing_files(folder)):
+            raise UserError(f"{folder} lacks {', '.join(missing)}; put them there")
+        return idx.read_idx_folder(folder, labelled)
     return _PUBLISHED[source].read(folder, labelled)
 
 
 def _check_options(data: str | Path, source: Source, options: DataOptions) -> None:
-
     if options.image_size is not None and source is not Source.IMAGE_FOLDER:
         raise UserError(f"--image-size is for folders of image files; {data} has a size of its own")
     if source is Source.GENERATED and (options.labels, options.groups) != (None, None):

@@ -4,7 +4,7 @@ import struct
 import numpy as np
 import pytest
 
-from fuzzykernels.data import sources
+from fuzzykernels.data import check, sources
 from fuzzykernels.data.image_set import UNKNOWN
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.errors import UserError
@@ -57,11 +57,41 @@ def test_bad_file_is_refused_with_its_cause(tmp_path, content, message):
         sources.read(tmp_path, DataOptions(), print)
 
 
-def test_missing_file_is_named(tmp_path):
+@pytest.mark.parametrize("name", ["t10k-labels-idx1-ubyte", "train-images-idx3-ubyte"])
+def test_missing_half_of_a_pair_is_named(tmp_path, name):
     write(tmp_path)
-    (tmp_path / "t10k-labels-idx1-ubyte").unlink()
-    with pytest.raises(UserError, match="lacks t10k-labels-idx1-ubyte"):
+    (tmp_path / name).unlink()
+    with pytest.raises(UserError, match=f"lacks {name}"):
         sources.read(tmp_path, DataOptions(), print)
+
+
+@pytest.mark.parametrize(("prefix", "other"), [("train", "t10k"), ("t10k", "train")])
+def test_a_lone_pair_trains_with_a_note_and_keeps_its_names(tmp_path, prefix, other):
+    (tmp_path / f"{prefix}-images-idx3-ubyte").write_bytes(idx(IMAGES.repeat(5, 0)))
+    (tmp_path / f"{prefix}-labels-idx1-ubyte").write_bytes(idx(LABELS.repeat(5)))
+    notes = []
+    data = sources.read(tmp_path, DataOptions(), notes.append)
+    assert data.labels.tolist() == np.repeat([1, 0, 1, 2], 5).tolist()
+    assert data.names == sources.read_new_images(tmp_path, (1, 2, 3), print)[1]
+    assert data.names[0] == {"train": "train/00000", "t10k": "test/00000"}[prefix]
+    assert "no separate test set" in notes[0] and f"add {other}-images-idx3-ubyte" in notes[0]
+    report = check(tmp_path)
+    assert report["ready"] and report["scored"] == "holdout"
+    assert report["splits"] == {"train": 14, "val": 3, "holdout": 3}
+
+
+@pytest.mark.parametrize("name", ["mnist", "kmnist", "fashion-mnist"])
+def test_a_name_reads_its_folder_in_the_cache_and_needs_all_files(tmp_path, monkeypatch, name):
+    monkeypatch.setenv("FUZZYKERNELS_CACHE", str(tmp_path))
+    (tmp_path / name).mkdir()
+    write(tmp_path / name)
+    by_name, by_folder = (sources.read(d, DataOptions(), print) for d in (name, tmp_path / name))
+    assert sources.identify(name) is sources.Source.IDX
+    assert (by_name.fingerprint(), by_name.names) == (by_folder.fingerprint(), by_folder.names)
+    for path in (tmp_path / name).glob("train-*"):
+        path.unlink()
+    with pytest.raises(UserError, match="train-labels-idx1-ubyte"):
+        sources.read(name, DataOptions(), print)
 
 
 def test_class_that_only_the_test_split_has_is_refused(tmp_path):
