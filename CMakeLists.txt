@@ -25,7 +25,8 @@ if(FK_CHECKED)
 endif()
 
 # NO_EXTRAS: link-time optimisation would mix code for different instruction sets.
-pybind11_add_module(_cpu NO_EXTRAS python_api/cpu_module.cpp csrc/cpu/launch.cpp csrc/cpu/levels.cpp)
+pybind11_add_module(_cpu NO_EXTRAS python_api/cpu_module.cpp csrc/cpu/launch.cpp
+                    csrc/cpu/launch_stage.cpp csrc/cpu/levels.cpp)
 target_compile_options(_cpu PRIVATE -Wall -Wextra)
 
 # On macOS a second OpenMP runtime beside torch's aborts the process.

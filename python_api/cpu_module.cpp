@@ -12,22 +12,55 @@ py::handle get_num_threads;
 
 int threads(py::handle) { return int(integer(owned(PyObject_CallNoArgs(get_num_threads.ptr())))); }
 
+using Cpu = Module<fk::cpu::Backend, threads>;
+
 void inverse_in_one_pass(py::handle inputs, bool average, float scale, py::handle loss,
                          py::handle by_p, py::handle by_q) {
   const fk::Pair pair = pair_of(inputs);
   const fk::PairGradients out{nullptr, view_of(by_p), {}, view_of(by_q)};
   float* value = address_of<float>(loss);
-  Module<fk::cpu::Backend, threads>::run(loss, [&](int team) {
+  Cpu::run(loss, [&](int team) {
     *value = fk::cpu::Backend::inverse_in_one_pass(team, pair, average, scale, out);
   });
+}
+
+fk::cpu::Stage stage_of(py::handle images, py::handle weights, py::handle winners) {
+  const Numbers in = shape_of(images), out = shape_of(winners);
+  return {in.at[0],
+          in.at[1],
+          in.at[2],
+          in.at[3],
+          out.at[3],
+          out.at[1] * out.at[2],
+          address_of<const float>(images),
+          address_of<const float>(weights),
+          address_of<int32_t>(winners)};
+}
+
+void stage_forward(py::handle images, py::handle weights, py::handle winners, py::handle bias,
+                   py::handle out) {
+  const fk::cpu::Stage stage = stage_of(images, weights, winners);
+  const float* biases = address_of<const float>(bias);
+  float* values = address_of<float>(out);
+  Cpu::run(out, [&](int team) { fk::cpu::stage_forward(team, stage, biases, values); });
+}
+
+void stage_backward(py::handle images, py::handle weights, py::handle winners, py::handle upstream,
+                    py::handle by_images, py::handle by_weights, py::handle by_bias) {
+  const fk::cpu::Stage stage = stage_of(images, weights, winners);
+  const fk::cpu::StageGradients out{address_of<const float>(upstream), address_of<float>(by_images),
+                                    address_of<float>(by_weights), address_of<float>(by_bias)};
+  Cpu::run(images, [&](int team) { fk::cpu::stage_backward(team, stage, out); });
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
   get_num_threads = Torch::attribute("get_num_threads");
-  Module<fk::cpu::Backend, threads>::define(module);
+  Cpu::define(module);
   module.def("inverse_in_one_pass", inverse_in_one_pass);
+  module.def("stage_forward", stage_forward);
+  module.def("stage_backward", stage_backward);
   module.def("levels", fk::cpu::levels);
   module.def("level", fk::cpu::level);
   module.def("set_level", fk::cpu::set_level);

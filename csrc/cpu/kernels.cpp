@@ -4,12 +4,14 @@
 #include "cpu/ema.h"
 #include "cpu/mutual_information.h"
 #include "cpu/pair.h"
+#include "cpu/stage.h"
 #include "cpu/temporal_ensembling.h"
 
 namespace fk::cpu::FK_LEVEL {
 
 extern const Kernels kernels = {
-    scratch_bytes,  pair_sums,     symmetrise,      row_information,   couple,
-    pair_gradients, temporal_sums, ensemble_update, temporal_gradient, ema};
+    scratch_bytes,       pair_sums,     symmetrise,      row_information,   couple,
+    pair_gradients,      temporal_sums, ensemble_update, temporal_gradient, ema,
+    stage_scratch_bytes, stage_forward, stage_backward};
 
 }  // namespace fk::cpu::FK_LEVEL

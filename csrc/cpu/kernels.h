@@ -31,6 +31,25 @@ struct Information {
   float* coupling;
 };
 
+// The maps that one pass of a stage's convolution computes.
+constexpr int kStageMaps = 16;
+
+// A stage of the study's network. Every array is dense, with its channels or maps last.
+struct Stage {
+  int64_t batch, height, width;
+  int64_t channels;  // 1 or 3 for images, which get no gradient; else kStageMaps
+  int64_t maps;      // a multiple of kStageMaps
+  int64_t pooled;    // pixels of an output map
+  const float* images;
+  const float* weights;  // (maps, 3, 3, channels)
+  int32_t* winners;      // for each output, where its window's largest value lies
+};
+
+struct StageGradients {
+  const float* upstream;
+  float *by_images, *by_weights, *by_bias;
+};
+
 // `scratch` is a thread's own: 64-byte aligned, of scratch_bytes, and holding anything.
 struct Kernels {
   int64_t (*scratch_bytes)(int64_t classes, bool with_joint);
@@ -49,6 +68,12 @@ struct Kernels {
   void (*temporal_gradient)(const Temporal&, const Upstream&, const View& out, Span rows,
                             void* scratch);
   void (*ema)(const Ema&, Span rows);
+  int64_t (*stage_scratch_bytes)(const Stage&);
+  // `by_tap` has the weights as (maps / kStageMaps, 3, 3, channels, kStageMaps).
+  void (*stage_forward)(const Stage&, const float* by_tap, const float* bias, float* out,
+                        Span images, void* scratch);
+  // Adds to the gradients of the weights and the bias.
+  void (*stage_backward)(const Stage&, const StageGradients&, Span images, void* scratch);
 };
 
 }  // namespace fk::cpu

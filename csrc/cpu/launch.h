@@ -26,4 +26,8 @@ struct Backend {
   static void ema(Where, const Ema&);
 };
 
+// For the trainers, and on the CPU alone.
+void stage_forward(int threads, const Stage&, const float* bias, float* out);
+void stage_backward(int threads, const Stage&, const StageGradients&);
+
 }  // namespace fk::cpu

@@ -1,5 +1,6 @@
 """Networks that turn a batch of images into one feature vector each, by name."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -8,10 +9,11 @@ from torch.nn import functional
 
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import built_in
+from fuzzykernels.train.study_cnn import StudyCnn
 
-BUILT_IN = {
+BUILT_IN: dict[str, Callable[[int], nn.Module]] = {
     "small-cnn": built_in.small_cnn,
-    "study-cnn": built_in.study_cnn,
+    "study-cnn": StudyCnn,
     "iic-resnet34": built_in.iic_resnet34,
 }
 CUSTOM = "custom"  # stands for a caller's own module, which has no name to be rebuilt from

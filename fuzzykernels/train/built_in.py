@@ -3,19 +3,6 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.parametrizations import weight_norm
-
-
-class _GaussianNoise(nn.Module):
-    def __init__(self, deviation: float) -> None:
-        super().__init__()
-        self.deviation = deviation
-
-    def forward(self, images: Tensor) -> Tensor:
-        if self.training:
-            images = images + self.deviation * torch.randn(images.shape, device=images.device)
-        # One channel fits either layout, and max-pool is far slower in the other; `to` settles it.
-        return images.to(memory_format=torch.channels_last)
 
 
 class Sobel(nn.Module):
@@ -42,16 +29,6 @@ def small_cnn(channels: int) -> nn.Module:
         channels = maps
     # The maximum, not the mean, which mostly measures a small object's area and hides its shape.
     return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten())
-
-
-def study_cnn(channels: int) -> nn.Module:
-    """The network of Vohra and Ravikiran's study of temporal ensembling."""
-    layers: list[nn.Module] = [_GaussianNoise(0.15)]
-    for maps in (16, 32):
-        convolution = weight_norm(nn.Conv2d(channels, maps, 3, padding=1))
-        layers += [convolution, nn.MaxPool2d(3, stride=2, padding=1), nn.ReLU(inplace=True)]
-        channels = maps
-    return nn.Sequential(*layers, nn.Flatten(), nn.Dropout(0.5))
 
 
 def iic_resnet34(channels: int) -> nn.Module:

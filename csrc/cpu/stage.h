@@ -1,0 +1,218 @@
+// A stage of the study's network: 3×3 convolution, max-pool (3, stride 2, padding 1) and ReLU.
+//
+// An image's maps stay in cache between the three. Only a window's winner has a gradient, and only
+// if ReLU and dropout let it through, so the backward pass visits about a tenth of the positions.
+#pragma once
+
+#include "cpu/kernels.h"
+#include "cpu/simd.h"
+
+namespace fk::cpu::FK_LEVEL {
+
+constexpr int kStageVectors = kStageMaps / kLanes;
+constexpr int kStagePixels = 12 / kStageVectors;  // Twelve sums fit in any set's registers.
+
+// Images and maps lie on one grid: rows end to end, a zero between them and a row of zeros above
+// and below. The 3×3 window of the pixel at `place` then starts there, whatever the border.
+struct Grid {
+  int64_t pitch, places, size;
+
+  FK_INLINE explicit Grid(const Stage& in)
+      : pitch(in.width + 1),
+        places(round_up(in.height * pitch, kStagePixels)),
+        size(round_up(places + 2 * pitch + 8, 16)) {}
+  FK_INLINE int64_t centre(int64_t place) const { return place + pitch + 1; }
+};
+
+struct Winner {
+  int32_t place;
+  float gradient;
+};
+
+FK_INLINE void store(float* to, Vec values) { *reinterpret_cast<UnalignedVec*>(to) = values; }
+FK_INLINE void clear(float* to, int64_t count) { __builtin_memset(to, 0, count * sizeof(float)); }
+
+inline int64_t stage_scratch_bytes(const Stage& in) {
+  return Grid(in).size * (2 * in.channels + kStageMaps) * sizeof(float);
+}
+
+FK_INLINE void lay_out(const Stage& in, const Grid& grid, int64_t image, float* padded) {
+  const int64_t row = in.width * in.channels;
+  for (int64_t y = 0; y < in.height; ++y) {
+    __builtin_memcpy(padded + grid.centre(y * grid.pitch) * in.channels,
+                     in.images + (image * in.height + y) * row, row * sizeof(float));
+  }
+}
+
+// `maps` gets the kStageMaps maps from `first` on, with zeros around them, which ReLU ignores.
+template <int kChannels>
+FK_INLINE void convolve(const Stage& in, const Grid& grid, const float* padded, const float* by_tap,
+                        const float* bias, int64_t first, float* maps) {
+  for (int64_t place = 0; place < grid.places; place += kStagePixels) {
+    Vec sums[kStagePixels][kStageVectors];
+#pragma GCC unroll 12
+    for (int n = 0; n < kStagePixels * kStageVectors; ++n) {
+      sums[n / kStageVectors][n % kStageVectors] = load(bias + first + n % kStageVectors * kLanes);
+    }
+    const float* weights = by_tap + first * 9 * kChannels;
+    for (int dy = 0; dy < 3; ++dy) {
+      const float* pixels = padded + (place + dy * grid.pitch) * kChannels;
+#pragma GCC unroll 1
+      for (int tap = 0; tap < 3 * kChannels; ++tap, ++pixels, weights += kStageMaps) {
+#pragma GCC unroll 12
+        for (int n = 0; n < kStagePixels * kStageVectors; ++n) {
+          const int pixel = n / kStageVectors, v = n % kStageVectors;
+          sums[pixel][v] += pixels[pixel * kChannels] * load(weights + v * kLanes);
+        }
+      }
+    }
+    float* to = maps + grid.centre(place) * kStageMaps;
+#pragma GCC unroll 12
+    for (int n = 0; n < kStagePixels * kStageVectors; ++n) {
+      store(to + n * kLanes, sums[n / kStageVectors][n % kStageVectors]);
+    }
+  }
+  for (int64_t y = 2; y <= in.height; ++y) clear(maps + y * grid.pitch * kStageMaps, kStageMaps);
+  clear(maps + (in.height + 1) * grid.pitch * kStageMaps, (grid.pitch + 1) * kStageMaps);
+}
+
+// Of equal values the first wins, as in torch. Where ReLU gives 0 the winner is −1.
+FK_INLINE void pool(const Stage& in, const Grid& grid, const float* maps, float* out,
+                    int32_t* winners) {
+  for (int64_t y = 0; y < in.height; y += 2) {
+    for (int64_t x = 0; x < in.width; x += 2, out += in.maps, winners += in.maps) {
+      const int64_t corner = y * grid.pitch + x;
+      for (int lane = 0; lane < kStageMaps; lane += kLanes) {
+        Vec best{};
+        Ints winner{};
+#pragma GCC unroll 9
+        for (int n = 0; n < 9; ++n) {
+          const int64_t step = n / 3 * grid.pitch + n % 3;
+          const Vec values = load(maps + (corner + step) * kStageMaps + lane);
+          winner = values > best ? int32_t(step) + Ints{} : winner;
+          best = max(best, values);
+        }
+        store(out + lane, best);
+        winner = best > 0.0f ? winner + int32_t(corner - grid.centre(0)) : Ints{} - 1;
+        store(reinterpret_cast<float*>(winners + lane), (Vec)winner);
+      }
+    }
+  }
+}
+
+template <int kChannels>
+void stage_forward_of(const Stage& in, const float* by_tap, const float* bias, float* out,
+                      Span images, float* padded) {
+  const Grid grid(in);
+  float* maps = padded + grid.size * kChannels;
+  clear(padded, grid.size * (kChannels + kStageMaps));
+  for (int64_t image = images.begin; image < images.end; ++image) {
+    lay_out(in, grid, image, padded);
+    for (int64_t first = 0; first < in.maps; first += kStageMaps) {
+      convolve<kChannels>(in, grid, padded, by_tap, bias, first, maps);
+      const int64_t start = image * in.pooled * in.maps + first;
+      pool(in, grid, maps, out + start, in.winners + start);
+    }
+  }
+}
+
+// One map's gradients over an image with few channels: of its weights alone.
+template <int kChannels>
+FK_INLINE void first_stage_gradient(const Grid& grid, const Winner* winners, int64_t count,
+                                    const float* padded, float* by_weights) {
+  typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+  constexpr int kRow = 3 * kChannels, kFours = (kRow + 3) / 4;
+  Four sums[3][kFours] = {};
+  for (const Winner* each = winners; each < winners + count; ++each) {
+#pragma GCC unroll 9
+    for (int n = 0; n < 3 * kFours; ++n) {
+      const float* row = padded + (each->place + n / kFours * grid.pitch) * kChannels;
+      sums[n / kFours][n % kFours] +=
+          each->gradient * reinterpret_cast<const Four*>(row)[n % kFours];
+    }
+  }
+#pragma GCC unroll 27
+  for (int n = 0; n < 3 * kRow; ++n) by_weights[n] += sums[n / kRow][n % kRow / 4][n % kRow % 4];
+}
+
+// One map's gradients over the maps of an earlier stage: of its weights, and of those maps.
+FK_INLINE void later_stage_gradients(const Grid& grid, const Winner* winners, int64_t count,
+                                     const float* padded, const float* weights, float* by_weights,
+                                     float* by_padded) {
+  constexpr int kRow = 3 * kStageMaps, kVectors = kLanes == 4 ? 6 : kRow / kLanes;
+  for (int tap = 0; tap < 3 * kRow; tap += kVectors * kLanes) {
+    const int64_t offset = tap / kRow * grid.pitch * kStageMaps + tap % kRow;
+    Vec sums[kVectors], own[kVectors];
+#pragma GCC unroll 6
+    for (int v = 0; v < kVectors; ++v) {
+      sums[v] = load(by_weights + tap + v * kLanes);
+      own[v] = load(weights + tap + v * kLanes);
+    }
+    for (const Winner* each = winners; each < winners + count; ++each) {
+      const int64_t start = int64_t(each->place) * kStageMaps + offset;
+      const Vec gradient = splat(each->gradient);
+#pragma GCC unroll 6
+      for (int v = 0; v < kVectors; ++v) {
+        const int64_t at = start + v * kLanes;
+        sums[v] += gradient * load(padded + at);
+        store(by_padded + at, load(by_padded + at) + gradient * own[v]);
+      }
+    }
+#pragma GCC unroll 6
+    for (int v = 0; v < kVectors; ++v) store(by_weights + tap + v * kLanes, sums[v]);
+  }
+}
+
+template <int kChannels>
+void stage_backward_of(const Stage& in, const StageGradients& out, Span images, float* padded) {
+  const Grid grid(in);
+  float* by_padded = padded + grid.size * kChannels;
+  Winner* winners = reinterpret_cast<Winner*>(by_padded + grid.size * kChannels);
+  const int64_t row = in.width * kChannels;
+  clear(padded, grid.size * kChannels);
+  for (int64_t image = images.begin; image < images.end; ++image) {
+    lay_out(in, grid, image, padded);
+    if (kChannels == kStageMaps) clear(by_padded, grid.size * kChannels);
+    for (int64_t map = 0; map < in.maps; ++map) {
+      int64_t count = 0;
+      for (int64_t n = 0, at = image * in.pooled * in.maps + map; n < in.pooled;
+           ++n, at += in.maps) {
+        const Winner each{in.winners[at], out.upstream[at]};
+        winners[count] = each;
+        count += (each.place >= 0) & (each.gradient != 0);
+      }
+      float sum = 0;
+#pragma omp simd reduction(+ : sum)
+      for (int64_t n = 0; n < count; ++n) sum += winners[n].gradient;
+      out.by_bias[map] += sum;
+      float* by_weights = out.by_weights + map * 9 * kChannels;
+      if constexpr (kChannels == kStageMaps) {
+        later_stage_gradients(grid, winners, count, padded, in.weights + map * 9 * kChannels,
+                              by_weights, by_padded);
+      } else {
+        first_stage_gradient<kChannels>(grid, winners, count, padded, by_weights);
+      }
+    }
+    for (int64_t y = 0; y < in.height && kChannels == kStageMaps; ++y) {
+      __builtin_memcpy(out.by_images + (image * in.height + y) * row,
+                       by_padded + grid.centre(y * grid.pitch) * kChannels, row * sizeof(float));
+    }
+  }
+}
+
+inline void stage_forward(const Stage& in, const float* by_tap, const float* bias, float* out,
+                          Span images, void* scratch) {
+  const auto run = in.channels == 1   ? stage_forward_of<1>
+                   : in.channels == 3 ? stage_forward_of<3>
+                                      : stage_forward_of<kStageMaps>;
+  run(in, by_tap, bias, out, images, static_cast<float*>(scratch));
+}
+
+inline void stage_backward(const Stage& in, const StageGradients& out, Span images, void* scratch) {
+  const auto run = in.channels == 1   ? stage_backward_of<1>
+                   : in.channels == 3 ? stage_backward_of<3>
+                                      : stage_backward_of<kStageMaps>;
+  run(in, out, images, static_cast<float*>(scratch));
+}
+
+}  // namespace fk::cpu::FK_LEVEL
