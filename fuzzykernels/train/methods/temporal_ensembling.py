@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 import fuzzykernels as fk
-from fuzzykernels.train.methods.base import Epoch, Forward, Method, TrainingData
+from fuzzykernels.train.methods import targets
+from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
+from fuzzykernels.train.methods.ramps import ramp_up
 from fuzzykernels.train.sampling import cycle
 from fuzzykernels.train.settings import Settings
 
-_BATCH = 100
-_LABELLED_ROWS = 10
-_MAX_WEIGHT = 30.0
-_RAMP_SHARE = 80 / 300  # The published ramp-up takes 80 of 300 epochs.
+_LABELLED_SHARE = 0.1  # extra rows of a batch, so that no step goes without a label
+_RAMP_EPOCHS, _OF_EPOCHS = 80, 300  # as published
 
 
 class TemporalEnsembling(Method):
@@ -24,28 +24,46 @@ class TemporalEnsembling(Method):
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__(data, settings)
+        assert settings.batch_size and settings.unsupervised_weight is not None
         self.ensemble = fk.TemporalEnsemble(
             len(data.labels), data.classes, average=settings.average, backend=settings.backend
         )
+        self._rows = torch.cat([data.labelled, data.unlabelled])
+        self._batch_size, self._is_paper = settings.batch_size, settings.preset == "paper"
+        self._weight = settings.unsupervised_weight
+        self._ramp_epochs = self.epochs * _RAMP_EPOCHS / _OF_EPOCHS
+        if self._is_paper:
+            self._weight *= len(data.labelled) / len(self._rows)
+            # The study ramps for 80 epochs in runs of 100 to 500.
+            self._ramp_epochs = min(_RAMP_EPOCHS, 0.8 * self.epochs)
 
     @classmethod
     def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
-        return {"epochs": 30, "learning_rate": 2e-3}
+        is_paper = settings.preset == "paper"
+        return {
+            "epochs": _OF_EPOCHS if is_paper else 30,
+            "learning_rate": 2e-3,
+            "batch_size": 100,
+            "unsupervised_weight": 30.0,
+            "align": "none",
+        }
+
+    def phases(self) -> list[Phase]:
+        return [Phase("main", self.epochs, self.learning_rate, decays=not self._is_paper)]
 
     def weights(self, epoch: Epoch) -> dict[str, float]:
-        progress = min(epoch.in_phase / (_RAMP_SHARE * self.epochs), 1)
-        ramp = math.exp(-5 * (1 - progress) ** 2) if epoch.in_phase else 0.0
-        return {"unsupervised_weight": _MAX_WEIGHT * ramp}
+        ramp = ramp_up(epoch.in_phase / self._ramp_epochs) if epoch.in_phase else 0.0
+        return {"unsupervised_weight": self._weight * ramp}
 
     def steps(self, epoch: Epoch) -> int:
-        return math.ceil((len(self.data.labelled) + len(self.data.unlabelled)) / _BATCH)
+        return self.settings.steps or math.ceil(len(self._rows) / self._batch_size)
 
     def batches(self, epoch: Epoch) -> Tensor:
-        data, seed = self.data, self.settings.seed
-        everything = torch.cat([data.labelled, data.unlabelled])
-        steps = self.steps(epoch)
-        shuffled = cycle(everything, steps, _BATCH, epoch.in_run, seed)
-        labelled = cycle(data.labelled, steps, _LABELLED_ROWS, epoch.in_run, seed)
+        self._targets_before = self.ensemble.targets()
+        steps, seed = self.steps(epoch), self.settings.seed
+        extra = 0 if self._is_paper else math.ceil(_LABELLED_SHARE * self._batch_size)
+        shuffled = cycle(self._rows, steps, self._batch_size, epoch.in_run, seed)
+        labelled = cycle(self.data.labelled, steps, extra, epoch.in_run, seed)
         return torch.cat([shuffled, labelled], dim=1)
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
@@ -57,3 +75,18 @@ class TemporalEnsembling(Method):
             "cross_entropy": terms.supervised,
             "consistency": terms.unsupervised,
         }
+
+    def end_epoch(self, epoch: Epoch) -> dict[str, float]:
+        """The figures describe the targets as the epoch left them, before any aligning."""
+        seen = self.ensemble.counts > 0
+        current = self.ensemble.targets()[seen]
+        if self.settings.align != "none":
+            new = targets.aligned(current, self._prior())
+            self.ensemble.averages[seen] = new.log() if self.settings.average == "logits" else new
+        return targets.describe(current, self._targets_before[seen])
+
+    def _prior(self) -> Tensor:
+        counts = self.data.labels[self.data.labelled].bincount(minlength=self.data.classes)
+        if self.settings.align == "uniform":
+            counts = counts > 0
+        return counts / counts.sum()
