@@ -39,9 +39,10 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture(scope="session", autouse=True)
 def image_cache(tmp_path_factory):
-    """Keeps decoded test images out of the user's own cache folder."""
+    """Keeps tests out of the user's own cache folder, and away from the data sets' real hosts."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FUZZYKERNELS_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FUZZYKERNELS_MIRROR", tmp_path_factory.mktemp("empty-mirror").as_uri())
         yield
 
 

@@ -17,7 +17,9 @@ def add_parser(commands: Any) -> None:
     """Add the command to argparse's subparsers."""
     summary = "count the images and labels that training would read, and list every problem"
     parser = commands.add_parser("check", help=summary, description=summary, allow_abbrev=False)
-    parser.add_argument("data", metavar="DATA", help="a folder of images, or as for train")
+    parser.add_argument(
+        "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
+    )
     add_flags(parser, fields(DataOptions), "store_true")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
     parser.set_defaults(run=_run)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from fuzzykernels.data.image_set import Split
+from fuzzykernels.data.origins import ORIGINS
 from fuzzykernels.data.packed import Packed
 from fuzzykernels.errors import UserError
 
@@ -23,7 +24,7 @@ _STL_SPLITS = (Split.TRAIN, Split.UNLABELED, Split.TEST)
 class Published:
     """A data set's archive, and how to read what it unpacks to."""
 
-    address: str
+    name: str  # in ``ORIGINS``
     unpacked: str  # the folder that the archive makes
     image_files: tuple[str, ...]
     label_files: tuple[str, ...]
@@ -37,15 +38,22 @@ class Published:
                 return place
         return None
 
-    def read(self, folder: Path, labelled: bool) -> Packed:
-        """Unless ``labelled``, any of the files of images is enough."""
+    def missing(self, folder: Path, labelled: bool) -> list[str]:
+        """The files that ``read`` still needs. Unless ``labelled``, any of images is enough."""
         place = self.locate(folder)
+        if place and not labelled:
+            return []
         needed = [name for name in self.image_files + self.label_files if name not in self.optional]
-        missing = [name for name in needed if not ((place or folder) / name).is_file()]
-        if place is None or (labelled and missing):
+        return [name for name in needed if not ((place or folder) / name).is_file()]
+
+    def read(self, folder: Path, labelled: bool) -> Packed:
+        """The files in ``folder``, or in the archive's own folder inside it."""
+        place = self.locate(folder) or folder
+        if missing := self.missing(folder, labelled):
+            addresses, (archive,) = ORIGINS[self.name]
             raise UserError(
-                f"{place or folder} lacks {', '.join(missing)}; "
-                f"download {self.address} and unpack it in {folder}"
+                f"{place} lacks {', '.join(missing)}; "
+                f"download {addresses[0]}/{archive.name} and unpack it in {folder}"
             )
         return self.unpack(place, labelled)
 
@@ -93,7 +101,7 @@ def _classes(path: Path, records: np.ndarray, first: int) -> np.ndarray:
 
 
 CIFAR10 = Published(
-    address="https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+    name="cifar10",
     unpacked="cifar-10-batches-bin",
     image_files=tuple(name for names in _CIFAR_FILES.values() for name in names),
     label_files=(),
@@ -101,7 +109,7 @@ CIFAR10 = Published(
     unpack=_unpack_cifar,
 )
 STL10 = Published(
-    address="http://ai.stanford.edu/~acoates/stl10/stl10_binary.tar.gz",
+    name="stl10",
     unpacked="stl10_binary",
     image_files=tuple(f"{split}_X.bin" for split in _STL_SPLITS),
     label_files=("train_y.bin", "test_y.bin"),

@@ -1,5 +1,6 @@
 """Count a data set and list its problems, without training."""
 
+import sys
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from fuzzykernels.errors import UserError
 def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     """The report of ``fuzzykernels.data.check``."""
     problems = Problems()
-    described = sources.describe(data, _options(given), problems)
+    described = sources.describe(data, _options(given), problems, _note_download)
     images = sources.with_pixels(data, described, problems, note=lambda text: None)
     voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0
     kinds = {"certain": voted & ~images.fuzzy, "fuzzy": images.fuzzy, "unlabeled": ~voted}
@@ -43,6 +44,10 @@ def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
         "problems": [asdict(problem) for problem in problems.all()],
         "ready": not obstacle and not any(problem.stops for problem in problems.all()),
     }
+
+
+def _note_download(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)  # Standard output may be JSON.
 
 
 def _options(given: dict[str, Any]) -> DataOptions:

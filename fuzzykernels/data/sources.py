@@ -6,8 +6,8 @@ from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
-from fuzzykernels.data import binaries, folders, idx, syn_ce
-from fuzzykernels.data.cache import cache_folder, cached_images
+from fuzzykernels.data import binaries, folders, idx, named, syn_ce
+from fuzzykernels.data.cache import cached_images
 from fuzzykernels.data.decode import FittedStore, decode
 from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
 from fuzzykernels.data.image_set import ImageSet
@@ -60,14 +60,16 @@ def identify(data: str | Path) -> Source:
 def read(data: str | Path, options: DataOptions, note: Callable[[str], None]) -> ImageSet:
     """The images of ``data``, with the splits that it and its label file define."""
     problems = Problems()
-    described = describe(data, options, problems)
+    described = describe(data, options, problems, note)
     problems.report(note)  # Decoding can take minutes, so other mistakes come first.
     images = with_pixels(data, described, problems, note)
     problems.report(note)
     return images
 
 
-def describe(data: str | Path, options: DataOptions, problems: Problems) -> ImageSet:
+def describe(
+    data: str | Path, options: DataOptions, problems: Problems, note: Callable[[str], None]
+) -> ImageSet:
     """All that ``read`` gives, but with image files not decoded yet."""
     source = identify(data)
     _check_options(data, source, options)
@@ -81,7 +83,7 @@ def describe(data: str | Path, options: DataOptions, problems: Problems) -> Imag
         else:
             images = folders.without_labels(names, (3, side, side))
     else:
-        packed = _read_packed(data, source, labelled=options.labels is None)
+        packed = _read_packed(data, source, labelled=options.labels is None, note=note)
         images = packed.image_set()
         if source is Source.IDX and options.labels is None:
             images = idx.training_on_lone_pair(images, packed.folder, problems)
@@ -131,23 +133,25 @@ def read_new_images(
         problems.report(note)
         return store, names
     if source is Source.GENERATED:
-        data = describe(folder_or_file, DataOptions(), Problems())
+        data = describe(folder_or_file, DataOptions(), Problems(), note)
         parts = [batch.numpy() for batch in data.images.batches()]
     else:
-        packed = _read_packed(folder_or_file, source, labelled=False)
+        packed = _read_packed(folder_or_file, source, labelled=False, note=note)
         data, parts = packed.image_set(), packed.parts()
     fits = data.images.shape[1:] == shape
     return data.images if fits else FittedStore(*parts, shape=shape), data.names
 
 
-def _read_packed(data: str | Path, source: Source, labelled: bool) -> Packed:
-    named = not Path(data).is_dir()
-    folder = cache_folder() / data if named else Path(data)
+def _read_packed(
+    data: str | Path, source: Source, labelled: bool, note: Callable[[str], None]
+) -> Packed:
+    is_folder = Path(data).is_dir()
     if source is Source.IDX:
-        if named and (missing := idx.missing_files(folder)):
-            raise UserError(f"{folder} lacks {', '.join(missing)}; put them there")
+        folder = Path(data) if is_folder else named.idx_folder(str(data), note)
         return idx.read_idx_folder(folder, labelled)
-    return _PUBLISHED[source].read(folder, labelled)
+    published = _PUBLISHED[source]
+    folder = Path(data) if is_folder else named.binaries_folder(published, labelled, note)
+    return published.read(folder, labelled)
 
 
 def _check_options(data: str | Path, source: Source, options: DataOptions) -> None:

@@ -69,10 +69,10 @@ def test_bad_file_is_refused_with_its_cause(cifar, content, message):
         sources.read(cifar, DataOptions(), print)
 
 
-def test_a_name_with_no_files_says_what_to_put_where(tmp_path, monkeypatch):
-    monkeypatch.setenv("FUZZYKERNELS_CACHE", str(tmp_path))
-    with pytest.raises(UserError, match=f"train_X.bin.*stl10_binary.tar.gz.*{tmp_path}/stl10"):
-        sources.read("stl10", DataOptions(), print)
+def test_a_folder_that_lacks_files_says_what_to_put_where(tmp_path):
+    (tmp_path / "test_X.bin").write_bytes(STL.tobytes())
+    with pytest.raises(UserError, match=f"train_X.bin.*stl10/stl10_binary.tar.gz.*{tmp_path}"):
+        sources.read(tmp_path, DataOptions(), print)
 
 
 def test_the_pickled_cifar_10_is_not_opened(tmp_path):

@@ -1,0 +1,61 @@
+"""Fetch one file whose size and checksum are known."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from http.client import HTTPException
+from pathlib import Path
+from typing import NamedTuple
+from urllib.error import HTTPError, URLError
+from urllib.request import urlopen
+
+TIMEOUT_SECONDS = 30.0  # of silence, not for the whole file
+PROGRESS_SECONDS = 10.0
+
+_CHUNK_BYTES = 2**16
+
+
+class RemoteFile(NamedTuple):
+    """A file as it was published."""
+
+    name: str
+    size: int
+    sha256: str
+
+
+class DownloadError(Exception):
+    """The network or the server failed. A failure of the local disk stays an ``OSError``."""
+
+
+def download(address: str, expected: RemoteFile, path: Path, note: Callable[[str], None]) -> None:
+    """Write ``address`` to ``path``, which holds the expected file only if this returns."""
+    note(f"Downloading {address} ({expected.size:,} bytes)")
+    digest, received, noted = hashlib.sha256(), 0, time.monotonic()
+    with path.open("wb") as file:
+        for chunk in _chunks(address):
+            received += len(chunk)
+            if received > expected.size:
+                raise DownloadError(f"it is larger than the published {expected.size:,} bytes")
+            digest.update(chunk)
+            file.write(chunk)
+            if time.monotonic() - noted >= PROGRESS_SECONDS:
+                note(f"  {received / expected.size:.0%} of {expected.name}")
+                noted = time.monotonic()
+    if received < expected.size:
+        raise DownloadError(f"it ended after {received:,} of {expected.size:,} bytes")
+    if digest.hexdigest() != expected.sha256:
+        raise DownloadError(f"its SHA-256 is {digest.hexdigest()}, not {expected.sha256}")
+
+
+def _chunks(address: str) -> Iterator[bytes]:
+    try:
+        with urlopen(address, timeout=TIMEOUT_SECONDS) as response:
+            while chunk := response.read1(_CHUNK_BYTES):
+                yield chunk
+    except HTTPError as error:
+        error.close()
+        raise DownloadError(f"HTTP {error.code} {error.reason}") from error
+    except URLError as error:
+        raise DownloadError(str(error.reason)) from error
+    except (OSError, HTTPException, ValueError) as error:
+        raise DownloadError(str(error).strip()) from error
