@@ -3,27 +3,57 @@
 import argparse
 from typing import Any
 
+from fuzzykernels.errors import UserError
 from fuzzykernels.evaluate import study
-from fuzzykernels.evaluate.foc_studies import STUDIES
+from fuzzykernels.evaluate.plans import SIZES, STUDY_NAMES
 
 
 def add_parser(commands: Any) -> None:
     """Add the command to argparse's subparsers."""
     summary = "train a set of runs and tabulate them; run it again to go on"
-    parser = commands.add_parser("study", help=summary, description=summary, allow_abbrev=False)
-    parser.add_argument("name", metavar="NAME", help=", ".join(STUDIES))
-    parser.add_argument("--out", metavar="FOLDER", required=True, help="for the runs and tables")
-    parser.add_argument("--data", help="for foc-ablation: as for train (default: syn-ce-fuzzy)")
-    parser.add_argument(
-        "--seeds", metavar="S", type=int, nargs="+", default=[0, 1, 2], help="(default: 0 1 2)"
+    parser = commands.add_parser(
+        "study",
+        usage="%(prog)s NAME --out FOLDER [options]",
+        help=summary,
+        description=summary,
+        allow_abbrev=False,
     )
-    parser.add_argument("--epochs", metavar="N", type=int, help="of every run's main phase")
-    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: auto)")
-    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings for every run")
+    add = parser.add_argument
+    add("name", metavar="NAME", nargs="?", help=", ".join(STUDY_NAMES))
+    add("--out", metavar="FOLDER", required=True, help="for the runs and tables")
+    add("--data", nargs="+", help="folders or names, as for train (default: the study's own)")
+    add("--methods", metavar="METHOD", nargs="+", help="for compare (default: all)")
+    add("--labels", metavar="FILE", help="a file of labels or votes, as for train")
+    add("--labeled", metavar="N", type=_count, nargs="+", help="how many labels a run keeps")
+    add(
+        "--epochs",
+        metavar="N",
+        type=_count,
+        nargs="+",
+        help="of a run's main phase; for compare, of all its phases",
+    )
+    add("--seeds", metavar="S", type=_count, nargs="+", help="(default: the study's own, from 0)")
+    add("--size", choices=SIZES, default="full", help="reduced suits a CPU (default: full)")
+    add("--estimate", action="store_true", help="only say how long the study would take")
+    add("--device", help="cpu, cuda or cuda:N (default: auto)")
+    add("--config", metavar="FILE", help="a TOML file of settings for every run")
     parser.set_defaults(run=_run)
+
+
+def _count(text: str) -> int | str:
+    try:
+        return text if text in STUDY_NAMES else int(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number") from None
 
 
 def _run(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name != "run"}
+    for values in options.values():
+        # A flag that takes several values also swallows a NAME that follows them.
+        if options["name"] is None and isinstance(values, list) and values[-1] in STUDY_NAMES:
+            options["name"] = values.pop()
+    if options["name"] is None:
+        raise UserError(f"name a study: {', '.join(STUDY_NAMES)}")
     print(study(**options), end="")
     return 0

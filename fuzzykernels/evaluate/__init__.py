@@ -1,12 +1,15 @@
 """Studies: sets of training runs and their tables. ``study`` is the one public name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from fuzzykernels.errors import UserError
-from fuzzykernels.evaluate.foc_studies import STUDIES
-from fuzzykernels.train import train
+from fuzzykernels.evaluate.plans import SIZES, STUDY_NAMES, Request
+from fuzzykernels.train import _require_extra, _source
+from fuzzykernels.train.settings import read_config
 
 __all__ = ["study"]
 
@@ -15,27 +18,56 @@ def study(
     name: str,
     out: str | Path,
     *,
-    data: str | Path | None = None,
-    seeds: Sequence[int] = (0, 1, 2),
+    data: str | Path | Sequence[str | Path] | None = None,
+    seeds: Sequence[int] | None = None,
+    methods: Sequence[str] | None = None,
+    size: str = "full",
+    estimate: bool = False,
     **settings: Any,
 ) -> str:
     """Train every run of a study into ``out``, write its tables there, and return the Markdown one.
 
     Finished runs are skipped and unfinished ones resumed. ``settings`` go to every run, as in
-    ``train``. ``data`` is for the studies that take any data set.
-    """
-    if name not in STUDIES:
-        raise UserError(f"{name!r} is not a study; choose from {', '.join(STUDIES)}")
-    if not seeds:
-        raise UserError("a study needs at least one seed")
-    folder, plan = Path(out).expanduser(), STUDIES[name](data)
-    results: list[list[dict[str, Any]]] = []
-    for arm in plan.arms:
-        given = settings | arm.settings
-        results.append([])
-        for seed in seeds:
-            run, given["seed"] = folder / "runs" / f"{arm.folder}-seed-{seed}", seed
-            results[-1].append(train(arm.method, arm.data, run, resume=True, **given))
-    from fuzzykernels.evaluate.tables import write_tables  # It needs the extra that `train` checks.
+    ``train``; ``epochs`` and ``labeled`` may be lists where a study has a grid of them. ``methods``
+    is for ``compare``, and ``size="reduced"`` suits a CPU. With ``estimate``, nothing is trained or
+    written, and the result is the line that says how long the study would take.
 
-    return write_tables(plan, seeds, results, folder)
+    Example::
+
+        print(study("epochs", "studies/mnist", data="mnist", epochs=[100], seeds=[0, 1]))
+    """
+    if name not in STUDY_NAMES:
+        raise UserError(f"{name!r} is not a study; choose from {', '.join(STUDY_NAMES)}")
+    if size not in SIZES:
+        raise UserError(f"--size is {size!r}; choose from {', '.join(SIZES)}")
+    if methods is not None and name != "compare":
+        raise UserError(f"--methods is for the study compare, not {name}")
+    given = {key: value for key, value in settings.items() if value is not None}
+    if "config" in given:
+        config = Path(given.pop("config")).expanduser()
+        given = read_config(config) | given
+    given.pop("seed", None)
+    request = Request(
+        name,
+        reduced=size == "reduced",
+        data=[_source(each) for each in _listed(data, "data set")],
+        methods=_listed(methods, "method"),
+        labeled=_listed(given.pop("labeled", None), "number of labels"),
+        epochs=_listed(given.pop("epochs", None), "number of epochs"),
+        seeds=_listed(seeds, "seed"),
+        settings=given,
+    )
+    _require_extra()
+    from fuzzykernels.evaluate.runner import run_study
+
+    return run_study(request, Path(out).expanduser(), estimate)
+
+
+def _listed(values: Any, what: str) -> list[Any]:
+    """One value or several, as a list without repeats."""
+    if values is None:
+        return []
+    many = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    if not (listed := [each.item() if isinstance(each, np.generic) else each for each in many]):
+        raise UserError(f"a study needs at least one {what}")
+    return list(dict.fromkeys(listed))

@@ -1,51 +1,49 @@
-"""A study's results: every run as CSV, and means over seeds as Markdown."""
+"""The pieces of every study's Markdown."""
 
+import re
 import statistics
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fuzzykernels.evaluate.plans import Plan
-from fuzzykernels.train import files
+from fuzzykernels.evaluate.runs import INCIDENTAL
+from fuzzykernels.train.settings import flag
 
-_COLUMNS = {
-    "macro_f1": "Normal head",
-    "macro_f1_train_map": "Clusters, training map",
-    "macro_f1_eval_map": "Clusters, scored map",
-    "macro_f1_kmeans": "k-means",
-    "clusters_used": "Clusters used",
-    "as_published": "As the paper scores",
-}
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&$~#@:]")
 
 
-def _scores(metrics: dict[str, Any]) -> dict[str, float]:
-    scores = metrics | metrics["overcluster"]
-    scores["as_published"] = max(scores["macro_f1"], scores["macro_f1_eval_map"])
-    return {key: scores[key] for key in (*_COLUMNS, "seconds")}
+def text(value: str) -> str:
+    """A user's text, so that it shows as it is and stays on its line."""
+    printable = "".join(each if each.isprintable() else " " for each in value)
+    return _MARKUP.sub(r"\\\g<0>", printable)
 
 
-def _spread(values: list[float]) -> str:
-    mean = f"{statistics.mean(values):.1f}"
-    return f"{mean} ± {statistics.stdev(values):.1f}" if len(values) > 1 else mean
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> str:
+    """The first ``left`` columns are text and the others numbers. An empty one is left out."""
+    body = list(rows)
+    filled = [column for column in range(len(header)) if any(row[column] for row in body)]
+    rule = ["---"] * left + ["--:"] * (len(header) - left)
+    lines = ([line[column] for column in filled] for line in (header, rule, *body))
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def write_tables(
-    plan: Plan, seeds: Sequence[int], results: list[list[dict[str, Any]]], folder: Path
-) -> str:
-    """Write ``results.csv`` and ``results.md``, and return the second."""
-    has_published = any(arm.published for arm in plan.arms)
-    header = ["Run", *_COLUMNS.values(), *["Published"] * has_published]
-    lines, rows = [header, ["---", *["--:"] * (len(header) - 1)]], []
-    for arm, runs in zip(plan.arms, results, strict=True):
-        scores = [_scores(metrics) for metrics in runs]
-        rows += [[arm.title, seed, *run.values()] for seed, run in zip(seeds, scores, strict=True)]
-        cells = [_spread([run[key] for run in scores]) for key in _COLUMNS]
-        lines.append([arm.title, *cells, *[f"{arm.published or 0:.1f}"] * has_published])
-    text = "".join(f"| {' | '.join(line)} |\n" for line in lines) + (
-        f"\nMacro-F1 in percent: the mean ± standard deviation over seeds {list(seeds)}.\n"
-        "The paper scores the better of the normal head and the clusters with the scored map,\n"
-        f"which reads the answers.\n{plan.remark}\n"
-    )
-    files.write_csv(folder / "results.csv", ["run", "seed", *_COLUMNS, "seconds"], rows)
-    files.write_bytes(folder / "results.md", text.encode())
-    return text
+def mean_and_spread(values: Iterable[float | None]) -> tuple[float | None, float | None]:
+    """The mean and the sample standard deviation, where there are enough values for them."""
+    known = [value for value in values if value is not None]
+    mean = statistics.fmean(known) if known else None
+    return mean, statistics.stdev(known) if len(known) > 1 else None
+
+
+def figure(mean: float | None, spread: float | None = None, digits: int = 1) -> str:
+    """``mean ± spread``, or as much of it as there is."""
+    return " ± ".join(f"{value:.{digits}f}" for value in (mean, spread) if value is not None)
+
+
+def summary(values: Iterable[float | None], digits: int = 1) -> str:
+    """``mean ± spread`` of the values."""
+    return figure(*mean_and_spread(values), digits)
+
+
+def changed_settings(settings: dict[str, Any]) -> list[str]:
+    """A sentence on the settings that the user gave every run, if there are any."""
+    changes = [f"{flag(name)} {settings[name]}" for name in settings if name not in INCIDENTAL]
+    return [f"**Changed settings:** {text(', '.join(changes))}."] if changes else []

@@ -1,0 +1,129 @@
+"""How many steps a run takes, and how long: a few real ones, timed on a few of its images."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from fuzzykernels import machine
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.store import ImageStore
+from fuzzykernels.train import assemble
+from fuzzykernels.train.feature_cache import CachedFeatures
+from fuzzykernels.train.features import Features, Images
+from fuzzykernels.train.loop import Loop, plan
+from fuzzykernels.train.methods import METHODS
+from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
+from fuzzykernels.train.progress import Progress
+from fuzzykernels.train.run_folder import RunFolder
+from fuzzykernels.train.seeds import seeded
+from fuzzykernels.train.settings import Settings
+
+_STEPS = 4
+_SECONDS = 0.2  # of steps in each phase, so that one interruption does not decide the figure
+_IMAGES = 400
+_PRETRAINED_IMAGES = 32  # Their features have to be cached first.
+
+
+class Pace(NamedTuple):
+    """Seconds on this machine."""
+
+    step: dict[str, float]  # by the name of the phase
+    prediction: float  # for one image
+    caching: float  # for one image's features, if the backbone is ever frozen
+
+
+def untrained_method(data: ImageSet, settings: Settings) -> Method:
+    """The method with no network, to ask for its phases and steps. ``settings`` are complete."""
+    rows = data.rows(Split.TRAIN, Split.UNLABELED)
+    known = data.labels[rows] != UNKNOWN
+    training = TrainingData(data.labels, rows[known], rows[~known], len(data.classes))
+    return METHODS[settings.method](training, replace(settings, backend="reference"))
+
+
+def measure(data: ImageSet, settings: Settings, backbone: nn.Module | None) -> Pace:
+    """Train a throwaway network for a moment in each phase. ``settings`` are complete."""
+    device = machine.choose_device(settings.device)
+    backend = assemble.choose_backend(settings.backend, device)
+    few = _few(data, _PRETRAINED_IMAGES if settings.pretrained else _IMAGES)
+    short = replace(settings, steps=_STEPS, backend=backend)
+    state = assemble.initial_state(few, short, device, backbone)
+    no_rows = torch.arange(0)
+    watch = _Stopwatch(
+        state, Images(few.images, device), no_rows, no_rows, RunFolder(Path()), _Silent()
+    )
+    with torch.enable_grad(), seeded(device, "timing"):
+        return watch.pace()
+
+
+def seconds_left(data: ImageSet, settings: Settings, pace: Pace, epochs_done: int) -> float:
+    """The rest of a run, but for the caching of features, which runs can share."""
+    method, validated = untrained_method(data, settings), len(data.scorable_rows(Split.VAL))
+    epochs = plan(method)
+    seconds = 0.0 if epochs[-1].phase.frozen else len(data.names) * pace.prediction
+    for epoch in epochs[epochs_done:]:
+        seconds += method.steps(epoch) * pace.step[epoch.phase.name]
+        seconds += 0 if epoch.phase.frozen else validated * pace.prediction
+    return seconds
+
+
+def _few(data: ImageSet, count: int) -> ImageSet:
+    """About ``count`` training images, as many of them labelled as in ``data``, of every class."""
+    rows = data.rows(Split.TRAIN, Split.UNLABELED)
+    labels, share = data.labels[rows], count / len(rows)
+    groups = (rows[labels == label] for label in labels.unique())
+    rows = torch.cat([group[: max(2, round(len(group) * share))] for group in groups])
+    names = tuple(data.names[row] for row in rows.tolist())
+    store = ImageStore(data.images[rows].numpy())
+    return ImageSet(
+        store, names, data.classes, data.splits[rows], data.truth[rows], data.labels[rows]
+    )
+
+
+class _Silent(Progress):
+    def note(self, message: str) -> None:
+        pass
+
+    def track(self, items: Iterable[Any], *how: Any, **more: Any) -> Iterator[Any]:
+        return iter(items)
+
+
+class _Stopwatch(Loop):
+    """The loop's own steps, with nothing validated or written."""
+
+    def pace(self) -> Pace:
+        whole, rows = self.features, torch.arange(len(self.images.store))
+        whole.fixed(rows[:2])
+        prediction = self._timed(lambda: list(whole.in_chunks(rows))) / len(rows)
+        epochs, caching = plan(self.state.method), 0.0
+        step = {}
+        for first in (epoch for epoch in epochs if epoch.in_phase == 0):
+            if not first.phase.frozen:
+                self.features = whole
+            elif self.features is whole:
+                caching = self._timed(lambda: self._cache(whole)) / len(rows)
+            self._train(first, "")  # The first steps allocate and compile.
+            step[first.phase.name] = self._step(epochs[first.in_run + first.phase.epochs - 1])
+        return Pace(step, prediction, caching)
+
+    def _cache(self, whole: Features) -> None:
+        strong = self.state.method.reads_strong_views
+        self.features = CachedFeatures(whole, self.progress, False, strong)
+
+    def _step(self, epoch: Epoch) -> float:
+        seconds, steps = 0.0, 0
+        while seconds < _SECONDS:
+            seconds += self._timed(lambda: self._train(epoch, ""))
+            steps += self.state.method.steps(epoch)
+        return seconds / steps
+
+    def _timed(self, work: Callable[[], object]) -> float:
+        machine.wait_for(self.images.device)
+        started = time.perf_counter()
+        work()
+        machine.wait_for(self.images.device)
+        return time.perf_counter() - started
