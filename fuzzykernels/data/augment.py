@@ -44,7 +44,7 @@ class Augmentation:
 
     def _cut_out(self, views: Tensor) -> Tensor:
         down, right = _uniform(2, len(views), views.device)[:, :, None, None, None]
-        y, x = (_pixel_centres(size, views.device) for size in views.shape[2:])
+        y, x = (pixel_centres(size, views.device) for size in views.shape[2:])
         inside = ((y[:, None] - down).abs() < self.cutout) & ((x - right).abs() < self.cutout)
         return views.masked_fill_(inside, 0.5)
 
@@ -62,7 +62,7 @@ class Augmentation:
         y_row = [sin * x_scale / aspect, sheared.cos() * y_scale, down * 2 * self.shift]
         by_x, by_y, offset = torch.stack(x_row + y_row, dim=1).view(count, 2, 3, 1, 1).unbind(2)
         # One broadcast sum: affine_grid's matrix product takes as long as the sampling itself.
-        y, x = (_pixel_centres(size, images.device) for size in self._cropped(images))
+        y, x = (pixel_centres(size, images.device) for size in self._cropped(images))
         grid = ((by_x * x + offset) + by_y * y[:, None]).permute(0, 2, 3, 1)
         return functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
@@ -79,7 +79,8 @@ class Augmentation:
         return ((gain * turn) @ images.flatten(2)).view_as(images).clamp_(0, 1)
 
 
-def _pixel_centres(size: int, device: torch.device) -> Tensor:
+def pixel_centres(size: int, device: torch.device) -> Tensor:
+    """Along a side that runs from -1 to 1."""
     return torch.linspace(1 / size - 1, 1 - 1 / size, size, device=device)
 
 
