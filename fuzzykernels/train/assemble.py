@@ -88,4 +88,5 @@ def initial_state(
     )
     with seeded(device, settings.seed, "network"):
         network = Network(architecture, bool(settings.pretrained), backbone)
+        method.attach(network)
     return State(network.to(device), method.to(device))

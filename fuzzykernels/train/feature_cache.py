@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -15,63 +15,65 @@ from torch import Tensor
 
 from fuzzykernels.data.cache import cache_folder
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.features import Features, fits_on
+from fuzzykernels.train.features import Features, Images, fits_on
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.seeds import seeded
 
 _FORMAT = 1  # Raise this with any change to the layout, the views or how a backbone is read.
-_VIEWS = 4
-_KEPT_FILES = 3
+_STRONG_FORMAT = 1  # And this with any change to the strong views.
+_VIEWS, _STRONG_VIEWS = 4, 2
+_KEPT_FILES = 3  # in each folder
 _READ_ROWS = 256
 
 
 class CachedFeatures(Features):
     """Four views of every image: the fixed ones, then random ones to make up the number.
 
-    With ``keep``, the file stays in the cache folder for other runs on the same images and weights.
+    With ``strong``, a second file has two strong views. With ``keep``, the files stay in the cache
+    folder for other runs on the same images and weights.
     """
 
-    def __init__(self, source: Features, progress: Progress, keep: bool) -> None:
+    def __init__(
+        self, source: Features, progress: Progress, keep: bool, strong: bool = False
+    ) -> None:
         super().__init__(source.network, source.images)
         _, self._fixed_views, width = source.fixed(torch.arange(1)).shape
-        self._views = 1 if self.network.architecture.augmentation == "none" else _VIEWS
-        self._shape = (len(self.images.store), self._views, width)
-        folder = cache_folder() / "features"
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            path = folder / f"{self._key()}.features" if keep else None
-            self._mapped = self._load(path, progress) if path else None
-            if self._mapped is None:
-                self._mapped = self._compute(source, folder, path, progress)
-        except OSError as error:
-            raise UserError(
-                f"cannot write {4 * np.prod(self._shape) / 2**20:,.0f} MiB of features to {folder} "
-                f"({error.strerror}); make room there, or set FUZZYKERNELS_CACHE to another folder"
-            ) from error
-        self._resident = None
-        if fits_on(self.images.device, self._mapped.nbytes):
-            self._resident = torch.tensor(self._mapped, device=self.images.device)
+        views = 1 if self.network.architecture.augmentation == "none" else _VIEWS
+        shape = (len(self.images.store), views, width)
+        key = self._key(shape) if keep else None
 
-    def random(self, rows: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
-        return self._read(rows, torch.randint_like(rows, self._views))
+        def ordinary(rows: Tensor) -> Tensor:
+            extra = (source.random(rows)[:, None] for _ in range(views - self._fixed_views))
+            return torch.cat([source.fixed(rows), *extra], dim=1)
+
+        def strongly_changed(rows: Tensor) -> Tensor:
+            each = [source.random(rows[:0], strong=rows) for _ in range(_STRONG_VIEWS)]
+            return torch.stack(each, dim=1)
+
+        self._table = _Table("features", key, shape, ordinary, self.images, progress)
+        if strong:
+            # In a folder of their own, they push out no file that every method reads.
+            key, shape = key and f"{key}-{_STRONG_FORMAT}", (shape[0], _STRONG_VIEWS, width)
+            self._strong = _Table(
+                "strong-features", key, shape, strongly_changed, self.images, progress
+            )
+
+    def random(
+        self, rows: Tensor, precision: torch.dtype = torch.float32, strong: Tensor | None = None
+    ) -> Tensor:
+        features = self._table.draw(rows)
+        return features if strong is None else torch.cat([features, self._strong.draw(strong)])
 
     def fixed(self, rows: Tensor) -> Tensor:
-        return self._read(rows[:, None], torch.arange(self._fixed_views, device=rows.device))
+        return self._table.read(rows[:, None], torch.arange(self._fixed_views, device=rows.device))
 
     def in_chunks(self, rows: Tensor) -> Iterator[Tensor]:
         return map(self.fixed, rows.split(_READ_ROWS))
 
-    def _read(self, rows: Tensor, views: Tensor) -> Tensor:
-        if self._resident is not None:
-            return self._resident[rows, views]
-        assert self._mapped is not None
-        chosen = self._mapped[rows.cpu().numpy(), views.cpu().numpy()]
-        return torch.from_numpy(chosen).to(self.images.device)
-
-    def _key(self) -> str:
+    def _key(self, shape: tuple[int, int, int]) -> str:
         """A digest of all that the features depend on."""
         described, device = self.network.architecture, self.images.device
-        facts = [_FORMAT, torch.__version__, device.type, self._shape, self.images.store.shape]
+        facts = [_FORMAT, torch.__version__, device.type, shape, self.images.store.shape]
         facts += [described.backbone, described.mean, described.deviation, repr(self.augmentation)]
         digest = hashlib.sha256(json.dumps(facts).encode())
         for tensor in self.network.backbone.state_dict().values():
@@ -79,6 +81,46 @@ class CachedFeatures(Features):
         for batch in self.images.store.batches():
             digest.update(batch.numpy().data)
         return digest.hexdigest()[:32]
+
+
+class _Table:
+    """A file of ``(images, views, width)`` in the cache's folder ``kind``. A ``key`` keeps it."""
+
+    def __init__(
+        self,
+        kind: str,
+        key: str | None,
+        shape: tuple[int, int, int],
+        compute: Callable[[Tensor], Tensor],
+        images: Images,
+        progress: Progress,
+    ) -> None:
+        self._kind, self._shape, self._images = kind, shape, images
+        folder = cache_folder() / kind
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            path = folder / f"{key}.features" if key else None
+            mapped = self._load(path, progress) if path else None
+            self._mapped = (
+                self._write(compute, folder, path, progress) if mapped is None else mapped
+            )
+        except OSError as error:
+            raise UserError(
+                f"cannot write {4 * np.prod(shape) / 2**20:,.0f} MiB of features to {folder} "
+                f"({error.strerror}); make room there, or set FUZZYKERNELS_CACHE to another folder"
+            ) from error
+        self._resident = None
+        if fits_on(images.device, self._mapped.nbytes):
+            self._resident = torch.tensor(self._mapped, device=images.device)
+
+    def read(self, rows: Tensor, views: Tensor) -> Tensor:
+        if self._resident is not None:
+            return self._resident[rows, views]
+        chosen = self._mapped[rows.cpu().numpy(), views.cpu().numpy()]
+        return torch.from_numpy(chosen).to(self._images.device)
+
+    def draw(self, rows: Tensor) -> Tensor:
+        return self.read(rows, torch.randint_like(rows, self._shape[1]))
 
     def _map(self, file: IO[bytes] | Path) -> np.ndarray:
         return np.asarray(np.memmap(file, np.float32, "r", shape=self._shape))
@@ -92,19 +134,22 @@ class CachedFeatures(Features):
         return None
 
     @torch.no_grad()
-    def _compute(
-        self, source: Features, folder: Path, path: Path | None, progress: Progress
+    def _write(
+        self,
+        compute: Callable[[Tensor], Tensor],
+        folder: Path,
+        path: Path | None,
+        progress: Progress,
     ) -> np.ndarray:
-        count, extra = self._shape[0], self._views - self._fixed_views
-        progress.note(f"Caching the frozen backbone's features of {count:,} images")
-        chunks = self.images.chunks(torch.arange(count))
+        count, what = self._shape[0], self._kind.replace("-", " ")
+        progress.note(f"Caching the frozen backbone's {what} of {count:,} images")
+        chunks = self._images.chunks(torch.arange(count))
         create = tempfile.NamedTemporaryFile if path else tempfile.TemporaryFile
         # The random views do not follow the run's seed, so that every seed can share them.
-        with create(dir=folder) as file, seeded(self.images.device, "features"):
-            for rows in progress.track(chunks, "Caching features", count, len):
-                views = [source.fixed(rows), *(source.random(rows)[:, None] for _ in range(extra))]
+        with create(dir=folder) as file, seeded(self._images.device, self._kind):
+            for rows in progress.track(chunks, f"Caching {what}", count, len):
                 # Plain writes, as a write through a map meets a full disk with SIGBUS.
-                file.write(torch.cat(views, dim=1).contiguous().cpu().numpy().data)
+                file.write(compute(rows).contiguous().cpu().numpy().data)
             file.flush()
             if path:
                 os.fsync(file.fileno())

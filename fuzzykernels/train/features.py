@@ -1,12 +1,15 @@
 """The backbone's features for views of the images, and the images behind them."""
 
+import copy
 from collections.abc import Iterator
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.data.store import ImageStore
+from fuzzykernels.data.strong_views import strong_views
 from fuzzykernels.train.network import Network
 
 _CHUNK_PIXELS = 2**16  # 16 images of 64 pixels a side: larger chunks fall out of a CPU's cache.
@@ -49,12 +52,23 @@ class Features:
         self.network, self.images = network, images
         self.augmentation = AUGMENTATIONS[network.architecture.augmentation]
 
-    def random(self, rows: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
-        """float32 ``(rows, width)``, for one random view of each image."""
-        views = self.augmentation(self.images[rows])
+    def of(self, network: Network) -> Self:
+        """The same images and views, for another network."""
+        other = copy.copy(self)
+        other.network = network
+        return other
+
+    def random(
+        self, rows: Tensor, precision: torch.dtype = torch.float32, strong: Tensor | None = None
+    ) -> Tensor:
+        """float32, for a random view of each of ``rows`` and then a strong one of ``strong``."""
+        views = [self.augmentation(self.images[rows])] if len(rows) else []
+        if strong is not None:
+            views.append(strong_views(self.augmentation, self.images[strong]))
+        batch = torch.cat(views) if len(views) > 1 else views[0]
         is_mixed = precision != torch.float32
-        with torch.autocast(views.device.type, precision if is_mixed else None, is_mixed):
-            return self.network.features(views).float()
+        with torch.autocast(batch.device.type, precision if is_mixed else None, is_mixed):
+            return self.network.features(batch).float()
 
     @torch.no_grad()
     def fixed(self, rows: Tensor) -> Tensor:

@@ -13,8 +13,9 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.train.backbones import CUSTOM
 from fuzzykernels.train.feature_cache import CachedFeatures
 from fuzzykernels.train.features import Features, Images
+from fuzzykernels.train.forward import TrainingPass
 from fuzzykernels.train.methods.base import Epoch, Method
-from fuzzykernels.train.network import Logits
+from fuzzykernels.train.network import Network
 from fuzzykernels.train.prediction import choose
 from fuzzykernels.train.progress import Progress, describe_epoch
 from fuzzykernels.train.run_folder import RunFolder
@@ -59,7 +60,10 @@ class Loop:
         self.features = Features(self.state.network, self.images)
 
     def run(self) -> None:
-        """Train, validate and record each remaining epoch. ``features`` is then the last one's."""
+        """Train, validate and record each remaining epoch.
+
+        The network then holds the method's result, and ``features`` is the last epoch's.
+        """
         state, epochs = self.state, plan(self.state.method)
         saved = -math.inf
         for epoch in epochs[len(state.history) :]:
@@ -89,6 +93,7 @@ class Loop:
             self.progress.record(row)
             self.progress.note(describe_epoch(row, len(epochs), state.network.architecture))
         self._choose_features(epochs[-1], epochs)
+        state.network.load_state_dict(state.network.state_dict() | self._result().state_dict())
 
     def _choose_features(self, epoch: Epoch, epochs: list[Epoch]) -> None:
         if not epoch.phase.frozen:
@@ -98,11 +103,11 @@ class Loop:
             is_untouched = all(earlier.phase.frozen for earlier in epochs[: epoch.in_run])
             settings = self.state.method.settings
             keep = bool(settings.pretrained) and is_untouched and settings.backbone != CUSTOM
-            self.features = CachedFeatures(self.features, self.progress, keep)
+            strong = self.state.method.reads_strong_views
+            self.features = CachedFeatures(self.features, self.progress, keep, strong)
 
-    def _forward(self, rows: Tensor) -> Logits:
-        precision = getattr(torch, self.state.method.settings.precision)
-        return self.state.network.logits(self.features.random(rows, precision))
+    def _result(self) -> Network:
+        return self.state.method.result(self.state.network, self.features.in_chunks)
 
     def _train(self, epoch: Epoch, description: str) -> dict[str, float]:
         """The mean of each loss term. No scalar is read until the epoch is over."""
@@ -111,6 +116,7 @@ class Loop:
             optimiser.state.clear()
             method.start_phase(epoch, self.features.in_chunks)
         self.state.network.train()
+        forward = TrainingPass(self.features, getattr(torch, method.settings.precision))
         steps = method.steps(epoch)
         sums: dict[str, Any] = defaultdict(float)
         counts: dict[str, int] = defaultdict(int)
@@ -118,11 +124,12 @@ class Loop:
             self.progress.track(method.batches(epoch), description, steps)
         ):
             optimiser.param_groups[0]["lr"] = epoch.phase.rate_at(epoch.in_phase + step / steps)
-            terms = method.loss(self._forward, batch, epoch, step)
+            terms = method.loss(forward, batch, epoch, step)
             optimiser.zero_grad()
             scaler.scale(terms["loss"]).backward()
             scaler.step(optimiser)
             scaler.update()
+            method.end_step(self.state.network, epoch)
             for name, value in terms.items():
                 sums[name] += value.detach()
                 counts[name] += 1
@@ -140,7 +147,8 @@ class Loop:
     def _validate(self) -> dict[str, float]:
         if not len(self.val_rows):
             return {}
-        normal, cluster = choose(self.state.network, self.features.in_chunks(self.val_rows))
+        network = self._result()
+        normal, cluster = choose(network, self.features.of(network).in_chunks(self.val_rows))
         predicted = normal.output[:, best_head(self.val_truth, normal.output)]
         scores = classification_scores(self.val_truth, predicted)
         if used := [len(head.unique()) for head in cluster.output.T]:

@@ -87,6 +87,10 @@ class Network(nn.Module):
         )
         return Logits(normal, cluster)
 
+    def copy_onto(self, backbone: nn.Module) -> "Network":
+        """A copy of all that follows the backbone, behind ``backbone`` itself."""
+        return copy.deepcopy(self, {id(self.backbone): backbone})
+
     @torch.no_grad()
     def _feature_width(self) -> int:
         shape = self.architecture.image_shape

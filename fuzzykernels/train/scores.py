@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import torch
+from scipy.optimize import linear_sum_assignment
 from sklearn.metrics import f1_score
 from torch import Tensor
 from torch.nn import functional
@@ -43,6 +44,12 @@ def majority_classes(assigned: Tensor, truth: Tensor, clusters: int) -> Tensor:
     counts = torch.zeros(clusters, int(truth.max()) + 1, dtype=torch.long)
     counts.index_put_((assigned, truth), torch.tensor(1), accumulate=True)
     return counts.argmax(1).where(counts.any(1), UNKNOWN)
+
+
+def matched_clusters(assigned: Tensor, truth: Tensor, classes: int) -> Tensor:
+    """Each class's own cluster, by the one-to-one match that gets the most images right."""
+    counts = (truth * classes + assigned).bincount(minlength=classes**2).view(classes, classes)
+    return torch.from_numpy(linear_sum_assignment(counts.numpy(), maximize=True)[1])
 
 
 def choose_heads(prediction: Prediction, data: ImageSet, clusters: int) -> ChosenHeads:

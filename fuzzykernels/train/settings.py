@@ -13,7 +13,8 @@ from fuzzykernels.errors import UserError
 
 _FOC = ("foc", "foc-light")
 _CONSISTENCY = ("temporal-ensembling", "pi", "mean-teacher", "pseudo-label", "fixmatch")
-METHOD_NAMES = (*_FOC, "temporal-ensembling", "supervised")
+_BASELINES = ("supervised", "pi", "mean-teacher", "pseudo-label", "fixmatch", "iic", "scan")
+METHOD_NAMES = (*_FOC, "temporal-ensembling", *_BASELINES)
 
 
 def _setting(default: Any, kind: type, help: str, **rules: Any) -> Any:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import files
@@ -25,11 +25,16 @@ class State:
     scaler: torch.GradScaler = field(init=False)
 
     def __post_init__(self) -> None:
-        parameters = self.network.parameters()
+        parameters = self._trained().values()
         self.optimiser = torch.optim.Adam(parameters, betas=self.method.adam_betas, fused=True)
         # float16 has too small a range for gradients, unless the loss is scaled up.
         needs_scaling = self.method.settings.precision == "float16"
         self.scaler = torch.GradScaler(self.network.mean.device.type, enabled=needs_scaling)
+
+    def _trained(self) -> dict[str, nn.Parameter]:
+        own = self.method.named_parameters("method")
+        trained = {name: parameter for name, parameter in own if parameter.requires_grad}
+        return dict(self.network.named_parameters()) | trained
 
     def lowest_loss_epoch(self) -> int:
         """Counted from 1, as in the history."""
@@ -42,7 +47,7 @@ class State:
             "method": self.method.state_dict(),
             "lowest_loss": self.lowest_loss_weights,
         }
-        for name, parameter in self.network.named_parameters():
+        for name, parameter in self._trained().items():
             groups[f"adam:{name}"] = self.optimiser.state.get(parameter, {})
         tensors = {
             f"{group}/{key}": groups[group][key] for group in groups for key in groups[group]
@@ -66,7 +71,7 @@ class State:
         except (KeyError, RuntimeError) as error:
             raise UserError(f"{path} is not a checkpoint of this run ({error})") from error
         self.lowest_loss_weights = groups.get("lowest_loss", {})
-        for name, parameter in self.network.named_parameters():
+        for name, parameter in self._trained().items():
             for key, tensor in groups.get(f"adam:{name}", {}).items():
                 # Fused Adam walks raw memory, so moments must be laid out like their parameter.
                 like = parameter if key != "step" else tensor.to(parameter.device)

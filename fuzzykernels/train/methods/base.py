@@ -1,20 +1,33 @@
 """What the loop asks of a method."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
+import torch
 from torch import Tensor, nn
 
 from fuzzykernels.train.neighbours import Describe
-from fuzzykernels.train.network import Logits
+from fuzzykernels.train.network import Logits, Network
+from fuzzykernels.train.sampling import cycle
 from fuzzykernels.train.settings import Settings
 
-# Image positions -> the logits of a fresh random view of each.
-Forward = Callable[[Tensor], Logits]
-
 _DECAY_SHARE = 0.4  # of a phase, at its end, over which the learning rate falls to 0
+_MIN_STEPS = 20  # an epoch, so that having few images does not also mean taking few steps
+
+
+class Forward(Protocol):
+    """One pass over a fresh random view of each of ``rows``, then a strong one of ``strong``."""
+
+    def __call__(
+        self, rows: Tensor, strong: Tensor | None = None, network: Network | None = None
+    ) -> Logits:
+        """The logits of ``network``, or else of the one that trains."""
+
+    def hidden(self, rows: Tensor, strong: Tensor | None = None) -> Tensor:
+        """What the heads read."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,11 @@ class TrainingData:
     labelled: Tensor  # positions of the images that train with a label
     unlabelled: Tensor  # and of those that train without
     classes: int
+
+    @property
+    def everything(self) -> Tensor:
+        """Positions of all the images that train."""
+        return torch.cat([self.labelled, self.unlabelled])
 
 
 @dataclass(frozen=True)
@@ -53,12 +71,16 @@ class Epoch:
 
 
 class Method(nn.Module, ABC):
-    """How to build a batch and compute its loss. The ``state_dict`` goes into the checkpoint."""
+    """How to build a batch and compute its loss.
+
+    The ``state_dict`` goes into the checkpoint, and any parameters train with the network's.
+    """
 
     normal_heads: ClassVar[int] = 1
     cluster_heads: ClassVar[int] = 0
     adam_betas: ClassVar[tuple[float, float]] = (0.9, 0.99)
     scores_lowest_loss_epoch: ClassVar[bool] = False
+    reads_strong_views: ClassVar[bool] = False
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__()
@@ -68,9 +90,12 @@ class Method(nn.Module, ABC):
         self.epochs, self.learning_rate = settings.epochs, settings.learning_rate
 
     @classmethod
-    @abstractmethod
     def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
         """Values for the settings that it reads. The backbone and the preset are settled."""
+        return {"epochs": 30, "learning_rate": 3e-3, "batch_size": 130}
+
+    def attach(self, network: Network) -> None:
+        """A chance to build modules of its own that fit the untrained network."""
 
     def phases(self) -> list[Phase]:
         """In order. The one that ``--epochs`` measures is called "main"."""
@@ -79,17 +104,32 @@ class Method(nn.Module, ABC):
     def start_phase(self, epoch: Epoch, describe: Describe) -> None:
         """A chance to look at the images' features. What it finds belongs in the state."""
 
+    def end_step(self, network: Network, epoch: Epoch) -> None:
+        """A chance to follow the weights that the optimiser has just changed."""
+
     def end_epoch(self, epoch: Epoch) -> dict[str, float]:
         """A chance to update the state. What it returns goes into the history."""
         return {}
 
-    @abstractmethod
+    def result(self, network: Network, describe: Describe) -> Network:
+        """What to validate, and in the end to keep. It needs no backbone where that is frozen."""
+        return network
+
     def weights(self, epoch: Epoch) -> dict[str, float]:
         """The loss weights of an epoch, by their names in the history."""
+        return {}
 
-    @abstractmethod
     def steps(self, epoch: Epoch) -> int:
         """The number of batches in an epoch."""
+        assert self.settings.batch_size
+        images = len(self.data.labelled) + len(self.data.unlabelled)
+        return self.settings.steps or max(math.ceil(images / self.settings.batch_size), _MIN_STEPS)
+
+    def in_turn(self, rows: Tensor, epoch: Epoch) -> Tensor:
+        """An epoch's batches of ``rows``, each of which has its turn before any repeats."""
+        assert self.settings.batch_size
+        size, seed = self.settings.batch_size, self.settings.seed
+        return cycle(rows, self.steps(epoch), size, epoch.in_phase, seed)
 
     @abstractmethod
     def batches(self, epoch: Epoch) -> Iterable[Tensor]:

@@ -23,7 +23,7 @@ class Triplets(nn.Module):
         super().__init__()
         assert settings.batch_size and settings.repetitions
         self._data, self._seed, self._repetitions = data, settings.seed, settings.repetitions
-        self._everything = torch.cat([data.labelled, data.unlabelled])
+        self._everything = data.everything
         self._partners = Partners(data.labels, data.labelled)
 
         size, share = settings.batch_size, len(data.unlabelled) / len(self._everything)
@@ -33,7 +33,7 @@ class Triplets(nn.Module):
         self._labelled = size - self._unlabelled
         self.labelled_rows = self._labelled * self._repetitions
         per_epoch = len(data.labelled) / self._labelled if data.classes else len(data.labels) / size
-        self.steps = max(math.ceil(per_epoch), _MIN_STEPS)
+        self.steps = settings.steps or max(math.ceil(per_epoch), _MIN_STEPS)
 
         own = torch.arange(len(data.labels), device=data.labels.device)
         self.register_buffer("neighbours", own[:, None].repeat(1, settings.neighbours or 0))

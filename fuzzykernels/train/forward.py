@@ -1,0 +1,27 @@
+"""The passes through the network that a method's loss may ask for."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from fuzzykernels.train.features import Features
+from fuzzykernels.train.network import Logits, Network
+
+
+@dataclass(frozen=True)
+class TrainingPass:
+    """A method's ``Forward``, the same whether ``features`` are computed or cached."""
+
+    features: Features
+    precision: torch.dtype
+
+    def __call__(
+        self, rows: Tensor, strong: Tensor | None = None, network: Network | None = None
+    ) -> Logits:
+        features = self.features if network is None else self.features.of(network)
+        return features.network.logits(features.random(rows, self.precision, strong))
+
+    def hidden(self, rows: Tensor, strong: Tensor | None = None) -> Tensor:
+        """What the heads read."""
+        return self.features.network.hidden(self.features.random(rows, self.precision, strong))

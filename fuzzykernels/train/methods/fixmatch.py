@@ -1,0 +1,33 @@
+"""FixMatch (Sohn et al.): a confident prediction on a weak view labels a strong view."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from fuzzykernels.train.methods.base import Epoch, Forward
+from fuzzykernels.train.methods.semi_supervised import SemiSupervised
+
+_THRESHOLD = 0.95
+
+
+class FixMatch(SemiSupervised):
+    """Rows below the threshold add 0 to the unsupervised term, and still count in its mean."""
+
+    default_weight = 1.0
+    reads_strong_views = True
+
+    def ramp(self, progress: float) -> float:
+        return 1.0  # Few rows pass the threshold at first, which is ramp enough.
+
+    def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
+        logits = forward(batch, strong=batch[self.labelled_rows :]).normal[:, 0]
+        weak, strong = logits[self.labelled_rows :].chunk(2)
+        confidence, guesses = weak.detach().softmax(1).max(1)
+        confident = (confidence >= _THRESHOLD).float()
+        supervised = self.cross_entropy(logits, batch)
+        pseudo = (confident * functional.cross_entropy(strong, guesses, reduction="none")).mean()
+        return {
+            "loss": supervised + self.weight(epoch) * pseudo,
+            "cross_entropy": supervised,
+            "pseudo_cross_entropy": pseudo,
+            "confident_share": confident.mean(),
+        }

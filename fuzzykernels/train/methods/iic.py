@@ -1,0 +1,54 @@
+"""Invariant Information Clustering (Ji et al.), then fine-tuning on the labels."""
+
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+import fuzzykernels as fk
+from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase
+from fuzzykernels.train.network import Network
+from fuzzykernels.train.settings import Settings
+
+_INFORMATION = "information"
+_HEADS = 5  # of each type
+_CLUSTERS_PER_CLASS = 7
+_MOST_CLUSTERS = 1000
+
+
+class Iic(Method):
+    """Its clustering heads only shape the features. The labels then train a fresh head."""
+
+    @classmethod
+    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+        return super().defaults(settings, classes) | {"epochs": 15}
+
+    def attach(self, network: Network) -> None:
+        classes, width = self.data.classes, network.heads.in_features
+        clusters = max(min(_CLUSTERS_PER_CLASS * classes, _MOST_CLUSTERS), classes)
+        self.main_heads = nn.Linear(width, _HEADS * classes)
+        self.overclustering_heads = nn.Linear(width, _HEADS * clusters)
+
+    def phases(self) -> list[Phase]:
+        return [Phase(_INFORMATION, self.epochs, self.learning_rate), *super().phases()]
+
+    def batches(self, epoch: Epoch) -> Tensor:
+        is_unsupervised = epoch.phase.name == _INFORMATION
+        return self.in_turn(self.data.everything if is_unsupervised else self.data.labelled, epoch)
+
+    def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
+        if epoch.phase.name != _INFORMATION:
+            loss = functional.cross_entropy(forward(batch).normal[:, 0], self.data.labels[batch])
+            return {"loss": loss, "cross_entropy": loss}
+        hidden = forward.hidden(batch.repeat(2))
+        main, overclustering = (
+            fk.mutual_information_loss(
+                *heads(hidden).unflatten(1, (_HEADS, -1)).chunk(2), backend=self.settings.backend
+            )
+            for heads in (self.main_heads, self.overclustering_heads)
+        )
+        return {
+            "loss": main + overclustering,
+            "class_information": -main,
+            "overcluster_information": -overclustering,
+        }

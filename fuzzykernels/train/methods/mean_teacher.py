@@ -1,0 +1,66 @@
+"""Mean Teacher (Tarvainen and Valpola): agree with a moving average of the network's weights."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+import fuzzykernels as fk
+from fuzzykernels.train.methods.base import Epoch, Forward
+from fuzzykernels.train.methods.ramps import published_ramp
+from fuzzykernels.train.methods.semi_supervised import SemiSupervised
+from fuzzykernels.train.neighbours import Describe
+from fuzzykernels.train.network import Network
+
+_MEMORY_SHARE = 0.05  # of the run's steps, which the average reaches back over
+_LONGEST_MEMORY = 1000  # steps: the published decay of 0.999
+
+
+class MeanTeacher(SemiSupervised):
+    """Cross-entropy + w · mean((p − the teacher's p on another view)²). The teacher is kept."""
+
+    default_weight = 30.0
+    teacher: Network
+
+    def attach(self, network: Network) -> None:
+        # Cached features stand in for a frozen backbone, whose average would be itself.
+        self._is_frozen = bool(self.settings.pretrained and not self.settings.finetune)
+        backbone = nn.Identity() if self._is_frozen else copy.deepcopy(network.backbone)
+        self.teacher = network.copy_onto(backbone).requires_grad_(False)
+        for module in self.teacher.modules():
+            if isinstance(module, _BatchNorm):
+                module.momentum = 0.0  # Its running statistics follow the student's alone.
+
+    def ramp(self, progress: float) -> float:
+        return published_ramp(progress)
+
+    def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
+        with torch.no_grad():  # In training mode, as the teacher has noise of its own.
+            targets = forward(batch, network=self.teacher.train()).normal[:, 0].softmax(1)
+        terms = fk.temporal_ensembling_loss(
+            forward(batch).normal[:, 0],
+            targets,
+            self.labels(batch, len(batch)),
+            weight=self.weight(epoch),
+            backend=self.settings.backend,
+        )
+        return {
+            "loss": terms.total,
+            "cross_entropy": terms.supervised,
+            "consistency": terms.unsupervised,
+        }
+
+    @torch.no_grad()
+    def end_step(self, network: Network, epoch: Epoch) -> None:
+        memory = min(max(_MEMORY_SHARE * self.epochs * self.steps(epoch), 1), _LONGEST_MEMORY)
+        torch._foreach_lerp_(self._averaged(self.teacher), self._averaged(network), 1 / memory)
+
+    def result(self, network: Network, describe: Describe) -> Network:
+        return self.teacher
+
+    def _averaged(self, network: Network) -> list[Tensor]:
+        parts = nn.ModuleList([network.hidden, network.heads]) if self._is_frozen else network
+        return [
+            each for each in (*parts.parameters(), *parts.buffers()) if each.is_floating_point()
+        ]

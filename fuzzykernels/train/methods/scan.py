@@ -1,0 +1,78 @@
+"""SCAN (Van Gansbeke et al.): cluster each image with its neighbours. Labels name the clusters."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fuzzykernels.data.image_set import UNKNOWN
+from fuzzykernels.train.methods import scan_losses
+from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
+from fuzzykernels.train.neighbours import Describe, nearest
+from fuzzykernels.train.network import Network
+from fuzzykernels.train.prediction import choose
+from fuzzykernels.train.scores import matched_clusters
+from fuzzykernels.train.settings import Settings
+
+_PRETEXT, _SELF_LABELLING = "pretext", "self-labelling"
+_NEIGHBOURS = 20
+_PROJECTION = 128
+_SELF_LABELLING_RATE = 0.1  # Confident rows have little to say, and a new Adam takes full steps.
+
+
+class Scan(Method):
+    """The normal head's outputs are clusters, until ``result`` puts them in the classes' order."""
+
+    reads_strong_views = True
+    neighbours: Tensor
+
+    def __init__(self, data: TrainingData, settings: Settings) -> None:
+        super().__init__(data, settings)
+        # In a small data set, more than half of an average class would reach into the others.
+        count = max(min(_NEIGHBOURS, len(data.everything) // (2 * data.classes)), 1)
+        self.register_buffer("neighbours", data.labels.new_zeros(len(data.labels), count))
+
+    @classmethod
+    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+        return super().defaults(settings, classes) | {"epochs": 20 if settings.pretrained else 12}
+
+    def attach(self, network: Network) -> None:
+        if not self.settings.pretrained:
+            width = network.heads.in_features
+            self.projection = nn.Sequential(
+                nn.Linear(width, _PROJECTION), nn.ReLU(), nn.Linear(_PROJECTION, _PROJECTION)
+            )
+
+    def phases(self) -> list[Phase]:
+        epochs, rate = self.epochs, self.learning_rate
+        pretext = [] if self.settings.pretrained else [Phase(_PRETEXT, epochs, rate)]
+        last = Phase(_SELF_LABELLING, math.ceil(epochs / 3), rate * _SELF_LABELLING_RATE)
+        return [*pretext, *super().phases(), last]
+
+    def start_phase(self, epoch: Epoch, describe: Describe) -> None:
+        if epoch.phase.name == "main":
+            rows, unknown = self.data.everything, torch.full_like(self.data.labels, UNKNOWN)
+            self.neighbours[rows] = nearest(describe, rows, unknown, self.neighbours.shape[1])
+
+    def batches(self, epoch: Epoch) -> Tensor:
+        return self.in_turn(self.data.everything, epoch)
+
+    def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
+        if epoch.phase.name == _SELF_LABELLING:
+            return scan_losses.self_labelling(*forward(batch, strong=batch).normal[:, 0].chunk(2))
+        if epoch.phase.name == _PRETEXT:
+            return scan_losses.contrastive(self.projection(forward.hidden(batch, strong=batch)))
+        others = self.neighbours[batch, torch.randint_like(batch, self.neighbours.shape[1])]
+        return scan_losses.clustering(*forward(batch, strong=others).normal[:, 0].chunk(2))
+
+    @torch.no_grad()
+    def result(self, network: Network, describe: Describe) -> Network:
+        """A copy, so that the labels leave no trace in what goes on training."""
+        labelled = self.data.labelled
+        assigned = choose(network, describe(labelled)).normal.output[:, 0]
+        order = matched_clusters(assigned, self.data.labels[labelled].cpu(), self.data.classes)
+        named = network.copy_onto(network.backbone)
+        for parameter in named.heads.parameters():
+            parameter.copy_(parameter[order])
+        return named

@@ -1,0 +1,61 @@
+"""What the methods share that add a weighted term on unlabelled images to cross-entropy."""
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fuzzykernels.data.image_set import UNKNOWN
+from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
+from fuzzykernels.train.sampling import cycle
+from fuzzykernels.train.seeds import derive
+from fuzzykernels.train.settings import Settings
+
+
+class SemiSupervised(Method):
+    """A batch is half labelled images, then half unlabelled ones. Each kind takes turns."""
+
+    default_weight: ClassVar[float]
+
+    def __init__(self, data: TrainingData, settings: Settings) -> None:
+        super().__init__(data, settings)
+        assert settings.batch_size
+        self.labelled_rows = math.ceil(settings.batch_size / 2)
+        self.unlabelled_rows = settings.batch_size - self.labelled_rows
+
+    @classmethod
+    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+        return super().defaults(settings, classes) | {"unsupervised_weight": cls.default_weight}
+
+    @abstractmethod
+    def ramp(self, progress: float) -> float:
+        """The share of the unsupervised weight that applies, so far (0 to 1) into the run."""
+
+    def weight(self, epoch: Epoch) -> float:
+        """Of the unsupervised term."""
+        assert self.settings.unsupervised_weight is not None
+        return self.settings.unsupervised_weight * self.ramp(epoch.in_phase / self.epochs)
+
+    def weights(self, epoch: Epoch) -> dict[str, float]:
+        return {"unsupervised_weight": self.weight(epoch)}
+
+    def batches(self, epoch: Epoch) -> Tensor:
+        data, seed, steps = self.data, self.settings.seed, self.steps(epoch)
+        pool = data.unlabelled if len(data.unlabelled) else data.labelled
+        labelled = cycle(data.labelled, steps, self.labelled_rows, epoch.in_run, seed)
+        # With one seed, a pool of the labelled images would repeat the first half of each batch.
+        unlabelled = cycle(pool, steps, self.unlabelled_rows, epoch.in_run, derive(seed, "pool"))
+        return torch.cat([labelled, unlabelled], dim=1)
+
+    def labels(self, batch: Tensor, rows: int) -> Tensor:
+        """The labels of the batch's labelled half, then UNKNOWN up to a length of ``rows``."""
+        known = self.data.labels[batch[: self.labelled_rows]]
+        return functional.pad(known, (0, rows - len(known)), value=UNKNOWN)
+
+    def cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
+        """The mean over the batch's labelled half."""
+        rows = self.labelled_rows
+        return functional.cross_entropy(logits[:rows], self.data.labels[batch[:rows]])
