@@ -17,6 +17,6 @@ LD_PRELOAD="$preload" \
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:allocator_may_return_null=1:detect_stack_use_after_return=0 \
   UBSAN_OPTIONS=print_stacktrace=1 \
   PYTHONPATH="tests${PYTHONPATH:+:$PYTHONPATH}" \
-  exec "$(python -c 'import sys; print(sys.executable)')" -m pytest -p parity.checked --capture=sys -q -n 2 tests/losses \
-  --targets cpu,cuda-descending -m 'not (spawns or traces or large)' \
+  exec "$(python -c 'import sys; print(sys.executable)')" -m pytest -p parity.checked --capture=sys -q -n 2 \
+  tests/losses tests/train/test_study_cnn.py --targets cpu,cuda-descending -m 'not (spawns or traces or large)' \
   -k 'not (torch_func or vmap or forward_mode or test_oracle.py)' "$@"

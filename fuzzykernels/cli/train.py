@@ -19,7 +19,8 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        help="a folder, or syn-ce-fuzzy, syn-ce-real, syn-ce-ideal, cifar10 or stl10",
+        help="a folder; syn-ce-fuzzy, syn-ce-real or syn-ce-ideal, which are generated; or mnist, "
+        "kmnist, fashion-mnist, cifar10 or stl10, which are downloaded on first use",
     )
     parser.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
     parser.add_argument("--resume", action="store_true", help="go on with the run in RUN")

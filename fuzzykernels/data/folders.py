@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +66,13 @@ def without_labels(names: list[str], shape: Shape) -> ImageSet:
     """``names`` as unlabelled images, still to be decoded."""
     entries = [_Entry(Split.UNLABELED, name.rpartition("/")[2], name, None) for name in names]
     return _image_set(entries, [], shape)
+
+
+def rows_for_training(names: Sequence[str]) -> torch.Tensor:
+    """The positions of ``names``, less those in a val/ or test/ that stands beside a train/."""
+    splits = [_SPLIT_FOLDERS.get(name.partition("/")[0].lower()) for name in names]
+    held = (Split.VAL, Split.TEST) if Split.TRAIN in splits else ()
+    return torch.tensor([row for row, split in enumerate(splits) if split not in held])
 
 
 def labelled_by_folders(names: list[str], shape: Shape, problems: Problems) -> ImageSet:

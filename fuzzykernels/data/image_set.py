@@ -54,6 +54,10 @@ class ImageSet:
         rows = self.rows(split)
         return rows[self.truth[rows] != UNKNOWN]
 
+    def labelled_rows(self) -> Tensor:
+        """Positions of the images whose class training may read."""
+        return (self.labels != UNKNOWN).nonzero().flatten()
+
     def labelled_classes(self) -> int:
         """How many classes training has a label of."""
         return len(self.labels[self.labels != UNKNOWN].unique())

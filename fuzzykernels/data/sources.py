@@ -6,11 +6,14 @@ from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from fuzzykernels.data import binaries, folders, idx, named, syn_ce
 from fuzzykernels.data.cache import cached_images
 from fuzzykernels.data.decode import FittedStore, decode
 from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
-from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.labels.certainty import with_votes
 from fuzzykernels.data.labels.files import read_label_file
 from fuzzykernels.data.options import DataOptions
@@ -110,6 +113,29 @@ def with_pixels(
     shape = described.images.shape[1:]
     store = cached_images(Path(data), described.names, shape, problems, note)
     return replace(described, images=store)
+
+
+def read_without_labels(
+    data: str | Path, options: DataOptions, note: Callable[[str], None]
+) -> tuple[ImageSet, Tensor]:
+    """The images with no class, and the positions of those outside validation and test."""
+    source = identify(data)
+    _check_options(data, source, options)
+    if source is Source.IMAGE_FOLDER:
+        problems, side = Problems(), options.image_size or FOLDER_IMAGE_SIZE
+        listed = folders.without_labels(folders.find_images(Path(data), problems), (3, side, side))
+        images = with_pixels(data, listed, problems, note)
+        problems.report(note)
+        return images, folders.rows_for_training(images.names)
+    if source is Source.GENERATED:
+        note(f"{data} takes no label file; to train on a selection, use --selection typical")
+        images = describe(data, options, Problems(), note)
+    else:
+        images = _read_packed(data, source, labelled=False, note=note).image_set()
+    rows = images.rows(Split.TRAIN, Split.UNLABELED)
+    unknown = torch.full_like(images.truth, UNKNOWN)
+    images = replace(images, classes=(), truth=unknown, labels=unknown, votes=None)
+    return images, rows if len(rows) else images.rows(Split.TEST)  # A lone file of images trains.
 
 
 def read_new_images(

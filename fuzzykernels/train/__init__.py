@@ -1,20 +1,22 @@
-"""The trainers. ``train`` and ``predict`` are the public names; they need the ``train`` extra."""
+"""The trainers. ``train``, ``predict`` and ``select`` are public, and need the ``train`` extra."""
 
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from fuzzykernels.errors import UserError
 
-__all__ = ["predict", "train"]
+__all__ = ["predict", "select", "train"]
 
 _EXTRA_PACKAGES = {
     "pillow": "PIL",
     "rich": "rich",
     "safetensors": "safetensors",
     "scikit-learn": "sklearn",
+    "scipy": "scipy",
     "tensorboard": "tensorboard",
     "timm": "timm",
 }
@@ -90,3 +92,33 @@ def predict(
 
     path = None if out is None else Path(out).expanduser()
     return infer(Path(run).expanduser(), _source(images), path, device, backbone)
+
+
+def select(
+    data: str | Path,
+    budget: int,
+    out: str | Path | None = None,
+    *,
+    seed: int = 0,
+    backbone: str | None = None,
+    augmentation: str | None = None,
+    image_size: int | None = None,
+    device: str = "auto",
+) -> list[str]:
+    """The names of the ``budget`` images most worth labelling, the most typical first.
+
+    No label is read. ``out`` gets them as a table that works as ``labels`` once it is filled in.
+    The other arguments are those of the training that is to follow.
+
+    Example::
+
+        select("my-images", 100, "to-label.csv")
+    """
+    _require_extra()
+    from fuzzykernels.train.selection import select_images
+
+    path = None if out is None else Path(out).expanduser()
+    given = {"seed": seed, "backbone": backbone, "augmentation": augmentation}
+    given |= {"image_size": image_size, "device": device}
+    count = int(budget) if isinstance(budget, np.integer) else budget
+    return select_images(_source(data), count, path, given)

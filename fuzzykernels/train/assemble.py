@@ -1,23 +1,29 @@
 """From settings to the things that a run trains with: backend, data, method, network."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import nn
 
 import fuzzykernels as fk
+from fuzzykernels import machine
 from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.splits import complete_splits, keep_labels
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.backbones import normalisation
+from fuzzykernels.train import recipes
+from fuzzykernels.train.backbones import CUSTOM, normalisation
+from fuzzykernels.train.features import Images
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.network import Architecture, Network
+from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.seeds import derive, seeded
 from fuzzykernels.train.settings import Settings
 from fuzzykernels.train.state import State
+from fuzzykernels.train.typical import Selector
 
 _HIDDEN = 512  # Behind a frozen backbone, linear heads alone have too little to learn with.
 _PAPER_DROPOUT = 0.5
@@ -35,8 +41,16 @@ def choose_backend(name: str, device: torch.device) -> str:
     return available[0] if name == "auto" else name
 
 
-def load_data(data: str | Path, settings: Settings, note: Callable[[str], None]) -> ImageSet:
-    """The images, with a validation split, a scored split and the labels that training may read."""
+def load_data(
+    data: str | Path,
+    settings: Settings,
+    note: Callable[[str], None],
+    selected: list[int] | None = None,
+) -> ImageSet:
+    """The images, with a validation split, a scored split and the labels that training may read.
+
+    ``selected`` has the images that an earlier ``--selection typical`` chose.
+    """
     images = sources.read(data, settings, note)
     if not images.classes:
         if settings.method != "foc" or settings.labeled is not None:
@@ -48,11 +62,26 @@ def load_data(data: str | Path, settings: Settings, note: Callable[[str], None])
             raise UserError(f"clustering needs at least two images; {data} has one")
         return images
     images = complete_splits(images, derive(settings.seed, "splits"))
-    if settings.labeled is not None:
+    if settings.labeled is not None and settings.selection == "typical":
+        if selected is None:
+            complete = recipes.complete(settings, sources.identify(data), images)
+            chooser, rows = selector(images, complete, Progress()), images.labelled_rows()
+            selected = chooser.choose(rows, settings.labeled, settings.seed).tolist()
+        is_kept = torch.isin(torch.arange(len(images.names)), torch.tensor(selected))
+        images = replace(images, labels=images.labels.where(is_kept, UNKNOWN))
+    elif settings.labeled is not None:
         images = keep_labels(images, settings.labeled, derive(settings.seed, "labels"))
     if images.labelled_classes() < 2:
         raise UserError(f"training needs labelled images of at least two classes; {data} has not")
     return images
+
+
+def selector(data: ImageSet, settings: Settings, progress: Progress) -> Selector:
+    """Sees the images through the backbone, if that is a named and pretrained one."""
+    assert settings.augmentation
+    backbone = settings.backbone if settings.pretrained and settings.backbone != CUSTOM else None
+    images = Images(data.images, machine.choose_device(settings.device))
+    return Selector(images, backbone, settings.augmentation, progress)
 
 
 def initial_state(

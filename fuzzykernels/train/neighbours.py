@@ -24,12 +24,12 @@ def nearest(describe: Describe, rows: Tensor, labels: Tensor, count: int) -> Ten
     found = rows.new_empty(len(rows), count)
     for pool in order.tensor_split(-(-len(rows) // _POOL)):
         members = rows[pool]
-        points = _reduced(torch.cat([chunk.mean(1) for chunk in describe(members)]))
+        points = reduced(torch.cat([chunk.mean(1) for chunk in describe(members)]))
         found[pool] = members[_nearest_in_pool(points, labels[members], count)]
     return found
 
 
-def _reduced(features: Tensor) -> Tensor:
+def reduced(features: Tensor) -> Tensor:
     """Unit vectors along the main axes, with the strongest of those weakened."""
     features = features.sub_(features.mean(0)).div_(features.std(0).nan_to_num() + 1e-3)
     rank = min(2 * _DIMENSIONS, *features.shape)

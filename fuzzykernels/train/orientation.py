@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fuzzykernels.data.augment import AUGMENTATIONS
-from fuzzykernels.data.image_set import UNKNOWN, ImageSet
+from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.train.network import Network
 
 _SAMPLE, _CHUNK = 512, 16
@@ -27,7 +27,7 @@ def _held_out_errors(features: Tensor, labels: Tensor) -> Tensor:
 @torch.no_grad()
 def has_an_up(network: Network, data: ImageSet) -> bool:
     """Whether a pretrained backbone tells the classes apart clearly better with no turns."""
-    labelled = (data.labels != UNKNOWN).nonzero().flatten()
+    labelled = data.labelled_rows()
     if not len(labelled):
         return False
     rows = labelled[torch.randperm(len(labelled), generator=torch.Generator().manual_seed(0))]

@@ -34,10 +34,10 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
     folder, progress = RunFolder(out), Progress()
     module = given["backbone"] if isinstance(given.get("backbone"), nn.Module) else None
     given = plain(given if module is None else given | {"backbone": CUSTOM})
-    settings, stored_fingerprint = parse_settings(given), None
+    settings, stored_fingerprint, selected = parse_settings(given), None, None
     if resume and folder.settings.exists():
         saved, stored_fingerprint = folder.read_settings()
-        settings = _resumed_settings(saved, given, out)
+        settings, selected = _resumed_settings(saved, given, out), folder.read_selected()
     else:
         folder.check_unused()
     device = machine.choose_device(settings.device)
@@ -45,7 +45,8 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
 
     source = identify(data)
     progress.note(f"Reading {data}")
-    image_set = assemble.load_data(data, recipes.before_reading(settings, source), progress.note)
+    for_reading = recipes.before_reading(settings, source)
+    image_set = assemble.load_data(data, for_reading, progress.note, selected)
     fingerprint = image_set.fingerprint()
     if stored_fingerprint not in (None, fingerprint):
         raise UserError(f"{data} is not the data that {out} started on, so it cannot resume")
@@ -61,7 +62,7 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
         settings = _with_fitting_augmentation(settings, state.network, image_set)
     if stored_fingerprint is None:
         origin = Path(data).resolve() if Path(data).is_dir() else data
-        folder.start(settings, str(origin), fingerprint)
+        folder.start(settings, str(origin), fingerprint, image_set.labelled_rows().tolist())
     with folder.claimed():
         if folder.checkpoint.exists():
             state.load(folder.checkpoint)

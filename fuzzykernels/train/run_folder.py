@@ -48,16 +48,18 @@ class RunFolder:
         ):
             raise UserError(f"{self.path} exists and is not an empty folder; choose another --out")
 
-    def start(self, settings: Settings, data: str, fingerprint: str) -> None:
-        """Claim the folder."""
+    def start(self, settings: Settings, data: str, fingerprint: str, labelled: list[int]) -> None:
+        """Claim the folder. ``labelled`` has the positions of the images that keep a label."""
         self.check_unused()
         self.path.mkdir(parents=True, exist_ok=True)
-        content = {
+        content: dict[str, Any] = {
             "version": fk.__version__,  # It fixes the parts of a recipe that are no setting.
             "data": data,
             "fingerprint": fingerprint,
             "settings": asdict(settings),
         }
+        if settings.selection == "typical":  # On another machine, rounding could choose others.
+            content["selected"] = labelled
         files.write_json(self.settings, content)
 
     @contextmanager
@@ -77,6 +79,10 @@ class RunFolder:
             case {"settings": dict(settings), "fingerprint": str(fingerprint)}:
                 return settings, fingerprint
         raise UserError(f"{self.settings} is damaged: it lacks the settings or the fingerprint")
+
+    def read_selected(self) -> list[int] | None:
+        """The positions of the images that ``--selection typical`` chose."""
+        return files.read_json(self.settings).get("selected")
 
     def write_history(self, rows: list[dict[str, Any]]) -> None:
         """One row an epoch."""

@@ -136,6 +136,8 @@ class Settings(DataOptions):
             value = getattr(self, setting.name)
             if value is not setting.default:
                 self._check(setting, value)
+        if self.selection != "random" and self.labeled is None:
+            raise UserError(f"--selection {self.selection} needs --labeled, the number to select")
 
     def _check(self, setting: Field[Any], value: Any) -> None:
         rules, name = setting.metadata, flag(setting.name)

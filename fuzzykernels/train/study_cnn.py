@@ -1,6 +1,6 @@
 """The network of Vohra and Ravikiran's study of temporal ensembling, with its fast CPU path."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -72,12 +72,13 @@ class StudyCnn(nn.Sequential):
             return super().forward(images)
         noise, first, _, _, second, _, _, flatten, dropout = self
         maps = noise(images).permute(0, 2, 3, 1)
-        for convolution in (first, second):
+        for convolution in cast(list[nn.Conv2d], [first, second]):
             maps = _Stage.apply(maps, convolution.weight.permute(0, 2, 3, 1), convolution.bias)
         return dropout(flatten(maps.permute(0, 3, 1, 2)))
 
     def _fuses(self, images: Tensor) -> bool:
-        first = self[1]
+        first = cast(nn.Conv2d, self[1])
+        assert first.bias is not None
         return (
             native.CPU_PROBLEM is None
             and images.is_cpu

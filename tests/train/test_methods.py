@@ -1,6 +1,7 @@
 """Each method's batches and losses against its recipe."""
 
 import math
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +11,7 @@ import fuzzykernels as fk
 from fuzzykernels.data.sources import Source
 from fuzzykernels.train import neighbours, recipes
 from fuzzykernels.train.loop import plan
-from fuzzykernels.train.methods import METHODS
+from fuzzykernels.train.methods import METHODS, targets
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.network import Logits
 from fuzzykernels.train.sampling import Partners, cycle
@@ -168,3 +169,38 @@ def test_temporal_ensembling_ramps_up_over_the_published_share_of_the_run():
     weights = [method.weights(epoch)["unsupervised_weight"] for epoch in epochs]
     assert weights[0] == 0 and weights[79] < weights[80] == weights[-1]
     assert weights[40] / weights[80] == pytest.approx(math.exp(-5 / 4))
+
+
+@pytest.mark.parametrize("length", [100, 500])
+def test_the_ensembling_paper_preset_is_the_studys_recipe(length):
+    method, epochs = build("temporal-ensembling", preset="paper", epochs=length, backbone=None)
+    weights = [method.weights(epoch)["unsupervised_weight"] for epoch in epochs]
+    top = 30 * 90 / 290
+    assert [weights[0], weights[40], weights[80]] == pytest.approx([0, top * math.exp(-1.25), top])
+    assert (method.settings.backbone, method.settings.augmentation) == ("study-cnn", "none")
+    assert epochs[-1].phase.rate_at(length - 0.5) == 0.002
+    batches = method.batches(epochs[0])
+    assert batches.shape == (3, 100) and len(batches.flatten()[:290].unique()) == 290
+
+
+def test_targets_are_described_by_their_entropy_balance_and_change():
+    now = torch.tensor([[1.0, 0], [1, 0], [0.6, 0.4], [0, 1]])
+    entropy = -(0.6 * math.log(0.6) + 0.4 * math.log(0.4)) / 4
+    balance = -(0.75 * math.log2(0.75) + 0.25 * math.log2(0.25))
+    assert list(targets.describe(now, now.roll(1, 0)).values()) == pytest.approx(
+        [entropy, balance, 0.75, 0.5]
+    )
+
+
+@pytest.mark.parametrize("average", ["probabilities", "logits"])
+@pytest.mark.parametrize("align", ["none", "labels", "uniform"])
+def test_aligning_moves_the_mean_target_to_the_prior(align, average):
+    method, epochs = build("temporal-ensembling", align=align, average=average)
+    method.data = replace(DATA, labels=torch.tensor([0, 0, 0, 0, 1, 2]).repeat(50))
+    batch = method.batches(epochs[0]).flatten()
+    logits = torch.randn(len(batch), 3, generator=torch.Generator().manual_seed(0))
+    method.ensemble(logits + torch.tensor([0, 0, 2]), batch, LABELS[batch])
+    before = method.ensemble.targets()[:290].mean(0)
+    assert method.end_epoch(epochs[0])["target_largest_share"] > 0.8
+    prior = {"none": before.tolist(), "labels": [4 / 6, 1 / 6, 1 / 6], "uniform": [1 / 3] * 3}
+    assert method.ensemble.targets()[:290].mean(0).tolist() == pytest.approx(prior[align], abs=1e-3)

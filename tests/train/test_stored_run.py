@@ -1,6 +1,7 @@
 """Runs on ``squares`` that every release must open. Never rewrite them.
 
-``run_format_1`` is finished, and ``stopped_format_1`` has a checkpoint from its second phase.
+``run_format_1`` is finished, ``stopped_format_1`` has a checkpoint from its second phase, and
+``stopped_ensemble_format_1`` one of temporal ensembling.
 """
 
 import json
@@ -35,6 +36,16 @@ def test_a_stored_checkpoint_still_resumes(squares, tmp_path, capsys):
     out = shutil.copytree(Path(__file__).with_name("stopped_format_1"), tmp_path / "run")
     assert train("foc", squares, out, resume=True)["macro_f1"] > 90
     assert "Resuming after epoch 2" in capsys.readouterr().err
+
+
+def test_a_stored_ensemble_resumes_with_its_own_recipe(squares, tmp_path, read_csv):
+    out = shutil.copytree(Path(__file__).with_name("stopped_ensemble_format_1"), tmp_path / "run")
+    stored = read_csv(out / "history.csv")
+    assert train("temporal-ensembling", squares, out, resume=True)["macro_f1"] > 90
+    history = read_csv(out / "history.csv")
+    assert [row["loss"] for row in history[: len(stored)]] == [row["loss"] for row in stored]
+    assert [float(row["unsupervised_weight"]) for row in history[4:]] == [30] * 8
+    assert float(history[6]["consistency"]) > 0  # A lost ensemble would have no targets yet.
 
 
 def test_the_names_of_a_timm_networks_weights_stay():

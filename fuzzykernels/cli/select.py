@@ -1,0 +1,32 @@
+"""``fuzzykernels select``."""
+
+import argparse
+from dataclasses import fields
+from typing import Any
+
+from fuzzykernels.cli.flags import add_flags, given_flags
+from fuzzykernels.train import select
+from fuzzykernels.train.settings import Settings
+
+_NAMES = ("seed", "backbone", "augmentation", "image_size", "device")
+_SETTINGS = [setting for setting in fields(Settings) if setting.name in _NAMES]
+
+
+def add_parser(commands: Any) -> None:
+    """Add the command to argparse's subparsers."""
+    summary = "pick the images that are most worth labelling, without reading any label"
+    parser = commands.add_parser("select", help=summary, description=summary, allow_abbrev=False)
+    parser.add_argument(
+        "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
+    )
+    parser.add_argument("--budget", metavar="N", type=int, required=True, help="how many to pick")
+    parser.add_argument("--out", metavar="FILE.csv", required=True, help="the table to fill in")
+    add_flags(parser, _SETTINGS, "store_true")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    given = given_flags(arguments, _SETTINGS)
+    names = select(arguments.data, arguments.budget, arguments.out, **given)
+    print(f"{arguments.out}: {len(names):,} images. Fill in `label`, then give it to --labels")
+    return 0
