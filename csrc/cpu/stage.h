@@ -1,7 +1,7 @@
 // A stage of the study's network: 3×3 convolution, max-pool (3, stride 2, padding 1) and ReLU.
 //
 // An image's maps stay in cache between the three. Only a window's winner has a gradient, and only
-// if ReLU and dropout let it through, so the backward pass visits about a tenth of the positions.
+// if ReLU and dropout let it through, so a later stage's backward pass skips 9 positions in 10.
 #pragma once
 
 #include "cpu/kernels.h"
@@ -116,23 +116,68 @@ void stage_forward_of(const Stage& in, const float* by_tap, const float* bias, f
   }
 }
 
-// One map's gradients over an image with few channels: of its weights alone.
-template <int kChannels>
-FK_INLINE void first_stage_gradient(const Grid& grid, const Winner* winners, int64_t count,
-                                    const float* padded, float* by_weights) {
-  typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
-  constexpr int kRow = 3 * kChannels, kFours = (kRow + 3) / 4;
-  Four sums[3][kFours] = {};
-  for (const Winner* each = winners; each < winners + count; ++each) {
+// The reverse of `pool`: `maps` gets each gradient at its winner, and zeros elsewhere.
+FK_INLINE void unpool(const Stage& in, const Grid& grid, const float* upstream,
+                      const int32_t* winners, float* maps) {
+  clear(maps, grid.size * kStageMaps);
+  for (int64_t y = 0; y < in.height; y += 2) {
+    for (int64_t x = 0; x < in.width; x += 2, upstream += in.maps, winners += in.maps) {
+      const int64_t corner = y * grid.pitch + x;
+      for (int lane = 0; lane < kStageMaps; lane += kLanes) {
+        const Ints place = (Ints)load(reinterpret_cast<const float*>(winners + lane));
+        const Vec gradient = place >= 0 ? load(upstream + lane) : Vec{};
+        const Ints winner = place - int32_t(corner - grid.centre(0));
 #pragma GCC unroll 9
-    for (int n = 0; n < 3 * kFours; ++n) {
-      const float* row = padded + (each->place + n / kFours * grid.pitch) * kChannels;
-      sums[n / kFours][n % kFours] +=
-          each->gradient * reinterpret_cast<const Four*>(row)[n % kFours];
+        for (int n = 0; n < 9; ++n) {
+          const int64_t step = n / 3 * grid.pitch + n % 3;
+          float* at = maps + (corner + step) * kStageMaps + lane;
+          store(at, winner == int32_t(step) ? load(at) + gradient : load(at));
+        }
+      }
     }
   }
-#pragma GCC unroll 27
-  for (int n = 0; n < 3 * kRow; ++n) by_weights[n] += sums[n / kRow][n % kRow / 4][n % kRow % 4];
+}
+
+// The gradients of the maps from `first` on. Over so few channels, visiting every position of all
+// maps at once is quicker than visiting each map's winners.
+template <int kChannels>
+FK_INLINE void first_stage_gradients(const Grid& grid, const float* padded, const float* maps,
+                                     int64_t first, const StageGradients& out) {
+  for (int lane = 0; lane < kStageMaps; lane += kLanes) {
+    for (int channel = 0; channel < kChannels; ++channel) {
+      Vec sums[9] = {}, total{};
+      for (int64_t place = 0; place < grid.places; ++place) {
+        const Vec gradient = load(maps + grid.centre(place) * kStageMaps + lane);
+        total += gradient;
+#pragma GCC unroll 9
+        for (int n = 0; n < 9; ++n) {
+          sums[n] += gradient * padded[(place + n / 3 * grid.pitch + n % 3) * kChannels + channel];
+        }
+      }
+      for (int n = 0; n < kLanes; ++n) {
+        const int64_t map = first + lane + n;
+        if (channel == 0) out.by_bias[map] += total[n];
+        for (int tap = 0; tap < 9; ++tap) {
+          out.by_weights[(map * 9 + tap) * kChannels + channel] += sums[tap][n];
+        }
+      }
+    }
+  }
+}
+
+template <int kChannels>
+void first_stage_backward(const Stage& in, const StageGradients& out, Span images, float* padded) {
+  const Grid grid(in);
+  float* maps = padded + grid.size * kChannels;
+  clear(padded, grid.size * kChannels);
+  for (int64_t image = images.begin; image < images.end; ++image) {
+    lay_out(in, grid, image, padded);
+    for (int64_t first = 0; first < in.maps; first += kStageMaps) {
+      const int64_t start = image * in.pooled * in.maps + first;
+      unpool(in, grid, out.upstream + start, in.winners + start, maps);
+      first_stage_gradients<kChannels>(grid, padded, maps, first, out);
+    }
+  }
 }
 
 // One map's gradients over the maps of an earlier stage: of its weights, and of those maps.
@@ -163,8 +208,9 @@ FK_INLINE void later_stage_gradients(const Grid& grid, const Winner* winners, in
   }
 }
 
-template <int kChannels>
-void stage_backward_of(const Stage& in, const StageGradients& out, Span images, float* padded) {
+inline void later_stage_backward(const Stage& in, const StageGradients& out, Span images,
+                                 float* padded) {
+  constexpr int kChannels = kStageMaps;
   const Grid grid(in);
   float* by_padded = padded + grid.size * kChannels;
   Winner* winners = reinterpret_cast<Winner*>(by_padded + grid.size * kChannels);
@@ -172,7 +218,7 @@ void stage_backward_of(const Stage& in, const StageGradients& out, Span images, 
   clear(padded, grid.size * kChannels);
   for (int64_t image = images.begin; image < images.end; ++image) {
     lay_out(in, grid, image, padded);
-    if (kChannels == kStageMaps) clear(by_padded, grid.size * kChannels);
+    clear(by_padded, grid.size * kChannels);
     for (int64_t map = 0; map < in.maps; ++map) {
       int64_t count = 0;
       for (int64_t n = 0, at = image * in.pooled * in.maps + map; n < in.pooled;
@@ -186,14 +232,10 @@ void stage_backward_of(const Stage& in, const StageGradients& out, Span images, 
       for (int64_t n = 0; n < count; ++n) sum += winners[n].gradient;
       out.by_bias[map] += sum;
       float* by_weights = out.by_weights + map * 9 * kChannels;
-      if constexpr (kChannels == kStageMaps) {
-        later_stage_gradients(grid, winners, count, padded, in.weights + map * 9 * kChannels,
-                              by_weights, by_padded);
-      } else {
-        first_stage_gradient<kChannels>(grid, winners, count, padded, by_weights);
-      }
+      later_stage_gradients(grid, winners, count, padded, in.weights + map * 9 * kChannels,
+                            by_weights, by_padded);
     }
-    for (int64_t y = 0; y < in.height && kChannels == kStageMaps; ++y) {
+    for (int64_t y = 0; y < in.height; ++y) {
       __builtin_memcpy(out.by_images + (image * in.height + y) * row,
                        by_padded + grid.centre(y * grid.pitch) * kChannels, row * sizeof(float));
     }
@@ -209,9 +251,9 @@ inline void stage_forward(const Stage& in, const float* by_tap, const float* bia
 }
 
 inline void stage_backward(const Stage& in, const StageGradients& out, Span images, void* scratch) {
-  const auto run = in.channels == 1   ? stage_backward_of<1>
-                   : in.channels == 3 ? stage_backward_of<3>
-                                      : stage_backward_of<kStageMaps>;
+  const auto run = in.channels == 1   ? first_stage_backward<1>
+                   : in.channels == 3 ? first_stage_backward<3>
+                                      : later_stage_backward;
   run(in, out, images, static_cast<float*>(scratch));
 }
 

@@ -93,6 +93,7 @@ _JITTER = {"shift": 0.08, "zoom": 0.15, "stretch": 0.15, "hue": 30, "brightness"
 AUGMENTATIONS = {
     "none": Augmentation(),
     "upright": Augmentation(rotation=15, mirror=False, **_JITTER),
+    "centred": Augmentation(rotation=10, shift=0.05, zoom=0.1, stretch=0.1, hue=30, brightness=0.5),
     "mirror": Augmentation(rotation=15, mirror=True, **_JITTER),
     "any-orientation": Augmentation(rotation=180, mirror=True, **_JITTER),
     "foc-paper": Augmentation(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.sources import Source
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.backbones import BUILT_IN, CUSTOM
@@ -13,12 +13,13 @@ from fuzzykernels.train.settings import Settings
 _RESNET = "resnet18.a1_in1k"
 _BACKBONE_AND_AUGMENTATION = {
     Source.GENERATED: ("small-cnn", "any-orientation"),
-    Source.IDX: ("study-cnn", "upright"),
+    Source.IDX: ("study-cnn", "centred"),
     Source.IMAGE_FOLDER: (_RESNET, "any-orientation"),
     Source.CIFAR10: (_RESNET, "mirror"),
     Source.STL10: (_RESNET, "mirror"),
 }
 _PAPER_IMAGE_SIZE = 96
+_IMAGES_SHOWN = 900_000  # in a run of temporal ensembling on IDX files
 
 
 def _filled(settings: Settings, defaults: dict[str, Any]) -> Settings:
@@ -53,4 +54,14 @@ def complete(settings: Settings, source: Source, data: ImageSet) -> Settings:
         )
     size = data.images.shape[2] if source is Source.IMAGE_FOLDER else None
     settings = _filled(settings, {"finetune": is_paper and settings.pretrained, "image_size": size})
+    if (settings.method, settings.preset, source) == ("temporal-ensembling", "default", Source.IDX):
+        settings = _filled(
+            settings, _ensembling_on_idx(len(data.rows(Split.TRAIN, Split.UNLABELED)))
+        )
     return _filled(settings, METHODS[settings.method].defaults(settings, len(data.classes)))
+
+
+def _ensembling_on_idx(images: int) -> dict[str, Any]:
+    """MNIST and its kin have even classes. Held to that, the targets can take a higher weight."""
+    epochs = min(max(round(_IMAGES_SHOWN / images), 15), 60)
+    return {"epochs": epochs, "align": "uniform", "unsupervised_weight": 100.0}

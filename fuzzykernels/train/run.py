@@ -26,6 +26,8 @@ from fuzzykernels.train.state import State
 
 # The data's fingerprint vouches for a label file that has moved.
 _MAY_CHANGE_ON_RESUME = ("backend", "device", "labels", "tensorboard")
+# A run that stores neither trained with these, whatever the defaults are now.
+_ENSEMBLING_IF_NOT_STORED = {"align": "none", "unsupervised_weight": 30.0}
 
 
 def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dict[str, Any]:
@@ -95,6 +97,8 @@ def _with_fitting_augmentation(settings: Settings, network: Network, data: Image
 
 def _resumed_settings(saved: dict[str, Any], given: dict[str, Any], out: Path) -> Settings:
     changes = {name: given[name] for name in _MAY_CHANGE_ON_RESUME if name in given}
+    if saved.get("method") == "temporal-ensembling":
+        saved = _ENSEMBLING_IF_NOT_STORED | saved
     settings = parse_settings(saved | changes)
     for name, value in given.items():
         if value != getattr(settings, name):

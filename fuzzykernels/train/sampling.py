@@ -22,6 +22,13 @@ def cycle(rows: Tensor, steps: int, per_step: int, epoch: int, seed: int) -> Ten
     return rows[torch.cat(shuffles)[offset : offset + count].to(rows.device)].view(steps, per_step)
 
 
+def evened(labelled: Tensor, labels: Tensor) -> Tensor:
+    """``labelled``, with each class repeated until it is as large as the largest."""
+    classes = [labelled[labels[labelled] == number] for number in labels[labelled].unique()]
+    turns = torch.arange(max(map(len, classes)), device=labelled.device)
+    return torch.cat([rows[turns % len(rows)] for rows in classes])
+
+
 def draw(rows: Tensor, like: Tensor) -> Tensor:
     """Random ``rows``, in the shape of ``like``."""
     return rows[torch.randint_like(like, len(rows))]

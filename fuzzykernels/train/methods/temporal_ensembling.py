@@ -10,10 +10,10 @@ import fuzzykernels as fk
 from fuzzykernels.train.methods import targets
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
 from fuzzykernels.train.methods.ramps import ramp_up
-from fuzzykernels.train.sampling import cycle
+from fuzzykernels.train.sampling import cycle, evened
 from fuzzykernels.train.settings import Settings
 
-_LABELLED_SHARE = 0.1  # extra rows of a batch, so that no step goes without a label
+_LABELLED_SHARE = 0.3  # extra rows of a batch, so that no step goes without a label
 _RAMP_EPOCHS, _OF_EPOCHS = 80, 300  # as published
 
 
@@ -29,6 +29,8 @@ class TemporalEnsembling(Method):
             len(data.labels), data.classes, average=settings.average, backend=settings.backend
         )
         self._rows = torch.cat([data.labelled, data.unlabelled])
+        is_even = settings.align == "uniform"
+        self._labelled = evened(data.labelled, data.labels) if is_even else data.labelled
         self._batch_size, self._is_paper = settings.batch_size, settings.preset == "paper"
         self._weight = settings.unsupervised_weight
         self._ramp_epochs = self.epochs * _RAMP_EPOCHS / _OF_EPOCHS
@@ -63,7 +65,7 @@ class TemporalEnsembling(Method):
         steps, seed = self.steps(epoch), self.settings.seed
         extra = 0 if self._is_paper else math.ceil(_LABELLED_SHARE * self._batch_size)
         shuffled = cycle(self._rows, steps, self._batch_size, epoch.in_run, seed)
-        labelled = cycle(self.data.labelled, steps, extra, epoch.in_run, seed)
+        labelled = cycle(self._labelled, steps, extra, epoch.in_run, seed)
         return torch.cat([shuffled, labelled], dim=1)
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
