@@ -14,7 +14,7 @@ from fuzzykernels.train.loop import plan
 from fuzzykernels.train.methods import METHODS, targets
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.network import Logits
-from fuzzykernels.train.sampling import Partners, cycle
+from fuzzykernels.train.sampling import Partners, cycle, evened
 from fuzzykernels.train.settings import Settings
 
 LABELS = torch.cat([torch.arange(90) % 3, torch.full((210,), -1)])
@@ -37,6 +37,21 @@ def test_cycle_shows_every_row_before_repeating_any():
     shown = torch.cat([cycle(rows, 2, 2, epoch, seed=0).flatten() for epoch in range(7)])
     assert torch.equal(shown.view(4, 7).sort().values, rows.expand(4, 7))
     assert not torch.equal(shown[:7], shown[7:14])
+
+
+def test_evened_repeats_the_smaller_classes():
+    labels = torch.tensor([-1, 3, 0, 0, 0, 3, 1])
+    assert evened(torch.arange(1, 7), labels).tolist() == [2, 3, 4, 6, 6, 6, 1, 5, 1]
+
+
+@pytest.mark.parametrize(("images", "epochs"), [(100, 60), (30_000, 30), (10**6, 15)])
+def test_only_idx_files_are_taken_to_have_even_classes(images, epochs):
+    described = SimpleNamespace(classes="abc", rows=lambda *splits: range(images))
+    given = Settings(method="temporal-ensembling")
+    on_idx = recipes.complete(given, Source.IDX, described)
+    assert (on_idx.epochs, on_idx.align) == (epochs, "uniform")
+    assert recipes.complete(given, Source.CIFAR10, described).align == "none"
+    assert recipes.complete(replace(given, preset="paper"), Source.IDX, described).align == "none"
 
 
 def test_partners_reach_every_allowed_image_and_no_other():
