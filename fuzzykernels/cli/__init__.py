@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import fuzzykernels
-from fuzzykernels.cli import bench, check, doctor, predict, select, study, train
+from fuzzykernels.cli import bench, check, doctor, predict, report, review, select, study, train
 from fuzzykernels.errors import UserError
 
 # Each module has add_parser(commands), which sets `run`: arguments -> exit status.
-_COMMANDS = (train, check, predict, select, study, bench, doctor)
+_COMMANDS = (train, check, predict, report, review, select, study, bench, doctor)
 
 
 class _Terminated(KeyboardInterrupt):

@@ -29,3 +29,10 @@ def given_flags(arguments: argparse.Namespace, settings: Iterable[Field[Any]]) -
     """The values of those flags, less the ones that were left to their defaults."""
     values = {setting.name: getattr(arguments, setting.name) for setting in settings}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    """RUN, for a command that reads the run's data again."""
+    parser.add_argument("folder", metavar="RUN", help="what `fuzzykernels train` wrote")
+    parser.add_argument("--data", metavar="DATA", help="the run's images, if they have moved")
+    parser.add_argument("--labels", metavar="FILE", help="the run's label file, if it has moved")

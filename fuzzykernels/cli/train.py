@@ -7,6 +7,7 @@ from typing import Any
 
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import train
+from fuzzykernels.train.score_lines import score_lines
 from fuzzykernels.train.settings import METHOD_NAMES, Settings
 
 
@@ -43,26 +44,9 @@ def _run(arguments: argparse.Namespace) -> int:
         print("There are no labels to score against")
     else:
         print(f"Scores on the {metrics['split']} split, in percent")
-        for name, value in _score_lines(metrics):
+        for name, value in score_lines(metrics):
             print(f"  {name:<52}{value:6.2f}")
     if "overcluster" in metrics:
         print(f"  {'clusters in use':<52}{metrics['overcluster']['clusters_used']:3d}")
     print(f"{arguments.out}: {metrics['seconds']:.0f} s on the {metrics['backend']} backend")
     return 0
-
-
-def _score_lines(metrics: dict[str, Any]) -> list[tuple[str, float]]:
-    lines = [("accuracy", metrics["accuracy"]), ("macro-F1", metrics["macro_f1"])]
-    if clusters := metrics.get("overcluster"):
-        lines += [
-            ("macro-F1 of clusters, mapped on training labels", clusters["macro_f1_train_map"]),
-            ("macro-F1 of clusters, mapped on this split", clusters["macro_f1_eval_map"]),
-            ("macro-F1 of k-means, mapped on this split", clusters["macro_f1_kmeans"]),
-        ]
-    if fuzzy := metrics.get("fuzzy"):
-        name = f"distance from the votes, on {fuzzy['images']:,} fuzzy images"
-        lines.append((name, 100 * fuzzy["total_variation"]))
-    if lowest := metrics.get("lowest_loss"):
-        name = f"accuracy at the lowest training loss (epoch {lowest['epoch']})"
-        lines.append((name, lowest["accuracy"]))
-    return lines

@@ -1,6 +1,5 @@
 """One run of a study: whether its folder holds what is asked for, and what it holds."""
 
-import csv
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.evaluate.library import Library, storable
 from fuzzykernels.evaluate.plans import Arm
 from fuzzykernels.train import files, train
+from fuzzykernels.train.finished import read_rows
 from fuzzykernels.train.run_folder import RunFolder
 from fuzzykernels.train.settings import flag, parse_settings
 
@@ -74,8 +74,7 @@ class Run:
         """A row for each epoch so far."""
         if not self.folder.history.exists():
             return []
-        with self.folder.history.open(encoding="utf-8", newline="") as file:
-            return list(csv.DictReader(file))
+        return read_rows(self.folder.history)
 
     def _asked(self) -> dict[str, Any]:
         given = storable(self.given)

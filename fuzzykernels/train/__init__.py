@@ -12,6 +12,7 @@ from fuzzykernels.errors import UserError
 __all__ = ["predict", "select", "train"]
 
 _EXTRA_PACKAGES = {
+    "jinja2": "jinja2",
     "pillow": "PIL",
     "rich": "rich",
     "safetensors": "safetensors",

@@ -15,6 +15,7 @@ from fuzzykernels.data.splits import complete_splits, keep_labels
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import recipes
 from fuzzykernels.train.backbones import CUSTOM, normalisation
+from fuzzykernels.train.earlier_run import take_over
 from fuzzykernels.train.features import Images
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import TrainingData
@@ -85,9 +86,16 @@ def selector(data: ImageSet, settings: Settings, progress: Progress) -> Selector
 
 
 def initial_state(
-    data: ImageSet, settings: Settings, device: torch.device, backbone: nn.Module | None
+    data: ImageSet,
+    settings: Settings,
+    device: torch.device,
+    backbone: nn.Module | None,
+    earlier: Path | None = None,
 ) -> State:
-    """The method and its untrained network on ``device``. ``settings`` are complete."""
+    """The method and its network on ``device``, new or as the run ``earlier`` left it.
+
+    ``settings`` are complete.
+    """
     assert settings.backbone and settings.augmentation
     rows = data.rows(Split.TRAIN, Split.UNLABELED)
     known = data.labels[rows] != UNKNOWN
@@ -117,5 +125,7 @@ def initial_state(
     )
     with seeded(device, settings.seed, "network"):
         network = Network(architecture, bool(settings.pretrained), backbone)
+        if earlier is not None:
+            take_over(network, earlier)
         method.attach(network)
     return State(network.to(device), method.to(device))

@@ -54,12 +54,25 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise UserError(f"{path} is damaged ({error})") from error
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
-    """UTF-8. Text that a spreadsheet would run as a formula gets a leading quote."""
+def write_csv(
+    path: Path,
+    header: Sequence[str],
+    rows: Iterable[Iterable[Any]],
+    separator: str = ",",
+    encoding: str = "utf-8",
+) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading quote."""
     with _whole(path) as file:
-        writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
+        writer = csv.writer(
+            codecs.getwriter(encoding)(file, "backslashreplace"), delimiter=separator
+        )
         writer.writerow(header)
         writer.writerows(map(_cell, row) for row in rows)
+
+
+def as_cell(text: str) -> str:
+    """``text`` as it reads back from a file of ``write_csv``."""
+    return _cell(text).encode("utf-8", "backslashreplace").decode()
 
 
 def _cell(value: Any) -> Any:
@@ -74,7 +87,7 @@ def _parse(path: Path, text: str | bytes) -> dict[str, Any]:
     try:
         content = json.loads(text)
         version = content["format"]
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is damaged, or is not a file of fuzzykernels") from error
     if version != FORMAT:
         raise UserError(

@@ -14,10 +14,13 @@ from fuzzykernels.data.sources import Source, identify
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import assemble, recipes
 from fuzzykernels.train.backbones import CUSTOM
+from fuzzykernels.train.earlier_run import network_settings
 from fuzzykernels.train.features import Images
+from fuzzykernels.train.finished import FinishedRun
 from fuzzykernels.train.loop import Loop
 from fuzzykernels.train.network import Network
 from fuzzykernels.train.orientation import has_an_up
+from fuzzykernels.train.page import write_page
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import write_results
 from fuzzykernels.train.run_folder import RunFolder
@@ -42,6 +45,9 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
         settings, selected = _resumed_settings(saved, given, out), folder.read_selected()
     else:
         folder.check_unused()
+        if settings.start_from is not None:
+            inherited = network_settings(Path(settings.start_from), identify(data))
+            settings = parse_settings(inherited | given)
     device = machine.choose_device(settings.device)
     backend = assemble.choose_backend(settings.backend, device)
 
@@ -59,7 +65,9 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
     may_be_upright = source is Source.IMAGE_FOLDER and settings.augmentation is None
     settings = recipes.complete(settings, source, image_set)
     # A named backend never falls back, so the one in the metrics is the one that served.
-    state = assemble.initial_state(image_set, replace(settings, backend=backend), device, module)
+    served = replace(settings, backend=backend)
+    earlier = settings.start_from and not folder.checkpoint.exists() and Path(settings.start_from)
+    state = assemble.initial_state(image_set, served, device, module, earlier or None)
     if may_be_upright and settings.pretrained and settings.preset == "default":
         settings = _with_fitting_augmentation(settings, state.network, image_set)
     if stored_fingerprint is None:
@@ -85,6 +93,8 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
             "seconds": round(earlier_seconds + time.perf_counter() - started, 2),
         }
         folder.finish(facts | scores)
+        page = write_page(FinishedRun.beside(folder, data, image_set, settings))
+        progress.note(f"The report is {page}")
     return folder.read_metrics()
 
 

@@ -22,7 +22,7 @@ _KEYS_OF_ALL_METRICS = ("method", "backend", "seconds", "split", "accuracy", "ma
 
 
 class RunFolder:
-    """``settings.json`` is written first and ``metrics.json`` last, which marks a finished run."""
+    """``settings.json`` is written first and ``metrics.json`` marks a finished run."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -32,6 +32,7 @@ class RunFolder:
         self.weights = path / "weights.safetensors"
         self.predictions = path / "predictions.csv"
         self.metrics = path / "metrics.json"
+        self.report = path / "report.html"
         self.tensorboard = path / "tensorboard"
 
     def check_unused(self) -> None:

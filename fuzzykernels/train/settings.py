@@ -15,6 +15,7 @@ _FOC = ("foc", "foc-light")
 _CONSISTENCY = ("temporal-ensembling", "pi", "mean-teacher", "pseudo-label", "fixmatch")
 _BASELINES = ("supervised", "pi", "mean-teacher", "pseudo-label", "fixmatch", "iic", "scan")
 METHOD_NAMES = (*_FOC, "temporal-ensembling", *_BASELINES)
+PATHS = ("labels", "start_from")
 
 
 def _setting(default: Any, kind: type, help: str, **rules: Any) -> Any:
@@ -56,6 +57,9 @@ class Settings(DataOptions):
     backbone: str | None = _setting(None, str, "small-cnn, study-cnn, iic-resnet34 or a timm model")
     pretrained: bool | None = _setting(None, bool, "start a timm model from its published weights")
     finetune: bool | None = _setting(None, bool, "train a pretrained backbone too")
+    start_from: str | None = _setting(
+        None, str, "a finished run whose weights to start from", metavar="RUN"
+    )
     augmentation: str | None = _setting(
         None, str, "the changes that leave an image's class alone", choices=tuple(AUGMENTATIONS)
     )
@@ -163,8 +167,9 @@ def plain(given: dict[str, Any]) -> dict[str, Any]:
         for name, value in given.items()
         if value is not None
     }
-    if isinstance(values.get("labels"), str | Path):
-        values["labels"] = str(Path(values["labels"]).expanduser().absolute())
+    for name in PATHS:
+        if isinstance(values.get(name), str | Path):
+            values[name] = str(Path(values[name]).expanduser().absolute())
     return values
 
 
@@ -177,7 +182,7 @@ def parse_settings(given: dict[str, Any]) -> Settings:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    """The settings in a TOML file, named like their flags. ``labels`` is relative to the file."""
+    """The settings in a TOML file, named like their flags. Paths are relative to the file."""
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -185,6 +190,7 @@ def read_config(path: Path) -> dict[str, Any]:
     settings = {name.lower().replace("-", "_"): value for name, value in table.items()}
     if len(settings) < len(table):
         raise UserError(f"{path} gives a setting twice, in two spellings")
-    if isinstance(settings.get("labels"), str):
-        settings["labels"] = path.parent / Path(settings["labels"]).expanduser()
+    for name in PATHS:
+        if isinstance(settings.get(name), str):
+            settings[name] = path.parent / Path(settings[name]).expanduser()
     return settings

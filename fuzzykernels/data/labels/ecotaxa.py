@@ -2,6 +2,7 @@
 
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.table import Table
+from fuzzykernels.data.problems import Problems
 
 CATEGORY = "object_annotation_category"
 
@@ -44,6 +45,18 @@ def read(table: Table, group: int | None, ballots: Ballots) -> None:
             "Images with no vote, as their object's goes to its lowest img_rank",
             *map(ballots.place, further),
         )
+
+
+def first_images(table: Table, problems: Problems) -> dict[str, str]:
+    """Each object's image of the lowest rank, by the object's id."""
+    identity = table.require("ecotaxa", "object_id")
+    image, rank = table.require("ecotaxa", "img_file_name", "object_id"), table.column("img_rank")
+    firsts: dict[str, tuple[float, int, str]] = {}
+    for line, cells in table.rows(problems):
+        if cells[identity] and cells[identity].lower() not in _TYPE_MARKS:
+            row = (_rank("" if rank is None else cells[rank]), line, cells[image])
+            firsts[cells[identity]] = min(row, firsts.get(cells[identity], row))
+    return {key: name for key, (_, _, name) in firsts.items()}
 
 
 def _rank(cell: str) -> float:

@@ -1,0 +1,63 @@
+"""The report of a run, and the review made in it. ``report`` and ``review`` are public."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fuzzykernels.train import _require_extra, _source
+
+if TYPE_CHECKING:
+    from fuzzykernels.train.finished import FinishedRun
+
+__all__ = ["report", "review"]
+
+
+def report(
+    run: str | Path, *, data: str | Path | None = None, labels: str | Path | None = None
+) -> Path:
+    """Write ``report.html`` into the finished ``run``, and return its path.
+
+    The run's images are read again. ``data`` and ``labels`` say where they are, if they have moved.
+    """
+    finished = _open(run, data, labels)
+    from fuzzykernels.train.page import write_page
+
+    return write_page(finished)
+
+
+def review(
+    run: str | Path,
+    decisions: str | Path,
+    out: str | Path,
+    *,
+    ecotaxa: str | Path | None = None,
+    leftover: str | None = None,
+    data: str | Path | None = None,
+    labels: str | Path | None = None,
+) -> dict[str, Any]:
+    """Turn the ``decisions`` that a report exported into the label file ``out``.
+
+    ``ecotaxa`` names a table to write for EcoTaxa too. No file is ever replaced. The result has
+    the counts of ``labels`` by their source, and the ``consistency`` of the clusters; with a
+    ``leftover`` class, also ``consistency_without_leftover``.
+
+    Example::
+
+        review("runs/first", "decisions.json", "reviewed.csv")
+        train("foc", "my-images", "runs/second", labels="reviewed.csv", start_from="runs/first")
+    """
+    _require_extra()
+    from fuzzykernels.report.applying import apply_review, check_outputs
+
+    table = None if ecotaxa is None else Path(ecotaxa).expanduser()
+    check_outputs(out := Path(out).expanduser(), table)
+    finished = _open(run, data, labels)
+    return apply_review(finished, Path(decisions).expanduser(), out, table, leftover)
+
+
+def _open(run: str | Path, data: str | Path | None, labels: str | Path | None) -> "FinishedRun":
+    _require_extra()
+    from fuzzykernels.train.finished import FinishedRun
+    from fuzzykernels.train.progress import Progress
+
+    source, file = data and _source(data), None if labels is None else Path(labels)
+    return FinishedRun.open(Path(run).expanduser(), source, file, Progress().note)
