@@ -1,7 +1,8 @@
 """Runs on ``squares`` that every release must open. Never rewrite them.
 
 ``run_format_1`` is finished, ``stopped_format_1`` has a checkpoint from its second phase, and
-``stopped_ensemble_format_1`` one of temporal ensembling.
+``stopped_ensemble_format_1`` one of temporal ensembling. ``decisions_format_1.json`` is a review of
+the finished one.
 """
 
 import json
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from fuzzykernels.report import report, review
 from fuzzykernels.train import predict, train
 from fuzzykernels.train.network import Architecture, Network
 from fuzzykernels.train.run_folder import RunFolder
@@ -46,6 +48,16 @@ def test_a_stored_ensemble_resumes_with_its_own_recipe(squares, tmp_path, read_c
     assert [row["loss"] for row in history[: len(stored)]] == [row["loss"] for row in stored]
     assert [float(row["unsupervised_weight"]) for row in history[4:]] == [30] * 8
     assert float(history[6]["consistency"]) > 0  # A lost ensemble would have no targets yet.
+
+
+def test_a_stored_review_still_applies(squares, tmp_path, read_csv):
+    run = shutil.copytree(STORED.path, tmp_path / "run")
+    decisions = Path(__file__).with_name("decisions_format_1.json")
+    assert json.loads(decisions.read_text())["run"] in report(run, data=squares).read_text("utf-8")
+    result = review(run, decisions, tmp_path / "out.csv", data=squares)
+    assert result["consistency"]["overall"] == 75
+    kept, struck = (read_csv(tmp_path / "out.csv")[row] for row in (49, 50))
+    assert (kept["label"], kept["cluster_name"], struck["label"]) == ("new", "pale", "")
 
 
 def test_the_names_of_a_timm_networks_weights_stay():
