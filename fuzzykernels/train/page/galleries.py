@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -89,15 +90,17 @@ def _vote_mix(run: FinishedRun, members: np.ndarray, sure: np.ndarray) -> list[t
 
 def _thumbnails(store: ImageStore, rows: list[int]) -> list[str]:
     """Base64 WebP. Each shrinks until it fits its even share of the bytes."""
-    return [_thumbnail(store[torch.tensor([row])][0], _MOST_BYTES // len(rows)) for row in rows]
+    share = _MOST_BYTES // len(rows)
+    return [_thumbnail(store[row][0], share) for row in torch.tensor(rows)[:, None]]
 
 
 def _thumbnail(pixels: torch.Tensor, most_bytes: int) -> str:
     image = Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
-    side = min(_MOST_SIDE, max(image.size))
+    # Even noise takes little more than a byte a pixel, so a second try is rare.
+    side = min(_MOST_SIDE, max(image.size), math.isqrt(most_bytes * 3 // 4))
     while True:
         image.thumbnail((side, side))
-        image.save(content := io.BytesIO(), "WEBP", quality=85, method=1)
+        image.save(content := io.BytesIO(), "WEBP", quality=85, method=0)
         if len(text := base64.b64encode(content.getvalue()).decode()) <= most_bytes:
             return text
         side = side * 3 // 4
