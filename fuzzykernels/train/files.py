@@ -89,6 +89,8 @@ def _parse(path: Path, text: str | bytes) -> dict[str, Any]:
         version = content["format"]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is damaged, or is not a file of fuzzykernels") from error
+    if version != FORMAT and type(version) is not int:
+        raise UserError(f"{path} is damaged: its format is {version!r}, and not a whole number")
     if version != FORMAT:
         raise UserError(
             f"{path} has format {version}, and this release reads {FORMAT}; upgrade fuzzykernels"

@@ -105,6 +105,7 @@ def test_an_ecotaxa_export_keeps_its_object_ids(voted, tmp_path):
     [
         ({"run": "0" * 32}, "belongs to another run"),
         ({"format": 2}, "has format 2"),
+        ({"format": "1"}, "damaged: its format is '1'"),
         ({"clusters": None}, "not a file of decisions"),
         ({"clusters": [7]}, "entry 1 has a field"),
         ({"clusters": [{"cluster": "N", "label": "x"}]}, "entry 1 has a field"),

@@ -283,8 +283,10 @@ def test_a_run_learns_resumes_and_predicts(
 
 @pytest.mark.parametrize("frozen", [False, True])
 def test_the_teacher_is_what_a_run_keeps(quick, tmp_path, monkeypatch, frozen):
-    monkeypatch.setattr(RunFolder, "finish", lambda folder, metrics: None)
-    monkeypatch.setattr(RunFolder, "read_metrics", lambda folder: {})
+    def finish_and_keep_the_checkpoint(folder, metrics):
+        files.write_json(folder.metrics, metrics)
+
+    monkeypatch.setattr(RunFolder, "finish", finish_and_keep_the_checkpoint)
     settings = {"backbone": frozen_backbone(), "pretrained": frozen, "steps": 20, "batch_size": 4}
     quick("mean-teacher", tmp_path, **settings)
     folder = RunFolder(tmp_path)
