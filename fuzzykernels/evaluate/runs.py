@@ -8,7 +8,6 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.evaluate.library import Library, storable
 from fuzzykernels.evaluate.plans import Arm
 from fuzzykernels.train import files, train
-from fuzzykernels.train.finished import read_rows
 from fuzzykernels.train.run_folder import RunFolder
 from fuzzykernels.train.settings import flag, parse_settings
 
@@ -74,7 +73,7 @@ class Run:
         """A row for each epoch so far."""
         if not self.folder.history.exists():
             return []
-        return read_rows(self.folder.history)
+        return files.read_csv(self.folder.history)
 
     def _asked(self) -> dict[str, Any]:
         given = storable(self.given)

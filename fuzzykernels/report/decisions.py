@@ -12,7 +12,14 @@ from fuzzykernels.train import files
 from fuzzykernels.train.finished import FinishedRun
 
 _MAX_BYTES = 16 * 2**20
-_DEFAULTS = {"name": "", "class": "", "rejected": False, "merged_into": None}
+_DEFAULTS: dict[str, Any] = {
+    "name": "",
+    "class": "",
+    "rejected": False,
+    "merged_into": None,
+    "shown": [],
+    "struck": [],
+}
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ def read_decisions(path: Path, run: FinishedRun) -> dict[int, Decision]:
 
 
 def _parse(entry: Any, assigned: np.ndarray, in_use: set[int]) -> tuple[int, Decision]:
-    match _DEFAULTS | {"shown": [], "struck": []} | entry if isinstance(entry, dict) else None:
+    match _DEFAULTS | entry if isinstance(entry, dict) else None:
         case {
             "cluster": int(number),
             "name": str(name),

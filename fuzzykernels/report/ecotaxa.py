@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path, PurePosixPath
 
 from fuzzykernels.data.labels import ecotaxa
+from fuzzykernels.data.labels.files import declared_format
 from fuzzykernels.data.labels.match import MISSING, match
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.problems import Problems
@@ -38,11 +39,10 @@ def _named_by_files(names: tuple[str, ...]) -> dict[int, str]:
 def _exported_objects(run: FinishedRun) -> dict[int, str] | None:
     """Each object's id by its first image, if the run's labels were an export with ids."""
     options = run.settings
-    if options.labels is None or options.label_format not in (None, "ecotaxa"):
+    path = None if options.labels is None else Path(options.labels)
+    if path is None or declared_format(path, options) not in (None, "ecotaxa"):
         return None
-    if Path(options.labels).suffix.lower() in (".npy", ".json"):
-        return None
-    table = Table(Path(options.labels), options.encoding)
+    table = Table(path, options.encoding)
     if table.column(ecotaxa.CATEGORY) is None or table.column("object_id") is None:
         return None
     images = ecotaxa.first_images(table, Problems())

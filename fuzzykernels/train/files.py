@@ -45,11 +45,22 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], description: dict[str,
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the description that ``write_tensors`` wrote."""
+    with _tensor_file(path) as (file, description):
+        names = file.keys()
+        return {name: file.get_tensor(name).clone() for name in names}, description
+
+
+def read_description(path: Path) -> dict[str, Any]:
+    """The description alone, without loading any tensor."""
+    with _tensor_file(path) as (_, description):
+        return description
+
+
+@contextmanager
+def _tensor_file(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            description = _parse(path, (file.metadata() or {}).get("fuzzykernels", ""))
-            names = file.keys()
-            return {name: file.get_tensor(name).clone() for name in names}, description
+            yield file, _parse(path, (file.metadata() or {}).get("fuzzykernels", ""))
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged ({error})") from error
 
@@ -68,6 +79,12 @@ def write_csv(
         )
         writer.writerow(header)
         writer.writerows(map(_cell, row) for row in rows)
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    """The rows of a table that ``write_csv`` wrote, with any protecting quotes still on."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def as_cell(text: str) -> str:

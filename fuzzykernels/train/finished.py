@@ -37,9 +37,7 @@ class FinishedRun:
     ) -> Self:
         """Read the run's data again. ``data`` and ``labels`` say where it is, if it has moved."""
         folder = RunFolder(path)
-        if not folder.metrics.exists():
-            state = "unfinished; train on with --resume" if folder.settings.exists() else "no run"
-            raise UserError(f"{path} has no {folder.metrics.name}: it is {state}")
+        folder.require(folder.metrics)
         stored, fingerprint = folder.read_settings()
         settings = parse_settings(stored | plain({"labels": labels}))
         source = data or files.read_json(folder.settings)["data"]
@@ -61,11 +59,11 @@ class FinishedRun:
     ) -> Self:
         """``data`` is what the run trained on."""
         digest = hashlib.sha256(folder.read_settings()[1].encode() + folder.weights.read_bytes())
-        heads = files.read_tensors(folder.weights)[1]["heads"]
+        heads = files.read_description(folder.weights)["heads"]
         numbers = {files.as_cell(name): number for number, name in enumerate(data.classes)}
         numbers[""] = UNKNOWN
         try:
-            by_name = {row["image"]: row for row in read_rows(folder.predictions)}
+            by_name = {row["image"]: row for row in files.read_csv(folder.predictions)}
             rows = [by_name[files.as_cell(name)] for name in data.names]
 
             def column(name: str, parse: Callable[[str], Any]) -> np.ndarray:
@@ -94,9 +92,3 @@ class FinishedRun:
         """The most common training label in ``cluster``."""
         number = self.cluster_classes[cluster] if self.cluster_classes else UNKNOWN
         return None if number == UNKNOWN else self.data.classes[number]
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    """A table of the run's own."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))

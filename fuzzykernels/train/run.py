@@ -66,8 +66,9 @@ def run(data: str | Path, out: Path, given: dict[str, Any], resume: bool) -> dic
     settings = recipes.complete(settings, source, image_set)
     # A named backend never falls back, so the one in the metrics is the one that served.
     served = replace(settings, backend=backend)
-    earlier = settings.start_from and not folder.checkpoint.exists() and Path(settings.start_from)
-    state = assemble.initial_state(image_set, served, device, module, earlier or None)
+    start_from = None if folder.checkpoint.exists() else settings.start_from
+    earlier = None if start_from is None else Path(start_from)
+    state = assemble.initial_state(image_set, served, device, module, earlier)
     if may_be_upright and settings.pretrained and settings.preset == "default":
         settings = _with_fitting_augmentation(settings, state.network, image_set)
     if stored_fingerprint is None:

@@ -49,6 +49,12 @@ class RunFolder:
         ):
             raise UserError(f"{self.path} exists and is not an empty folder; choose another --out")
 
+    def require(self, file: Path) -> None:
+        """Refuse a folder that lacks ``file``, which the end of a run writes."""
+        if not file.is_file():
+            state = "unfinished; train on with --resume" if self.settings.exists() else "no run"
+            raise UserError(f"{self.path} has no {file.name}: it is {state}")
+
     def start(self, settings: Settings, data: str, fingerprint: str, labelled: list[int]) -> None:
         """Claim the folder. ``labelled`` has the positions of the images that keep a label."""
         self.check_unused()
@@ -97,9 +103,7 @@ class RunFolder:
 
     def read_weights(self, backbone: nn.Module | None = None) -> tuple[Network, ChosenHeads]:
         """The final network, on the CPU, with no download."""
-        if not self.weights.is_file():
-            state = "unfinished; train on with --resume" if self.settings.exists() else "no run"
-            raise UserError(f"{self.path} has no {self.weights.name}: it is {state}")
+        self.require(self.weights)
         tensors, description = files.read_tensors(self.weights)
         network = Network(Architecture(**description["architecture"]), custom=backbone)
         try:

@@ -1,18 +1,17 @@
 """The images most worth a label: the one nearest the middle of each cluster of the data."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 from torch.nn import functional
 
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.backbones import normalisation
+from fuzzykernels.train.control import fit_clusters
 from fuzzykernels.train.features import Features, Images
 from fuzzykernels.train.neighbours import reduced
 from fuzzykernels.train.network import Architecture, Network
@@ -52,7 +51,7 @@ class Selector:
             self.progress.note(f"Selecting {count:,} of {len(pool):,} images")
             chunks = self.progress.track(self._describe(pool), "Describing", len(pool), len)
             points = reduced(torch.cat([chunk.cpu() for chunk in chunks]))
-        return pool[_medoids(points, count, seed % 2**32)]
+        return pool[_medoids(points, count, seed)]
 
     def _describe(self, rows: Tensor) -> Iterator[Tensor]:
         store, device = self.images.store, self.images.device
@@ -81,9 +80,7 @@ def _responses(images: Tensor, filters: Tensor) -> Tensor:
 
 def _medoids(points: Tensor, count: int, seed: int) -> Tensor:
     kmeans = KMeans(count, n_init=1, max_iter=50, random_state=seed)
-    # Duplicate images can leave clusters empty. Their share goes to other images.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        cluster = torch.from_numpy(kmeans.fit_predict(points.numpy())).long()
+    cluster = torch.from_numpy(fit_clusters(kmeans, points)).long()
     distance = (points - torch.from_numpy(kmeans.cluster_centers_)[cluster]).norm(dim=1)
     order = distance.argsort(stable=True)
     places = torch.arange(len(order))
@@ -92,4 +89,5 @@ def _medoids(points: Tensor, count: int, seed: int) -> Tensor:
     )
     sizes = cluster.bincount(minlength=count)
     stands_for = torch.zeros_like(places).index_add_(0, order[nearest], sizes)
+    # The share of an empty cluster goes to another image.
     return stands_for.argsort(descending=True, stable=True)[:count]

@@ -8,7 +8,6 @@ from PIL import Image
 
 from fuzzykernels.data.labels.text import clean
 from fuzzykernels.train import files, train
-from fuzzykernels.train.finished import read_rows
 
 CLASSES = ["<script>", 'a"b', "=1+1", "Copepoda<Maxillopoda"]
 COLOURS = [(220, 40, 40), (40, 220, 40), (40, 40, 220), (220, 220, 40)]
@@ -40,7 +39,7 @@ def voted(tmp_path_factory):
 @pytest.fixture(scope="session")
 def read_labels():
     def read(path):
-        rows = [{key: clean(cell) for key, cell in row.items()} for row in read_rows(path)]
+        rows = [{key: clean(cell) for key, cell in row.items()} for row in files.read_csv(path)]
         return {row["image"]: row for row in rows}
 
     return read

@@ -26,7 +26,7 @@ def read_label_file(
     assert options.labels is not None
     path = Path(options.labels)
     _check_file(path)
-    kind = options.label_format or _BY_SUFFIX.get(path.suffix.lower())
+    kind = declared_format(path, options)
     if kind == "count-matrix":
         classes = None if options.classes is None else class_names(options.classes)
         return read_matrix(path, classes, data, folder is not None, problems)
@@ -44,6 +44,11 @@ def read_label_file(
     if options.classes is not None and kind != "wide-counts":
         raise UserError(f"--classes is for counts of votes, but {path} is read as {kind}; drop it")
     return _tally(ballots, data, folder, problems)
+
+
+def declared_format(path: Path, options: DataOptions) -> str | None:
+    """The format by its flag or the file's suffix. None for a table whose columns must tell."""
+    return options.label_format or _BY_SUFFIX.get(path.suffix.lower())
 
 
 def _check_file(path: Path) -> None:

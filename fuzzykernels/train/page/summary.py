@@ -8,7 +8,8 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from fuzzykernels.data.splits import scored_split
-from fuzzykernels.train.finished import FinishedRun, read_rows
+from fuzzykernels.train import files
+from fuzzykernels.train.finished import FinishedRun
 from fuzzykernels.train.score_lines import score_lines
 from fuzzykernels.train.settings import METHOD_NAMES, PATHS, flag
 
@@ -18,7 +19,7 @@ _MOST_POINTS, _MOST_CLASSES = 400, 30
 
 def describe(run: FinishedRun) -> dict[str, Any]:
     """The template's variables."""
-    metrics, history = run.folder.read_metrics(), read_rows(run.folder.history)
+    metrics, history = run.folder.read_metrics(), files.read_csv(run.folder.history)
     columns = [name for name in history[0] if name not in _NO_CURVE] if history else []
     return {
         "title": run.folder.path.resolve().name,
