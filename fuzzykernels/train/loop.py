@@ -2,19 +2,16 @@
 
 import math
 import time
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.backbones import CUSTOM
 from fuzzykernels.train.feature_cache import CachedFeatures
 from fuzzykernels.train.features import Features, Images
-from fuzzykernels.train.forward import TrainingPass
-from fuzzykernels.train.methods.base import Epoch, Method
+from fuzzykernels.train.methods.base import Epoch, Method, Phase
 from fuzzykernels.train.network import Network
 from fuzzykernels.train.prediction import choose
 from fuzzykernels.train.progress import Progress, describe_epoch
@@ -22,6 +19,7 @@ from fuzzykernels.train.run_folder import RunFolder
 from fuzzykernels.train.scores import best_head, classification_scores
 from fuzzykernels.train.seeds import seeded
 from fuzzykernels.train.state import State
+from fuzzykernels.train.step import Step
 
 # Epochs on cached features are far shorter than the writing of a backbone's weights.
 _CHECKPOINT_SECONDS = 10.0
@@ -55,9 +53,11 @@ class Loop:
     folder: RunFolder
     progress: Progress
     features: Features = field(init=False)
+    step: Step = field(init=False)
 
     def __post_init__(self) -> None:
-        self.features = Features(self.state.network, self.images)
+        self.features = self._computed = Features(self.state.network, self.images)
+        self._phase: Phase | None = None
 
     def run(self) -> None:
         """Train, validate and record each remaining epoch.
@@ -78,7 +78,7 @@ class Loop:
                 **terms,
                 **state.method.weights(epoch),
                 **state.method.end_epoch(epoch),
-                "learning_rate": state.optimiser.param_groups[0]["lr"],
+                "learning_rate": self.step.rate,
                 **self._validate(),
                 "seconds": time.perf_counter() - started,
             }
@@ -97,7 +97,7 @@ class Loop:
 
     def _choose_features(self, epoch: Epoch, epochs: list[Epoch]) -> None:
         if not epoch.phase.frozen:
-            self.features = Features(self.state.network, self.images)
+            self.features = self._computed
         elif not isinstance(self.features, CachedFeatures):
             # Other runs can use the features of a named backbone that nothing has trained.
             is_untouched = all(earlier.phase.frozen for earlier in epochs[: epoch.in_run])
@@ -110,30 +110,22 @@ class Loop:
         return self.state.method.result(self.state.network, self.features.in_chunks)
 
     def _train(self, epoch: Epoch, description: str) -> dict[str, float]:
-        """The mean of each loss term. No scalar is read until the epoch is over."""
-        method, optimiser, scaler = self.state.method, self.state.optimiser, self.state.scaler
+        """One epoch's steps, and the mean of each loss term."""
+        method = self.state.method
         if epoch.in_phase == 0:
-            optimiser.state.clear()
+            self.state.optimiser.state.clear()
             method.start_phase(epoch, self.features.in_chunks)
-        self.state.network.train()
-        forward = TrainingPass(self.features, getattr(torch, method.settings.precision))
-        steps = method.steps(epoch)
-        sums: dict[str, Any] = defaultdict(float)
-        counts: dict[str, int] = defaultdict(int)
-        for step, batch in enumerate(
-            self.progress.track(method.batches(epoch), description, steps)
+        if (
+            epoch.in_phase == 0
+            or epoch.phase != self._phase
+            or self.features is not self.step.features
         ):
-            optimiser.param_groups[0]["lr"] = epoch.phase.rate_at(epoch.in_phase + step / steps)
-            terms = method.loss(forward, batch, epoch, step)
-            optimiser.zero_grad()
-            scaler.scale(terms["loss"]).backward()
-            scaler.step(optimiser)
-            scaler.update()
-            method.end_step(self.state.network, epoch)
-            for name, value in terms.items():
-                sums[name] += value.detach()
-                counts[name] += 1
-        return {name: sums[name].item() / counts[name] for name in sums}
+            self.step, self._phase = Step(self.state, self.features), epoch.phase
+        self.step.start(epoch)
+        batches = method.batches(epoch)
+        for number, rows in enumerate(self.progress.track(batches, description, len(batches))):
+            self.step(rows, number)
+        return self.step.means()
 
     def _check_finite(self, epoch: Epoch, terms: dict[str, float]) -> None:
         weights = (tensor.isfinite().all() for tensor in self.state.network.parameters())

@@ -57,7 +57,7 @@ class Made:
 
 def step(method, epoch):
     """The loss of an epoch's first batch, that batch, and the passes that it took."""
-    made, batch = Made(), method.batches(epoch)[0]
+    made, batch = Made(), method.draw(method.batches(epoch)[0], epoch)
     return method.loss(made, batch, epoch, 0)["loss"], batch, *made.calls
 
 
@@ -173,7 +173,7 @@ def test_scan_pairs_images_with_their_neighbours_and_spreads_the_clusters():
     groups = torch.arange(100) % 4  # not the classes, which neighbours must ignore
     features = torch.eye(4)[groups] + 0.01 * torch.randn(100, 4)
     method.start_phase(main, lambda rows: [features[rows, None]])
-    loss, batch, call = step(method, main)
+    loss, (batch, _), call = step(method, main)
     assert torch.equal(groups[call.strong], groups[batch]) and (call.strong != batch).all()
     own, other = call.out.softmax(1).chunk(2)
     shares = own.mean(0)

@@ -28,8 +28,12 @@ def build(name, **settings):
     return method, plan(method)
 
 
+def drawn(method, epoch):
+    return (method.draw(rows, epoch) for rows in method.batches(epoch))
+
+
 def first_batch(method, epoch):
-    return next(iter(method.batches(epoch)))
+    return next(drawn(method, epoch))
 
 
 def test_cycle_shows_every_row_before_repeating_any():
@@ -66,7 +70,7 @@ def test_partners_reach_every_allowed_image_and_no_other():
 @pytest.mark.parametrize("name", METHODS)
 def test_held_out_images_never_enter_a_batch(name):
     method, epochs = build(name, epochs=2)
-    highest = max(batch.max() for epoch in epochs for batch in method.batches(epoch))
+    highest = max(batch.max() for epoch in epochs for batch in drawn(method, epoch))
     assert highest == (89 if name in ("supervised", "foc-light") else 289)
 
 
@@ -131,7 +135,7 @@ def test_neighbours_are_alike_and_never_cross_a_label():
     torch.manual_seed(0)
     method, epochs = build("foc", neighbours=3, warm_up=True)
     method.start_phase(epochs[-1], blobs)
-    for anchor, positive, _ in method.batches(epochs[-1]):
+    for anchor, positive, _ in drawn(method, epochs[-1]):
         assert torch.equal(anchor % 5, positive % 5) and (anchor != positive).all()
         assert (LABELS[positive] == LABELS[anchor])[LABELS[anchor] >= 0].all()
         assert positive.max() < 290

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -132,8 +131,12 @@ class Method(nn.Module, ABC):
         return cycle(rows, self.steps(epoch), size, epoch.in_phase, seed)
 
     @abstractmethod
-    def batches(self, epoch: Epoch) -> Iterable[Tensor]:
-        """The image positions of each step."""
+    def batches(self, epoch: Epoch) -> Tensor:
+        """``(steps, rows)``: the image positions of each step."""
+
+    def draw(self, rows: Tensor, epoch: Epoch) -> Tensor:
+        """What ``loss`` gets: one of ``batches``, stacked on any partners that are drawn for it."""
+        return rows
 
     @abstractmethod
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:

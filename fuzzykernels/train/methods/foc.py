@@ -1,7 +1,6 @@
 """Fuzzy Overclustering (Schmarje et al.): normal and overclustering heads, trained on triplets."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -80,8 +79,11 @@ class Foc(Method):
     def steps(self, epoch: Epoch) -> int:
         return self.triplets.steps
 
-    def batches(self, epoch: Epoch) -> Iterator[Tensor]:
-        return self.triplets.of_epoch(epoch.in_run, self._uses_labels(epoch))
+    def batches(self, epoch: Epoch) -> Tensor:
+        return self.triplets.anchors(epoch.in_run)
+
+    def draw(self, rows: Tensor, epoch: Epoch) -> Tensor:
+        return self.triplets.around(rows, self._uses_labels(epoch))
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         """Only the views that some term reads go through the network, all in one pass."""

@@ -58,13 +58,18 @@ class Scan(Method):
     def batches(self, epoch: Epoch) -> Tensor:
         return self.in_turn(self.data.everything, epoch)
 
+    def draw(self, rows: Tensor, epoch: Epoch) -> Tensor:
+        if epoch.phase.name != "main":
+            return rows
+        others = self.neighbours[rows, torch.randint_like(rows, self.neighbours.shape[1])]
+        return torch.stack([rows, others])
+
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         if epoch.phase.name == _SELF_LABELLING:
             return scan_losses.self_labelling(*forward(batch, strong=batch).normal[:, 0].chunk(2))
         if epoch.phase.name == _PRETEXT:
             return scan_losses.contrastive(self.projection(forward.hidden(batch, strong=batch)))
-        others = self.neighbours[batch, torch.randint_like(batch, self.neighbours.shape[1])]
-        return scan_losses.clustering(*forward(batch, strong=others).normal[:, 0].chunk(2))
+        return scan_losses.clustering(*forward(batch[0], strong=batch[1]).normal[:, 0].chunk(2))
 
     @torch.no_grad()
     def result(self, network: Network, describe: Describe) -> Network:

@@ -1,7 +1,6 @@
 """FOC's batches: an anchor, a view to agree with it, and a view to differ from it."""
 
 import math
-from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -44,17 +43,16 @@ class Triplets(nn.Module):
         count = self.neighbours.shape[1]
         self.neighbours[self._everything] = nearest(describe, self._everything, labels, count)
 
-    def of_epoch(self, epoch: int, by_label: bool) -> Iterator[Tensor]:
-        """``(3, rows)`` a step: anchors, positives and negatives, with labelled rows first."""
+    def anchors(self, epoch: int) -> Tensor:
+        """``(steps, rows)``, with labelled rows first."""
         labelled = cycle(self._data.labelled, self.steps, self._labelled, epoch, self._seed)
         unlabelled = cycle(self._data.unlabelled, self.steps, self._unlabelled, epoch, self._seed)
-        for step in range(self.steps):
-            known, unknown = (
-                rows[step].repeat(self._repetitions) for rows in (labelled, unlabelled)
-            )
-            yield torch.cat(
-                [self._complete(known, by_label), self._complete(unknown, False)], dim=1
-            )
+        return torch.cat([rows.repeat(1, self._repetitions) for rows in (labelled, unlabelled)], 1)
+
+    def around(self, anchors: Tensor, by_label: bool) -> Tensor:
+        """``(3, rows)``: a step's anchors, their positives and their negatives."""
+        known, unknown = anchors[: self.labelled_rows], anchors[self.labelled_rows :]
+        return torch.cat([self._complete(known, by_label), self._complete(unknown, False)], dim=1)
 
     def _complete(self, anchors: Tensor, by_label: bool) -> Tensor:
         if count := self.neighbours.shape[1]:
