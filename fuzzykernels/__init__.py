@@ -6,6 +6,7 @@ from fuzzykernels.losses.classification import classification_loss
 from fuzzykernels.losses.ema import ema_update
 from fuzzykernels.losses.ensemble import TemporalEnsemble
 from fuzzykernels.losses.inverse_cross_entropy import inverse_cross_entropy
+from fuzzykernels.losses.micro_batches import micro_batched_mutual_information_loss
 from fuzzykernels.losses.mutual_information import joint_distribution, mutual_information_loss
 from fuzzykernels.losses.overclustering import overclustering_loss
 from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
@@ -22,6 +23,7 @@ __all__ = [
     "ema_update",
     "inverse_cross_entropy",
     "joint_distribution",
+    "micro_batched_mutual_information_loss",
     "mutual_information_loss",
     "nn",
     "overclustering_loss",

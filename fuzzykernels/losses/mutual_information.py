@@ -25,6 +25,26 @@ def _reference_joint(pair: Pair, group: Group) -> Tensor:
     )
 
 
+def unnormalised_joint(x: Tensor, y: Tensor, from_logits: bool, backend: str) -> Tensor:
+    """J + Jᵀ in float64, which adds up over the parts of a batch."""
+    pair = _checked(x, y, None, None, from_logits)
+    backend = backends.choose(backend, "mutual_information_loss", pair.anchor, x.shape[-1])
+    if backend != "reference":
+        return fused_pair(pair, Weights(), Request("joint", "sum", backend, None))[0]
+    joint = _reference_joint(pair, None)
+    if from_logits:
+        return joint * (2 * len(x))
+    mass = 2 * (x.sum(-1, dtype=joint.dtype) * y.sum(-1, dtype=joint.dtype)).sum(0)
+    return joint * mass[..., None, None]
+
+
+def reduced(losses: Tensor, reduction: str) -> Tensor:
+    """The heads' losses, or their mean or sum."""
+    if reduction == "none":
+        return losses
+    return losses.mean() if reduction == "mean" else losses.sum()
+
+
 def joint_distribution(
     x: Tensor,
     y: Tensor,
@@ -66,6 +86,7 @@ def mutual_information_loss(
     """−I = −Σ P·ln(P / PᵢPⱼ) of the two views' joint P. It lies in [−ln classes, 0].
 
     It is not a mean over rows: averaging it over parts of a batch gives another loss.
+    ``micro_batched_mutual_information_loss`` is exact for a batch that does not fit in memory.
 
     Args:
         x, y: Logits of two views, ``(batch, classes)`` or ``(batch, heads, classes)``.
@@ -106,6 +127,4 @@ def floored_loss(
         return fused_pair(pair, weights, Request("information", reduction, backend, group))[0]
     joint = _reference_joint(pair, group)
     losses = reference.mutual_information_loss(joint, marginal_weight, log_floor)
-    if reduction != "none":
-        losses = losses.mean() if reduction == "mean" else losses.sum()
-    return losses.to(reference.loss_type(x))
+    return reduced(losses, reduction).to(reference.loss_type(x))
