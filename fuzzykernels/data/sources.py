@@ -122,10 +122,8 @@ def read_without_labels(
     source = identify(data)
     _check_options(data, source, options)
     if source is Source.IMAGE_FOLDER:
-        problems, side = Problems(), options.image_size or FOLDER_IMAGE_SIZE
-        listed = folders.without_labels(folders.find_images(Path(data), problems), (3, side, side))
-        images = with_pixels(data, listed, problems, note)
-        problems.report(note)
+        side = options.image_size or FOLDER_IMAGE_SIZE
+        images = _read_image_files(Path(data), (3, side, side), note)
         return images, folders.rows_for_training(images.names)
     if source is Source.GENERATED:
         note(f"{data} takes no label file; to train on a selection, use --selection typical")
@@ -153,11 +151,8 @@ def read_new_images(
 
     source = identify(folder_or_file)
     if source is Source.IMAGE_FOLDER:
-        problems = Problems()
-        names = folders.without_labels(folders.find_images(path, problems), shape).names
-        store = cached_images(path, names, shape, problems, note)
-        problems.report(note)
-        return store, names
+        data = _read_image_files(path, shape, note)
+        return data.images, data.names
     if source is Source.GENERATED:
         data = describe(folder_or_file, DataOptions(), Problems(), note)
         parts = [batch.numpy() for batch in data.images.batches()]
@@ -166,6 +161,16 @@ def read_new_images(
         data, parts = packed.image_set(), packed.parts()
     fits = data.images.shape[1:] == shape
     return data.images if fits else FittedStore(*parts, shape=shape), data.names
+
+
+def _read_image_files(
+    folder: Path, shape: tuple[int, int, int], note: Callable[[str], None]
+) -> ImageSet:
+    problems = Problems()
+    listed = folders.without_labels(folders.find_images(folder, problems), shape)
+    store = cached_images(folder, listed.names, shape, problems, note)
+    problems.report(note)
+    return replace(listed, images=store)
 
 
 def _read_packed(

@@ -41,7 +41,7 @@ def write_comparison(request: Request, plan: Plan, arms: list[list[Run]], out: P
     singles: list[list[Any]] = []
     for data, group in groupby(arms, key=lambda runs: runs[0].arm.data):
         name, rows, lines = data_name(data), list(group), []
-        images = rows[0][0].library.load(data, rows[0][0].stored_settings())
+        images = rows[0][0].images()
         for runs in rows:
             arm, settings = runs[0].arm, parse_settings(runs[0].stored_settings())
             method = untrained_method(images, settings)

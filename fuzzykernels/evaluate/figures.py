@@ -60,7 +60,7 @@ def write_draws(runs: list[Run], path: Path) -> None:
     accuracy = {run: run.folder.read_metrics()["accuracy"] for run in runs}
     worst, *others = sorted(runs, key=accuracy.__getitem__)
     shown = {"Best": others[-1], "Worst": worst} if others else {"Only": worst}
-    draws = [run.library.load(run.arm.data, run.stored_settings()) for run in shown.values()]
+    draws = [run.images() for run in shown.values()]
     down = min(len(draws[0].classes), _MOST_CLASSES)
     across = min(max(int((draws[0].labels == row).sum()) for row in range(down)), _MOST_PER_CLASS)
     width, height = max(across * _TILE_INCHES + 0.8, 3.8), down * _TILE_INCHES + 0.6

@@ -45,9 +45,11 @@ class Library:
             self._originals[key] = Original(images, images.fingerprint())
         return self._originals[key]
 
-    def load(self, data: str | Path, given: dict[str, Any]) -> ImageSet:
-        """The splits and labels that ``train`` would make."""
-        return assemble.load_data(data, self._for_reading(data, given), self._note)
+    def load(
+        self, data: str | Path, given: dict[str, Any], selected: list[int] | None = None
+    ) -> ImageSet:
+        """The splits and labels that ``train`` would make, or made from its ``selected`` images."""
+        return assemble.load_data(data, self._for_reading(data, given), self._note, selected)
 
     def complete(self, data: str | Path, given: dict[str, Any], images: ImageSet) -> Settings:
         """The settings that ``train`` would fill in."""

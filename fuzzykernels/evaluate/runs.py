@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.errors import UserError
 from fuzzykernels.evaluate.library import Library, storable
 from fuzzykernels.evaluate.plans import Arm
@@ -40,7 +41,7 @@ class Run:
         for name, value in asked.items():
             if value != (found := getattr(parse_settings(stored), name)):
                 raise self._refusal(f"{flag(name)} is {value}, but it started with {found}")
-        images = self.library.load(self.arm.data, self.stored_settings())
+        images = self.images()
         if images.fingerprint() != fingerprint:
             raise self._refusal(f"{self.arm.data} is not the data that it started on")
         wanted = asdict(self.library.complete(self.arm.data, self.given, images))
@@ -68,6 +69,11 @@ class Run:
         """Those that it started with, and the label file where it is now."""
         moved = {name: value for name, value in storable(self.given).items() if name in INCIDENTAL}
         return self.folder.read_settings()[0] | moved
+
+    def images(self) -> ImageSet:
+        """The splits and labels that it started with."""
+        selected = self.folder.read_selected()
+        return self.library.load(self.arm.data, self.stored_settings(), selected)
 
     def history(self) -> list[dict[str, str]]:
         """A row for each epoch so far."""

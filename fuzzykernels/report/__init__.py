@@ -47,11 +47,14 @@ def review(
     """
     _require_extra()
     from fuzzykernels.report.applying import apply_review, check_outputs
+    from fuzzykernels.report.decisions import parse_decisions, read_export
 
     table = None if ecotaxa is None else Path(ecotaxa).expanduser()
     check_outputs(out := Path(out).expanduser(), table)
+    # Opening the run reads all its images, so a wrong file is refused first.
+    content = read_export(path := Path(decisions).expanduser())
     finished = _open(run, data, labels)
-    return apply_review(finished, Path(decisions).expanduser(), out, table, leftover)
+    return apply_review(finished, parse_decisions(content, path, finished), out, table, leftover)
 
 
 def _open(run: str | Path, data: str | Path | None, labels: str | Path | None) -> "FinishedRun":

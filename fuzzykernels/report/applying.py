@@ -8,7 +8,7 @@ from fuzzykernels.data.labels.text import one_spelling
 from fuzzykernels.errors import UserError
 from fuzzykernels.report import ecotaxa
 from fuzzykernels.report.consistency import consistency
-from fuzzykernels.report.decisions import Decision, read_decisions
+from fuzzykernels.report.decisions import Decision
 from fuzzykernels.report.labels import Label, reviewed_labels
 from fuzzykernels.train import files
 from fuzzykernels.train.finished import FinishedRun
@@ -24,10 +24,13 @@ def check_outputs(out: Path, table: Path | None) -> None:
 
 
 def apply_review(
-    run: FinishedRun, path: Path, out: Path, table: Path | None, leftover: str | None
+    run: FinishedRun,
+    decisions: dict[int, Decision],
+    out: Path,
+    table: Path | None,
+    leftover: str | None,
 ) -> dict[str, Any]:
     """The work of ``fuzzykernels.report.review``. Nothing is written until the input has passed."""
-    decisions = read_decisions(path, run)
     labels = list(reviewed_labels(run, decisions))
     sources = Counter(each.source for each in labels)
     result: dict[str, Any] = {

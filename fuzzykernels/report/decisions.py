@@ -34,15 +34,20 @@ class Decision:
     struck: frozenset[int] = field(default_factory=frozenset)
 
 
-def read_decisions(path: Path, run: FinishedRun) -> dict[int, Decision]:
-    """By cluster. A merged one has the name, class and rejection of the one that it joined."""
-    if run.cluster is None:
-        raise UserError(f"{run.folder.path} has no clusters to review; train foc or foc-light")
+def read_export(path: Path) -> dict[str, Any]:
+    """The file's content, checked as far as it can be without its run."""
     if path.stat().st_size > _MAX_BYTES:
         raise UserError(f"{path} is past the limit of {_MAX_BYTES // 2**20} MiB for decisions")
     content = files.read_json(path)
     if "run" not in content or not isinstance(content.get("clusters"), list):
         raise UserError(f"{path} is not a file of decisions; export one from the report")
+    return content
+
+
+def parse_decisions(content: dict[str, Any], path: Path, run: FinishedRun) -> dict[int, Decision]:
+    """By cluster. A merged one has the name, class and rejection of the one that it joined."""
+    if run.cluster is None:
+        raise UserError(f"{run.folder.path} has no clusters to review; train foc or foc-light")
     if content["run"] != run.identity:
         raise UserError(
             f"{path} belongs to another run than {run.folder.path}; "

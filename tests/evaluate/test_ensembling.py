@@ -112,3 +112,11 @@ def test_pictures_and_classes_show_the_runs_and_keep_text_as_text(
     ]
     assert float(rows[2]["accuracy"]) == pytest.approx(100 * statistics.mean(hits), abs=1e-3)
     assert float(rows[3]["accuracy"]) == pytest.approx(statistics.mean(accuracy), abs=1e-3)
+
+
+def test_a_stored_selection_is_not_made_again(tmp_path, bars, monkeypatch):
+    settings = {"labeled": [9], "epochs": [1], "seeds": [0], "selection": "typical"}
+    first = study("epochs", tmp_path, data=bars, **settings)
+    next(tmp_path.glob("runs/*/study.json")).unlink()
+    monkeypatch.delattr("fuzzykernels.train.typical.Selector.choose")
+    assert study("epochs", tmp_path, data=bars, **settings) == first

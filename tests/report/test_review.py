@@ -132,6 +132,11 @@ def test_a_cut_file_is_refused_and_no_file_is_replaced(voted, decide, tmp_path):
         review(voted.run, path, tmp_path / "out.csv")
 
 
+def test_a_wrong_file_is_refused_before_the_images_are_read(voted, decide, tmp_path):
+    with pytest.raises(UserError, match="not a file of decisions"):
+        review(voted.run, decide(clusters=None), tmp_path / "out.csv", data=tmp_path / "missing")
+
+
 def test_report_is_made_again_from_moved_data_and_from_no_other(voted, tmp_path):
     run = shutil.copytree(voted.run, tmp_path / "run")
     moved = shutil.copytree(voted.images, tmp_path / "moved")

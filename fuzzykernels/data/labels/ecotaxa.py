@@ -1,5 +1,7 @@
 """EcoTaxa exports, in which each object has one category and a status."""
 
+from typing import Generic, TypeVar
+
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.problems import Problems
@@ -9,6 +11,25 @@ CATEGORY = "object_annotation_category"
 _TYPE_MARKS = ("[t]", "[f]")
 _STATUSES = ("validated", "dubious", "predicted", "discarded", "unclassified", "")
 
+_Value = TypeVar("_Value")
+
+
+class _LowestRanks(Generic[_Value]):
+    """Keeps a value for each object: that of its first row with the lowest ``img_rank``."""
+
+    def __init__(self, table: Table) -> None:
+        self.kept: dict[str, _Value] = {}
+        self._ranks: dict[str, float] = {}
+        self._column = table.column("img_rank")
+
+    def offer(self, identity: str, cells: list[str], value: _Value) -> None:
+        try:
+            rank = 0 if self._column is None else float(cells[self._column].replace(",", "."))
+        except ValueError:
+            rank = 0
+        if identity not in self._ranks or rank < self._ranks[identity]:
+            self._ranks[identity], self.kept[identity] = rank, value
+
 
 def read(table: Table, group: int | None, ballots: Ballots) -> None:
     """An object's vote goes to its image of the lowest rank, so that it counts once."""
@@ -16,9 +37,8 @@ def read(table: Table, group: int | None, ballots: Ballots) -> None:
     status = table.require("ecotaxa", "object_annotation_status")
     image = table.require("ecotaxa", "img_file_name", "object_id")
     identity = table.require("ecotaxa", "object_id", "img_file_name")
-    rank = table.column("img_rank")
 
-    objects: dict[str, tuple[float, int, int, str, str]] = {}
+    objects = _LowestRanks[tuple[int, int, str, str]](table)
     for line, cells in table.rows(ballots.problems):
         if cells[status].lower() in _TYPE_MARKS:
             continue
@@ -30,16 +50,16 @@ def read(table: Table, group: int | None, ballots: Ballots) -> None:
                 "Rows whose status is not validated, dubious or predicted; mend them",
                 f"line {line}: {cells[status]!r}",
             )
-        row = (_rank("" if rank is None else cells[rank]), line, number, state, cells[category])
-        key = cells[identity] or cells[image]
-        objects[key] = min(row, objects.get(key, row))
+        objects.offer(
+            cells[identity] or cells[image], cells, (line, number, state, cells[category])
+        )
 
-    for _, line, number, state, label in objects.values():
+    for line, number, state, label in objects.kept.values():
         if state in ("validated", "dubious"):
             ballots.vote(number, label, line)
         if state == "dubious":
             ballots.doubted.add(number)
-    firsts = {number for _, _, number, _, _ in objects.values()}
+    firsts = {number for _, number, _, _ in objects.kept.values()}
     if further := [name for name, number in ballots.names.items() if number not in firsts]:
         ballots.problems.note(
             "Images with no vote, as their object's goes to its lowest img_rank",
@@ -50,17 +70,9 @@ def read(table: Table, group: int | None, ballots: Ballots) -> None:
 def first_images(table: Table, problems: Problems) -> dict[str, str]:
     """Each object's image of the lowest rank, by the object's id."""
     identity = table.require("ecotaxa", "object_id")
-    image, rank = table.require("ecotaxa", "img_file_name", "object_id"), table.column("img_rank")
-    firsts: dict[str, tuple[float, int, str]] = {}
-    for line, cells in table.rows(problems):
+    image = table.require("ecotaxa", "img_file_name", "object_id")
+    objects = _LowestRanks[str](table)
+    for _, cells in table.rows(problems):
         if cells[identity] and cells[identity].lower() not in _TYPE_MARKS:
-            row = (_rank("" if rank is None else cells[rank]), line, cells[image])
-            firsts[cells[identity]] = min(row, firsts.get(cells[identity], row))
-    return {key: name for key, (_, _, name) in firsts.items()}
-
-
-def _rank(cell: str) -> float:
-    try:
-        return float(cell.replace(",", "."))
-    except ValueError:
-        return 0
+            objects.offer(cells[identity], cells, cells[image])
+    return objects.kept
