@@ -22,6 +22,8 @@ if(FK_CHECKED)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all;-O1;-g1>")
   add_link_options(-fsanitize=address,undefined)
+  # Optimising pybind11's templates takes longer than the tests spend in them.
+  set_source_files_properties(python_api/cpu_module.cpp PROPERTIES COMPILE_OPTIONS -O0)
 endif()
 
 # NO_EXTRAS: link-time optimisation would mix code for different instruction sets.

@@ -5,19 +5,27 @@ export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE := $(shell find csrc python_api -type f)
 EMULATOR := $(wildcard tests/emulator/*.h tests/emulator/*.cpp)
 
-.PHONY: demo test lint format bench gpu-check clean
+.PHONY: demo test test-builds emulated checked lint format bench gpu-check clean
 
 demo: .venv/installed
 	rm -rf runs/demo
 	$(BIN)/fuzzykernels train foc syn-ce-fuzzy --epochs 10 --out runs/demo
 
-test: lint
+# The two workers fill two cores, so each has one thread. Tests of the kernels ask for more.
+test: test-builds
 	$(BIN)/python -c "import fuzzykernels._cpu"
 	$(BIN)/fuzzykernels doctor
-	tests/build.sh emulated -DCMAKE_BUILD_TYPE=Release
-	$(BIN)/pytest -n 2 --targets reference,cpu,triton,cuda-ascending
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal --durations 15 \
+		--targets reference,cpu,triton,cuda-ascending
 	$(BIN)/pytest benchmarks --benchmark-disable -k "small and not compile"
-	tests/sanitize.sh
+	OMP_NUM_THREADS=1 tests/sanitize.sh
+
+# pip and mypy use one core, so the compilers take the others meanwhile.
+test-builds:
+	$(MAKE) -j lint emulated checked
+
+emulated checked: | .venv/build-tools
+	nice tests/build.sh $@
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -42,8 +50,12 @@ gpu-check:
 clean:
 	rm -rf .venv build
 
-# An editable install, made again whenever the compiled code changes.
-.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE)
+.venv/build-tools:
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet cmake ninja pybind11
+	touch $@
+
+# An editable install, made again whenever the compiled code changes.
+.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE) | .venv/build-tools
 	$(BIN)/pip install --quiet --editable ".[train,dev]"
 	touch $@

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # Threads that spin while they wait make the suite four times slower on a busy machine.
@@ -37,6 +38,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("target", targets, ids=lambda each: each.name, indirect=True)
 
 
+def pytest_collection_finish():
+    # Otherwise every full collection walks all of torch and thousands of test items.
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def image_cache(tmp_path_factory):
     """Keeps tests out of the user's own cache folder, and away from the data sets' real hosts."""
@@ -51,6 +57,11 @@ def target(request):
     """Each backend in turn. New tensors start as NaN, so that an unwritten element shows."""
     before = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True, warn_only=True)
+    threads = torch.get_num_threads()
+    if request.param.backend == "cpu":
+        # Large inputs must be shared among threads, whatever OMP_NUM_THREADS says.
+        torch.set_num_threads(max(threads, 2))
     with request.param.activate():
         yield request.param
+    torch.set_num_threads(threads)
     torch.use_deterministic_algorithms(before)

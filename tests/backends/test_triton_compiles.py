@@ -27,9 +27,9 @@ def compiled(*options):
     return launches
 
 
-@pytest.mark.parametrize("architecture", ["80", "90", "100"])
-def test_nothing_spills_at_the_benchmark_shapes(architecture):
-    launches = compiled(architecture)
+@pytest.mark.parametrize("options", ["80 --fewer", "90", "100 --fewer"])
+def test_nothing_spills_at_the_benchmark_shapes(options):
+    launches = compiled(*options.split())
     assert len({each["kernel"] for each in launches}) == 9
     assert [each for each in launches if each["spilled"]] == []
 

@@ -1,6 +1,6 @@
 """Compiles the Triton kernels with no GPU, and prints what each needs of one.
 
-    python tests/backends/triton_resources.py [--branches] [--json] [ARCHITECTURE ...]
+    python tests/backends/triton_resources.py [--branches | --fewer] [--json] [ARCHITECTURE ...]
 
 The public functions run on CPU tensors against a driver that only names a target. Triton's own
 launcher then specialises and compiles each call as it would on that GPU, and nothing is launched.
@@ -84,9 +84,11 @@ def resources(kernel):
     }
 
 
-def benchmarks():
+def benchmarks(fewer=False):
+    # These run the kernels of overclustering_loss, with less in them.
+    lighter = ("mutual_information_loss", "classification_loss") if fewer else ()
     for name, loss in LOSSES.items():
-        for shape in loss.shapes:
+        for shape in [max(loss.shapes)] if name in lighter else loss.shapes:
             yield f"{name} {shape}", Case(name, shape, CPU).fused("triton")
 
 
@@ -175,14 +177,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("architectures", nargs="*", type=int, default=[80, 90, 100])
     parser.add_argument("--branches", action="store_true", help="not the benchmark shapes")
+    parser.add_argument("--fewer", action="store_true", help="one shape of the lighter losses")
     parser.add_argument("--json", action="store_true", help="one object a line")
     options = parser.parse_args()
     line = (
         "sm_{architecture:<4}{case:<44}{kernel:<24}{programs:>5} programs {warps:>2} warps "
         "{registers:>3} registers {shared:>6} B shared {spilled} B spilled"
     )
+    steps = branches if options.branches else functools.partial(benchmarks, options.fewer)
     for architecture in options.architectures:
-        for row in measure(branches if options.branches else benchmarks, architecture):
+        for row in measure(steps, architecture):
             print(json.dumps(row) if options.json else line.format(**row), flush=True)
 
 

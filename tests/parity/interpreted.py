@@ -1,6 +1,7 @@
 """Triton's interpreter, made quick enough for the parity suite and more like a GPU."""
 
 import contextlib
+import dataclasses
 import functools
 from unittest import mock
 
@@ -34,6 +35,7 @@ def planned(**constants):
 @contextlib.contextmanager
 def with_real_tiles():
     """The interpreter patches the whole language at each launch, and again at each inner call."""
+    from triton.language import core
     from triton.runtime import interpreter
 
     patching_call, patched = interpreter.InterpretedFunction.__call__, set()
@@ -44,12 +46,47 @@ def with_real_tiles():
         patched.add(package)
         return patching_call(function, *arguments, **options)
 
+    builder = interpreter.interpreter_builder
+    # It works out whether each integer sum overflows, and reads the answer in debug mode only.
+    options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)
     with (
+        mock.patch.object(builder, "options", options),
+        mock.patch.object(core.block_type, "__init__", _block_types(core.block_type.__init__)),
+        mock.patch.object(core.tensor, "__init__", _tensors(core.tensor.__init__)),
         mock.patch.object(interpreter.InterpretedFunction, "__call__", call),
         mock.patch.object(interpreter, "_get_np_dtype", _remembered(interpreter._get_np_dtype)),
         mock.patch.object(interpreter.InterpreterBuilder, "create_exp", _exp_of_a_gpu),
     ):
         yield
+
+
+@functools.cache
+def _block_types(initialise):
+    """Each operation builds and checks several types anew, of the few that a kernel has."""
+    known = {}
+
+    def remembering(self, element_ty, shape):
+        key = (element_ty.name, *[getattr(size, "value", size) for size in shape])
+        if key not in known:
+            initialise(self, element_ty, shape)
+            known[key] = vars(self).copy()
+        vars(self).update(known[key])
+
+    return remembering
+
+
+@functools.cache
+def _tensors(initialise):
+    """All but a tensor's values follow from its type."""
+    known = {}
+
+    def remembering(self, handle, type):
+        if type.name not in known:
+            initialise(self, None, type)
+            known[type.name] = vars(self).copy()
+        vars(self).update(known[type.name], handle=handle)
+
+    return remembering
 
 
 @functools.cache
