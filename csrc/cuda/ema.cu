@@ -1,5 +1,6 @@
 // The moving average with its bias correction, and its gradient. Elementwise, so a long row is
 // cut into pieces, each of which a group holds.
+#include "common/terms.h"
 #include "cuda/row.cuh"
 
 namespace fk::cuda {
@@ -8,13 +9,12 @@ namespace {
 constexpr int kSlots = RowPlan::kSlots;
 
 // 1 / (1 − α^t), and NaN for a count below 1.
-FK_INLINE float correction_at(double log_momentum, int64_t step) {
-  return step < 1 ? NAN : float(-1 / expm1(double(step) * log_momentum));
+FK_INLINE float correction_at(double momentum, int64_t step) {
+  return step < 1 ? NAN : float(1 / ema_bias(momentum, step));
 }
 
 struct Factors {
   float kept, added, correction;
-  double log_momentum;
 };
 
 __global__ void __launch_bounds__(kThreads) ema_pieces(Ema in, Factors factors, int width) {
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kThreads) ema_pieces(Ema in, Factors factors, 
     Row<kSlots> x = columns.read(in.first, offset(in.first), in.first.data);
     Row<kSlots> y = columns.read(in.second, offset(in.second), in.second.data);
     const float correction =
-        in.steps ? correction_at(factors.log_momentum, in.steps[row]) : factors.correction;
+        in.steps ? correction_at(in.momentum, in.steps[row]) : factors.correction;
     columns.each([&](int slot) {
       if (in.backward) {
         const float by_ensemble = x[slot] + correction * y[slot];
@@ -59,9 +59,8 @@ void Backend::ema(Place place, const Ema& given) {
     in.columns *= in.rows;
     in.rows = 1;
   }
-  const double log_momentum = log(in.momentum);
   const Factors factors{float(in.momentum), float(1 - in.momentum),
-                        correction_at(log_momentum, in.step), log_momentum};
+                        correction_at(in.momentum, in.step)};
   const RowPlan plan(in.columns);
   const int64_t pieces = in.rows * divide_up(in.columns, plan.width * kSlots);
   launch(place, plan.blocks(pieces), ema_pieces, in, factors, plan.width);
