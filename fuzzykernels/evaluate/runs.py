@@ -45,6 +45,7 @@ class Run:
         if images.fingerprint() != fingerprint:
             raise self._refusal(f"{self.arm.data} is not the data that it started on")
         wanted = asdict(self.library.complete(self.arm.data, self.given, images))
+        del wanted["precision"]  # Its default follows the device, and a given one is checked above.
         if stored.get("augmentation") == "mirror" and wanted["pretrained"]:
             del wanted["augmentation"]  # A run may choose this one by looking at the images.
         self.kept = [
