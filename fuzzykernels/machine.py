@@ -1,8 +1,9 @@
 """Which device a command runs on, and how results describe it."""
 
 import contextlib
+import os
 import platform
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -10,18 +11,46 @@ from fuzzykernels.backends import native
 from fuzzykernels.errors import UserError
 
 
+class Place(NamedTuple):
+    """Where this process stands among those of a job."""
+
+    rank: int = 0
+    local_rank: int = 0  # on its own machine
+    processes: int = 1
+
+
+def place() -> Place:
+    """From the variables that torchrun sets."""
+    rank, processes = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
+    local_rank = os.environ.get("LOCAL_RANK", "0")
+    if not all(number.isdecimal() for number in (rank, local_rank, processes)):
+        return Place()
+    return Place(int(rank), int(local_rank), int(processes))
+
+
 def devices() -> list[str]:
     """The CPU, then every NVIDIA GPU."""
     return ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, local_rank: int = 0) -> torch.device:
     """The device that ``--device`` names, if this machine has it. "auto" prefers a GPU."""
     present = devices()
-    aliases = {"auto": present[1] if len(present) > 1 else "cpu", "cuda": "cuda:0"}
-    if (full := aliases.get(name, name)) not in present:
+    own = f"cuda:{local_rank}"
+    full = {"auto": own if len(present) > 1 else "cpu", "cuda": own}.get(name, name)
+    if full == own and 0 < len(present) - 1 <= local_rank:
+        raise UserError(
+            f"each process needs a GPU of its own, and this machine has {len(present) - 1}; "
+            "lower torchrun's --nproc-per-node, or give --device cpu"
+        )
+    if full not in present:
         raise UserError(f"--device is {name!r}, but here there is only {', '.join(present)}")
     return torch.device(full)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether it is a GPU that computes in bfloat16, and does not emulate it."""
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def made_current(device: torch.device) -> contextlib.AbstractContextManager[Any]:

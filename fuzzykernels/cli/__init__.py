@@ -1,18 +1,23 @@
 """The ``fuzzykernels`` command: argument parsing over functions that a notebook can call."""
 
 import argparse
+import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NoReturn
 
 import fuzzykernels
+from fuzzykernels import machine
 from fuzzykernels.cli import bench, check, doctor, predict, report, review, select, study, train
 from fuzzykernels.errors import UserError
 
 # Each module has add_parser(commands), which sets `run`: arguments -> exit status.
 _COMMANDS = (train, check, predict, report, review, select, study, bench, doctor)
+_SECONDS_TO_BE_ENDED = 30
 
 
 class _Terminated(KeyboardInterrupt):
@@ -34,13 +39,30 @@ def _catching_termination() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+def _is_later_worker() -> bool:
+    """Whether torchrun has started another process that prints to the same terminal."""
+    return "TORCHELASTIC_RUN_ID" in os.environ and machine.place().local_rank > 0
+
+
+def _let_first_worker_report() -> None:
+    """It has most likely met the same error, and torchrun ends all workers when one exits."""
+    if _is_later_worker():
+        time.sleep(_SECONDS_TO_BE_ENDED)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _let_first_worker_report()
+        super().error(message)
+
+
 def _report(message: str, stop: BaseException) -> None:
     print(f"fuzzykernels: {'. '.join([message, *getattr(stop, '__notes__', [])])}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="fuzzykernels",
         description="Fused losses and trainers for few and fuzzy labels.",
         allow_abbrev=False,
@@ -54,8 +76,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _catching_termination():
             return arguments.run(arguments)
     except (UserError, OSError) as error:
+        _let_first_worker_report()
         _report(f"error: {error}", error)
         return 1
     except KeyboardInterrupt as stop:
-        _report("interrupted", stop)
+        if not _is_later_worker():
+            _report("interrupted", stop)
         return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)

@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels import machine
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import train
 from fuzzykernels.train.score_lines import score_lines
@@ -35,11 +36,13 @@ def _run(arguments: argparse.Namespace) -> int:
     given = given_flags(arguments, fields(Settings))
     given |= {name: getattr(arguments, name) for name in ("data", "out", "resume", "config")}
     try:
-        metrics = train(**given)
+        metrics = train(**given, distributed=True)
     except (KeyboardInterrupt, OSError) as stop:
         if (Path(arguments.out) / "settings.json").exists():
             stop.add_note(f"Nothing saved in {arguments.out} is lost; go on with --resume")
         raise
+    if machine.place().rank:
+        return 0
     if metrics["split"] is None:
         print("There are no labels to score against")
     else:

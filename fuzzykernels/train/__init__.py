@@ -43,6 +43,7 @@ def train(
     *,
     resume: bool = False,
     config: str | Path | None = None,
+    distributed: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train ``method`` on ``data``, write the run folder ``out``, and return its metrics.
@@ -52,7 +53,8 @@ def train(
     images from 0 to 1 into features; a copy of it is trained, or frozen if ``pretrained=True``.
 
     With ``resume`` an unfinished run goes on from its checkpoint, and a finished one is only read.
-    A mistake in the arguments or the files raises ``UserError``, a ``ValueError``.
+    With ``distributed``, every process that torchrun started makes this call, and they train one
+    run together. A mistake in the arguments or the files raises ``UserError``, a ``ValueError``.
 
     Example::
 
@@ -60,14 +62,18 @@ def train(
         print(metrics["macro_f1"])
     """
     _require_extra()
+    from fuzzykernels.train.launch import joined
     from fuzzykernels.train.run import run
     from fuzzykernels.train.settings import read_config
 
-    stored = {} if config is None else read_config(Path(config).expanduser())
-    if stored.get("method", method) != method:
-        raise UserError(f"{config} is for the method {stored['method']}, not {method}")
-    given = {name: value for name, value in settings.items() if value is not None}
-    return run(_source(data), Path(out).expanduser(), stored | given | {"method": method}, resume)
+    with joined(distributed) as team:
+        with team.agreeing():
+            stored = {} if config is None else read_config(Path(config).expanduser())
+            if stored.get("method", method) != method:
+                raise UserError(f"{config} is for the method {stored['method']}, not {method}")
+        given = {name: value for name, value in settings.items() if value is not None}
+        given = stored | given | {"method": method}
+        return run(_source(data), Path(out).expanduser(), given, resume, team)
 
 
 def predict(

@@ -18,11 +18,12 @@ from fuzzykernels.train.backbones import CUSTOM, normalisation
 from fuzzykernels.train.earlier_run import take_over
 from fuzzykernels.train.features import Images
 from fuzzykernels.train.methods import METHODS
-from fuzzykernels.train.methods.base import TrainingData
+from fuzzykernels.train.methods.base import Method, TrainingData
 from fuzzykernels.train.network import Architecture, Network
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.seeds import derive, seeded
 from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.share import ALONE, Share
 from fuzzykernels.train.state import State
 from fuzzykernels.train.typical import Selector
 
@@ -32,7 +33,7 @@ _NORMALISATION_PIXELS = 2**22
 
 
 def choose_backend(name: str, device: torch.device) -> str:
-    """The backend that ``--backend`` names, if it works on ``device``."""
+    """The backend that ``--backend`` names, if it works on ``device``. For "auto", the best."""
     available = fk.available_backends(device)
     if name not in ["auto", *available]:
         raise UserError(
@@ -91,6 +92,7 @@ def initial_state(
     device: torch.device,
     backbone: nn.Module | None,
     earlier: Path | None = None,
+    share: Share = ALONE,
 ) -> State:
     """The method and its network on ``device``, new or as the run ``earlier`` left it.
 
@@ -101,8 +103,10 @@ def initial_state(
     known = data.labels[rows] != UNKNOWN
     tensors = (tensor.to(device) for tensor in (data.labels, rows[known], rows[~known]))
     labels, labelled, unlabelled = tensors
-    training = TrainingData(labels, labelled, unlabelled, len(data.classes))
+    training = TrainingData(labels, labelled, unlabelled, len(data.classes), share)
     method = METHODS[settings.method](training, settings)
+    if share.size > 1:
+        _check_shared(method, device, backbone)
 
     _, channels, height, width = data.images.shape
     sample = data.images[rows[:: 1 + len(rows) * height * width // _NORMALISATION_PIXELS]]
@@ -129,3 +133,17 @@ def initial_state(
             take_over(network, earlier)
         method.attach(network)
     return State(network.to(device), method.to(device))
+
+
+def _check_shared(method: Method, device: torch.device, backbone: nn.Module | None) -> None:
+    if (processes := method.share.size) > (rows := method.fewest_rows()):
+        raise UserError(
+            f"{processes} processes cannot share a step of {rows} images, as each needs one; "
+            "--batch-size is for all of them together, so raise it, or start fewer"
+        )
+    modules = backbone.modules() if backbone is not None and device.type == "cpu" else ()
+    if any(isinstance(module, nn.SyncBatchNorm) for module in modules):
+        raise UserError(
+            "the backbone has a SyncBatchNorm, which takes no CPU tensors; use plain batch norm, "
+            "which training synchronises by itself"
+        )

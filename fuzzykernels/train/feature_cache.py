@@ -51,12 +51,17 @@ class CachedFeatures(Features):
             return torch.stack(each, dim=1)
 
         self._table = _Table("features", key, shape, ordinary, self.images, progress)
+        self._strong = self._table
         if strong:
             # In a folder of their own, they push out no file that every method reads.
             key, shape = key and f"{key}-{_STRONG_FORMAT}", (shape[0], _STRONG_VIEWS, width)
             self._strong = _Table(
                 "strong-features", key, shape, strongly_changed, self.images, progress
             )
+
+    @property
+    def is_resident(self) -> bool:
+        return self._table.is_resident and self._strong.is_resident
 
     def random(
         self, rows: Tensor, precision: torch.dtype = torch.float32, strong: Tensor | None = None
@@ -109,8 +114,8 @@ class _Table:
                 f"cannot write {4 * np.prod(shape) / 2**20:,.0f} MiB of features to {folder} "
                 f"({error.strerror}); make room there, or set FUZZYKERNELS_CACHE to another folder"
             ) from error
-        self._resident = None
-        if fits_on(images.device, self._mapped.nbytes):
+        self._resident, self.is_resident = None, fits_on(images.device, self._mapped.nbytes)
+        if self.is_resident:
             self._resident = torch.tensor(self._mapped, device=images.device)
 
     def read(self, rows: Tensor, views: Tensor) -> Tensor:

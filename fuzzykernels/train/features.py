@@ -33,6 +33,11 @@ class Images:
             for rows in self.chunks(torch.arange(len(store))):
                 self._resident[rows] = store[rows].to(device)
 
+    @property
+    def is_resident(self) -> bool:
+        """Whether reading them leaves the host out."""
+        return self._resident is not None
+
     def __getitem__(self, rows: Tensor) -> Tensor:
         if self._resident is not None:
             return self._resident[rows]
@@ -52,6 +57,11 @@ class Features:
         self.network, self.images = network, images
         self.augmentation = AUGMENTATIONS[network.architecture.augmentation]
 
+    @property
+    def is_resident(self) -> bool:
+        """Whether all that ``random`` reads is on the device."""
+        return self.images.is_resident
+
     def of(self, network: Network) -> Self:
         """The same images and views, for another network."""
         other = copy.copy(self)
@@ -63,7 +73,7 @@ class Features:
     ) -> Tensor:
         """float32, for a random view of each of ``rows`` and then a strong one of ``strong``."""
         views = [self.augmentation(self.images[rows])] if len(rows) else []
-        if strong is not None:
+        if strong is not None and len(strong):
             views.append(strong_views(self.augmentation, self.images[strong]))
         batch = torch.cat(views) if len(views) > 1 else views[0]
         is_mixed = precision != torch.float32

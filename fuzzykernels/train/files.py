@@ -37,10 +37,13 @@ def read_json(path: Path) -> dict[str, Any]:
 def write_tensors(path: Path, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
     """A safetensors file, with ``description`` and the format's version as JSON in its header."""
     header = {"fuzzykernels": json.dumps({"format": FORMAT, **description})}
-    # Copies, since safetensors refuses tensors that share memory, as a module's tied weights do.
+    write_bytes(path, safetensors.torch.save(packed(tensors), header))
+
+
+def packed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Copies, since safetensors refuses tensors that share memory, as tied weights do."""
     options: dict[str, Any] = {"copy": True, "memory_format": torch.contiguous_format}
-    packed = {name: tensor.detach().to("cpu", **options) for name, tensor in tensors.items()}
-    write_bytes(path, safetensors.torch.save(packed, header))
+    return {name: tensor.detach().to("cpu", **options) for name, tensor in tensors.items()}
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

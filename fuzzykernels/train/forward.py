@@ -1,6 +1,8 @@
 """The passes through the network that a method's loss may ask for."""
 
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,13 +17,16 @@ class TrainingPass:
 
     features: Features
     precision: torch.dtype
+    context: AbstractContextManager[Any] = field(default_factory=nullcontext)  # of every pass
 
     def __call__(
         self, rows: Tensor, strong: Tensor | None = None, network: Network | None = None
     ) -> Logits:
         features = self.features if network is None else self.features.of(network)
-        return features.network.logits(features.random(rows, self.precision, strong))
+        with self.context:
+            return features.network.logits(features.random(rows, self.precision, strong))
 
     def hidden(self, rows: Tensor, strong: Tensor | None = None) -> Tensor:
         """What the heads read."""
-        return self.features.network.hidden(self.features.random(rows, self.precision, strong))
+        with self.context:
+            return self.features.network.hidden(self.features.random(rows, self.precision, strong))

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -15,11 +16,14 @@ from fuzzykernels.train.methods.base import Epoch, Method, Phase
 from fuzzykernels.train.network import Network
 from fuzzykernels.train.prediction import choose
 from fuzzykernels.train.progress import Progress, describe_epoch
+from fuzzykernels.train.replayed_step import ReplayedStep, graphs_on
 from fuzzykernels.train.run_folder import RunFolder
 from fuzzykernels.train.scores import best_head, classification_scores
 from fuzzykernels.train.seeds import seeded
+from fuzzykernels.train.shared_step import SharedStep
 from fuzzykernels.train.state import State
 from fuzzykernels.train.step import Step
+from fuzzykernels.train.team import Team
 
 # Epochs on cached features are far shorter than the writing of a backbone's weights.
 _CHECKPOINT_SECONDS = 10.0
@@ -52,48 +56,61 @@ class Loop:
     val_truth: Tensor
     folder: RunFolder
     progress: Progress
+    team: Team = field(default_factory=Team)
     features: Features = field(init=False)
     step: Step = field(init=False)
 
     def __post_init__(self) -> None:
         self.features = self._computed = Features(self.state.network, self.images)
         self._phase: Phase | None = None
+        self._saved = -math.inf
 
     def run(self) -> None:
         """Train, validate and record each remaining epoch.
 
-        The network then holds the method's result, and ``features`` is the last epoch's.
+        The leader's network then holds the method's result, and ``features`` is the last epoch's.
         """
-        state, epochs = self.state, plan(self.state.method)
-        saved = -math.inf
+        state, team, epochs = self.state, self.team, plan(self.state.method)
+        network, method = state.network, state.method
+        team.align(network, method)
         for epoch in epochs[len(state.history) :]:
             started = time.perf_counter()
             self._choose_features(epoch, epochs)
-            with seeded(self.images.device, state.method.settings.seed, "epoch", epoch.in_run):
+            with seeded(self.images.device, method.settings.seed, "epoch", epoch.in_run):
                 terms = self._train(epoch, f"{epoch.phase.name} {epoch.in_run + 1}/{len(epochs)}")
-            self._check_finite(epoch, terms)
-            row: dict[str, Any] = {
-                "epoch": epoch.in_run + 1,
-                "phase": epoch.phase.name,
-                **terms,
-                **state.method.weights(epoch),
-                **state.method.end_epoch(epoch),
-                "learning_rate": self.step.rate,
-                **self._validate(),
-                "seconds": time.perf_counter() - started,
-            }
-            state.history.append(row)
-            if state.method.scores_lowest_loss_epoch and state.lowest_loss_epoch() == row["epoch"]:
-                weights = state.network.state_dict()
-                state.lowest_loss_weights = {name: weights[name].clone() for name in weights}
-            if time.perf_counter() - saved >= _CHECKPOINT_SECONDS or epoch is epochs[-1]:
-                state.save(self.folder.checkpoint)
-                saved = time.perf_counter()
-            self.folder.write_history(state.history)
-            self.progress.record(row)
-            self.progress.note(describe_epoch(row, len(epochs), state.network.architecture))
+            with team.agreeing():
+                self._check_finite(epoch, terms)
+                row: dict[str, Any] = {
+                    "epoch": epoch.in_run + 1,
+                    "phase": epoch.phase.name,
+                    **terms,
+                    **method.weights(epoch),
+                    **method.end_epoch(epoch),
+                    "learning_rate": self.step.rate,
+                    **self._validate(),
+                    "seconds": time.perf_counter() - started,
+                }
+                state.history.append(row)
+                if team.leads:
+                    self._record(row, len(epochs))
+            # From the same gradients, unlike processors may round their way to other weights.
+            trained = [network.hidden, network.heads] if epoch.phase.frozen else [network]
+            team.align(*trained, method)
         self._choose_features(epochs[-1], epochs)
-        state.network.load_state_dict(state.network.state_dict() | self._result().state_dict())
+        if team.leads:
+            network.load_state_dict(network.state_dict() | self._result().state_dict())
+
+    def _record(self, row: dict[str, Any], epochs: int) -> None:
+        state = self.state
+        if state.method.scores_lowest_loss_epoch and state.lowest_loss_epoch() == row["epoch"]:
+            weights = state.network.state_dict()
+            state.lowest_loss_weights = {name: weights[name].clone() for name in weights}
+        if time.perf_counter() - self._saved >= _CHECKPOINT_SECONDS or row["epoch"] == epochs:
+            state.save(self.folder.checkpoint)
+            self._saved = time.perf_counter()
+        self.folder.write_history(state.history)
+        self.progress.record(row)
+        self.progress.note(describe_epoch(row, epochs, state.network.architecture))
 
     def _choose_features(self, epoch: Epoch, epochs: list[Epoch]) -> None:
         if not epoch.phase.frozen:
@@ -104,7 +121,12 @@ class Loop:
             settings = self.state.method.settings
             keep = bool(settings.pretrained) and is_untouched and settings.backbone != CUSTOM
             strong = self.state.method.reads_strong_views
-            self.features = CachedFeatures(self.features, self.progress, keep, strong)
+            cache = partial(CachedFeatures, self.features, self.progress, keep, strong)
+            if keep:
+                self.features = self.team.in_turn(cache)
+            else:
+                with self.team.agreeing():
+                    self.features = cache()
 
     def _result(self) -> Network:
         return self.state.method.result(self.state.network, self.features.in_chunks)
@@ -115,17 +137,28 @@ class Loop:
         if epoch.in_phase == 0:
             self.state.optimiser.state.clear()
             method.start_phase(epoch, self.features.in_chunks)
+            self.team.align(method)
         if (
             epoch.in_phase == 0
             or epoch.phase != self._phase
             or self.features is not self.step.features
         ):
-            self.step, self._phase = Step(self.state, self.features), epoch.phase
+            self.step, self._phase = self._new_step(), epoch.phase
         self.step.start(epoch)
         batches = method.batches(epoch)
         for number, rows in enumerate(self.progress.track(batches, description, len(batches))):
             self.step(rows, number)
         return self.step.means()
+
+    def _new_step(self) -> Step:
+        graphs = graphs_on(self.images.device)
+        if self.team.size > 1:
+            if graphs is not None and self._phase is None:
+                self.progress.note("No CUDA graph: the steps of several processes run eagerly")
+            return SharedStep(self.state, self.features)
+        if graphs is None:
+            return Step(self.state, self.features)
+        return ReplayedStep(self.state, self.features, graphs, self.progress.note)
 
     def _check_finite(self, epoch: Epoch, terms: dict[str, float]) -> None:
         weights = (tensor.isfinite().all() for tensor in self.state.network.parameters())
@@ -137,7 +170,7 @@ class Loop:
             )
 
     def _validate(self) -> dict[str, float]:
-        if not len(self.val_rows):
+        if not (len(self.val_rows) and self.team.leads):
             return {}
         network = self._result()
         normal, cluster = choose(network, self.features.of(network).in_chunks(self.val_rows))

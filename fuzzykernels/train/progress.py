@@ -17,9 +17,9 @@ _Item = TypeVar("_Item")
 class Progress:
     """The one place that training prints from."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
         self._console = rich.console.Console(
-            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
+            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=quiet
         )
         self._board: Any = None
 
@@ -35,7 +35,7 @@ class Progress:
         size: Callable[[_Item], int] = lambda item: 1,
     ) -> Iterator[_Item]:
         """``items``, whose sizes add up to ``total``, under a bar that goes when they are done."""
-        if not (self._console.is_terminal or self._console.is_jupyter):
+        if self._console.quiet or not (self._console.is_terminal or self._console.is_jupyter):
             yield from items
             return
         with rich.progress.Progress(console=self._console, transient=True) as bar:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from fuzzykernels import machine
 from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.sources import Source
 from fuzzykernels.errors import UserError
@@ -52,6 +53,8 @@ def complete(settings: Settings, source: Source, data: ImageSet) -> Settings:
             f"--finetune is for a pretrained backbone, and {settings.backbone} trains from "
             "scratch; drop it, or choose another --backbone"
         )
+    if settings.precision is None:
+        settings = replace(settings, precision=_precision(settings))
     size = data.images.shape[2] if source is Source.IMAGE_FOLDER else None
     settings = _filled(settings, {"finetune": is_paper and settings.pretrained, "image_size": size})
     if (settings.method, settings.preset, source) == ("temporal-ensembling", "default", Source.IDX):
@@ -59,6 +62,13 @@ def complete(settings: Settings, source: Source, data: ImageSet) -> Settings:
             settings, _ensembling_on_idx(len(data.rows(Split.TRAIN, Split.UNLABELED)))
         )
     return _filled(settings, METHODS[settings.method].defaults(settings, len(data.classes)))
+
+
+def _precision(settings: Settings) -> str:
+    """The papers trained in float32, and only its author knows what a caller's module can bear."""
+    is_safe = settings.preset != "paper" and settings.backbone != CUSTOM
+    is_fast = is_safe and machine.has_fast_bfloat16(machine.choose_device(settings.device))
+    return "bfloat16" if is_fast else "float32"
 
 
 def _ensembling_on_idx(images: int) -> dict[str, Any]:

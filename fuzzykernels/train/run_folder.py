@@ -19,6 +19,8 @@ from fuzzykernels.train.scores import ChosenHeads
 from fuzzykernels.train.settings import Settings
 
 _KEYS_OF_ALL_METRICS = ("method", "backend", "seconds", "split", "accuracy", "macro_f1")
+# A run that stores neither trained with these, whatever the defaults are now.
+_ENSEMBLING_IF_NOT_STORED = {"align": "none", "unsupervised_weight": 30.0}
 
 
 class RunFolder:
@@ -84,6 +86,8 @@ class RunFolder:
         """The settings that the run started with, and the fingerprint of its data."""
         match files.read_json(self.settings):
             case {"settings": dict(settings), "fingerprint": str(fingerprint)}:
+                if settings.get("method") == "temporal-ensembling":
+                    settings = _ENSEMBLING_IF_NOT_STORED | settings
                 return settings, fingerprint
         raise UserError(f"{self.settings} is damaged: it lacks the settings or the fingerprint")
 

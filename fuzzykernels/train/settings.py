@@ -122,8 +122,11 @@ class Settings(DataOptions):
         choices=("probabilities", "logits"),
         methods=("temporal-ensembling",),
     )
-    precision: str = _setting(
-        "float32", str, "of the backbone in training", choices=("float32", "bfloat16", "float16")
+    precision: str | None = _setting(
+        None,
+        str,
+        "of the backbone in training (default: bfloat16 on a GPU where that is safe, else float32)",
+        choices=("float32", "bfloat16", "float16"),
     )
     tensorboard: bool = _setting(False, bool, "also log each epoch to RUN/tensorboard")
     backend: str = _setting("auto", str, "backend of the losses; `fuzzykernels doctor` lists them")

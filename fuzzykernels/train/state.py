@@ -11,6 +11,7 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.train import files
 from fuzzykernels.train.methods import Method
 from fuzzykernels.train.network import Network
+from fuzzykernels.train.team import Team
 
 
 @dataclass
@@ -56,9 +57,11 @@ class State:
             path, tensors, {"history": self.history, "scaler": self.scaler.state_dict()}
         )
 
-    def load(self, path: Path) -> None:
-        """Go back to a checkpoint."""
-        tensors, description = files.read_tensors(path)
+    def load(self, path: Path, team: Team) -> None:
+        """Go back to a checkpoint, which only the team's leader reads."""
+        with team.agreeing():
+            tensors, description = files.read_tensors(path) if team.leads else ({}, {})
+        tensors, description = team.leaders_tensors(tensors), team.exchange(description)[0]
         groups: dict[str, dict[str, Tensor]] = {}
         for name, tensor in tensors.items():
             group, _, key = name.partition("/")

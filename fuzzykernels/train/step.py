@@ -25,7 +25,9 @@ class Step:
 
     def __init__(self, state: State, features: Features) -> None:
         self.state, self.features = state, features
-        self.forward = TrainingPass(features, getattr(torch, state.method.settings.precision))
+        precision = state.method.settings.precision
+        assert precision
+        self.forward = TrainingPass(features, getattr(torch, precision))
         self.rate = 0.0  # the learning rate of the latest step
         self._sums: dict[str, Tensor] = {}
         self._counts: Counter[str] = Counter()

@@ -1,10 +1,10 @@
 """How many steps a run takes, and how long: a few real ones, timed on a few of its images."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -24,6 +24,7 @@ from fuzzykernels.train.seeds import seeded
 from fuzzykernels.train.settings import Settings
 
 _STEPS = 4
+_GPU_STEPS = 40  # enough to warm up and capture every kind of step before any is timed
 _SECONDS = 0.2  # of steps in each phase, so that one interruption does not decide the figure
 _IMAGES = 400
 _PRETRAINED_IMAGES = 32  # Their features have to be cached first.
@@ -48,13 +49,13 @@ def untrained_method(data: ImageSet, settings: Settings) -> Method:
 def measure(data: ImageSet, settings: Settings, backbone: nn.Module | None) -> Pace:
     """Train a throwaway network for a moment in each phase. ``settings`` are complete."""
     device = machine.choose_device(settings.device)
-    backend = assemble.choose_backend(settings.backend, device)
+    assemble.choose_backend(settings.backend, device)
     few = _few(data, _PRETRAINED_IMAGES if settings.pretrained else _IMAGES)
-    short = replace(settings, steps=_STEPS, backend=backend)
+    short = replace(settings, steps=_GPU_STEPS if device.type == "cuda" else _STEPS)
     state = assemble.initial_state(few, short, device, backbone)
     no_rows = torch.arange(0)
     watch = _Stopwatch(
-        state, Images(few.images, device), no_rows, no_rows, RunFolder(Path()), _Silent()
+        state, Images(few.images, device), no_rows, no_rows, RunFolder(Path()), Progress(quiet=True)
     )
     with torch.enable_grad(), seeded(device, "timing"):
         return watch.pace()
@@ -82,14 +83,6 @@ def _few(data: ImageSet, count: int) -> ImageSet:
     return ImageSet(
         store, names, data.classes, data.splits[rows], data.truth[rows], data.labels[rows]
     )
-
-
-class _Silent(Progress):
-    def note(self, message: str) -> None:
-        pass
-
-    def track(self, items: Iterable[Any], *how: Any, **more: Any) -> Iterator[Any]:
-        return iter(items)
 
 
 class _Stopwatch(Loop):

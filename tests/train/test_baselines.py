@@ -19,6 +19,7 @@ from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.network import Architecture, Logits, Network
 from fuzzykernels.train.run_folder import RunFolder
 from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.share import ALONE
 from fuzzykernels.train.state import State
 
 CONSISTENCY = ("pi", "mean-teacher", "pseudo-label", "fixmatch")
@@ -191,7 +192,7 @@ def test_self_labelling_weighs_confident_clusters_equally():
     sizes = guesses.bincount(minlength=3)
     assert len(sizes.unique()) > 1
     assert_same(loss, cross_entropy(strong[sure], guesses, weight=1 / sizes), call.out)
-    assert scan_losses.self_labelling(torch.zeros(4, 3), torch.randn(4, 3))["loss"] == 0
+    assert scan_losses.self_labelling(torch.zeros(4, 3), torch.randn(4, 3), ALONE, 4)["loss"] == 0
 
 
 def test_scan_names_its_clusters_one_to_one_and_leaves_the_network_alone():

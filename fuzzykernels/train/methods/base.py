@@ -2,16 +2,21 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
+from fuzzykernels import backends
 from fuzzykernels.train.neighbours import Describe
 from fuzzykernels.train.network import Logits, Network
 from fuzzykernels.train.sampling import cycle
 from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.share import ALONE, Share
 
 _DECAY_SHARE = 0.4  # of a phase, at its end, over which the learning rate falls to 0
 _MIN_STEPS = 20  # an epoch, so that having few images does not also mean taking few steps
@@ -37,6 +42,7 @@ class TrainingData:
     labelled: Tensor  # positions of the images that train with a label
     unlabelled: Tensor  # and of those that train without
     classes: int
+    share: Share = ALONE  # this process's, of each batch
 
     @property
     def everything(self) -> Tensor:
@@ -73,6 +79,9 @@ class Method(nn.Module, ABC):
     """How to build a batch and compute its loss.
 
     The ``state_dict`` goes into the checkpoint, and any parameters train with the network's.
+
+    A GPU replays ``draw``, ``loss`` and ``end_step`` as a graph. Within a phase they must therefore
+    read no tensor's value, keep their shapes, and change state only in place.
     """
 
     normal_heads: ClassVar[int] = 1
@@ -83,10 +92,13 @@ class Method(nn.Module, ABC):
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__()
-        assert settings.epochs and settings.learning_rate
-        self.data = data
+        assert settings.epochs and settings.learning_rate and settings.batch_size
+        self.data, self.share = data, data.share
         self.settings = settings
         self.epochs, self.learning_rate = settings.epochs, settings.learning_rate
+        self.batch_size = settings.batch_size
+        self.served: set[str] = set()  # the backends that have computed its losses
+        self._held_weight: Tensor | None = None
 
     @classmethod
     def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
@@ -118,17 +130,47 @@ class Method(nn.Module, ABC):
         """The loss weights of an epoch, by their names in the history."""
         return {}
 
+    def weight(self, epoch: Epoch) -> float | Tensor:
+        """The unsupervised weight, as ``loss`` must read it if it changes within a phase."""
+        if self._held_weight is None:
+            return self.weights(epoch)["unsupervised_weight"]
+        return self._held_weight
+
+    @contextmanager
+    def reading_weight_from(self, tensor: Tensor) -> Iterator[None]:
+        """Within this, ``weight`` is ``tensor``, which can change under a graph."""
+        self._held_weight = tensor
+        try:
+            yield
+        finally:
+            self._held_weight = None
+
+    def fused(self, loss: str, logits: Tensor) -> dict[str, Any]:
+        """The ``backend`` and ``group`` for a loss of this package, by its name."""
+        backend = backends.choose(self.settings.backend, loss, logits, logits.shape[-1])
+        self.served.add(backend)
+        return {"backend": backend, "group": self.share.group}
+
+    def mean_cross_entropy(self, logits: Tensor, labels: Tensor, rows: int) -> Tensor:
+        """Over the ``rows`` that all processes have together."""
+        return self.share.mean(functional.cross_entropy(logits, labels, reduction="none"), rows)
+
+    def kinds_of_step(self) -> int:
+        """``loss`` reads ``step`` only as its remainder by this."""
+        return 1
+
+    def fewest_rows(self) -> int:
+        """The fewest images that a step passes through the network."""
+        return self.batch_size
+
     def steps(self, epoch: Epoch) -> int:
         """The number of batches in an epoch."""
-        assert self.settings.batch_size
         images = len(self.data.labelled) + len(self.data.unlabelled)
-        return self.settings.steps or max(math.ceil(images / self.settings.batch_size), _MIN_STEPS)
+        return self.settings.steps or max(math.ceil(images / self.batch_size), _MIN_STEPS)
 
     def in_turn(self, rows: Tensor, epoch: Epoch) -> Tensor:
         """An epoch's batches of ``rows``, each of which has its turn before any repeats."""
-        assert self.settings.batch_size
-        size, seed = self.settings.batch_size, self.settings.seed
-        return cycle(rows, self.steps(epoch), size, epoch.in_phase, seed)
+        return cycle(rows, self.steps(epoch), self.batch_size, epoch.in_phase, self.settings.seed)
 
     @abstractmethod
     def batches(self, epoch: Epoch) -> Tensor:
@@ -140,4 +182,4 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        """Scalars for the history. The one called "loss" is minimised."""
+        """Scalars of the whole batch, from this process's share. "loss" is minimised."""

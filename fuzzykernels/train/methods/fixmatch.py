@@ -19,15 +19,16 @@ class FixMatch(SemiSupervised):
         return 1.0  # Few rows pass the threshold at first, which is ramp enough.
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        logits = forward(batch, strong=batch[self.labelled_rows :]).normal[:, 0]
-        weak, strong = logits[self.labelled_rows :].chunk(2)
+        logits = forward(batch, strong=batch[self.own_labelled :]).normal[:, 0]
+        weak, strong = logits[self.own_labelled :].chunk(2)
         confidence, guesses = weak.detach().softmax(1).max(1)
         confident = (confidence >= _THRESHOLD).float()
         supervised = self.cross_entropy(logits, batch)
-        pseudo = (confident * functional.cross_entropy(strong, guesses, reduction="none")).mean()
+        losses = functional.cross_entropy(strong, guesses, reduction="none")
+        pseudo = self.share.mean(confident * losses, self.unlabelled_rows)
         return {
             "loss": supervised + self.weight(epoch) * pseudo,
             "cross_entropy": supervised,
             "pseudo_cross_entropy": pseudo,
-            "confident_share": confident.mean(),
+            "confident_share": self.share.mean(confident, self.unlabelled_rows),
         }

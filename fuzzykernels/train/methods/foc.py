@@ -76,6 +76,13 @@ class Foc(Method):
         if self.settings.neighbours and (self.settings.pretrained or epoch.in_run):
             self.triplets.find_neighbours(describe, self._uses_labels(epoch))
 
+    def kinds_of_step(self) -> int:
+        return 2 if self.settings.alternate and self.data.classes else 1
+
+    def fewest_rows(self) -> int:
+        # On their own turn, the normal heads may read the labelled rows alone.
+        return self.triplets.labelled_rows if self.kinds_of_step() == 2 else self.batch_size
+
     def steps(self, epoch: Epoch) -> int:
         return self.triplets.steps
 
@@ -89,13 +96,13 @@ class Foc(Method):
         """Only the views that some term reads go through the network, all in one pass."""
         settings = self.settings
         supervised, unsupervised = self.weights(epoch).values()
-        takes_turns = settings.alternate and self.data.classes
+        takes_turns = self.kinds_of_step() == 2
         trains_cluster = not takes_turns or step % 2 == 1
         trains_normal = self.data.classes and (not takes_turns or step % 2 == 0)
         pairs_normal = unsupervised and (settings.normal_on_unlabeled or not supervised)
         opposes = trains_cluster and supervised and settings.inverse_cross_entropy
 
-        rows, labelled = batch.shape[1], self.triplets.labelled_rows
+        rows, labelled = batch.shape[1], self.share.count(self.triplets.labelled_rows)
         counts = [rows, rows, 0] if trains_cluster or pairs_normal else [labelled, 0, 0]
         if opposes:
             counts[2] = rows if settings.inverse_on_unlabeled else labelled
@@ -114,7 +121,7 @@ class Foc(Method):
                 labels,
                 supervised_weight=supervised,
                 unsupervised_weight=unsupervised if pairs_normal else 0.0,
-                backend=settings.backend,
+                **self.fused("classification_loss", anchor),
             )
             total += normal.total
             terms["cross_entropy"] = normal.supervised
@@ -128,7 +135,7 @@ class Foc(Method):
                 functional.pad(negative, (0, 0, 0, 0, 0, rows - counts[2])),
                 unsupervised_weight=unsupervised,
                 mask=torch.arange(rows, device=labels.device) < counts[2],
-                backend=settings.backend,
+                **self.fused("overclustering_loss", anchor),
             )
             total += cluster.total
             terms["cluster_information"] = -cluster.unsupervised

@@ -3,7 +3,6 @@
 from typing import Any
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 import fuzzykernels as fk
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase
@@ -38,13 +37,12 @@ class Iic(Method):
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         if epoch.phase.name != _INFORMATION:
-            loss = functional.cross_entropy(forward(batch).normal[:, 0], self.data.labels[batch])
+            logits = forward(batch).normal[:, 0]
+            loss = self.mean_cross_entropy(logits, self.data.labels[batch], self.batch_size)
             return {"loss": loss, "cross_entropy": loss}
         hidden = forward.hidden(batch.repeat(2))
         main, overclustering = (
-            fk.mutual_information_loss(
-                *heads(hidden).unflatten(1, (_HEADS, -1)).chunk(2), backend=self.settings.backend
-            )
+            self._information_loss(*heads(hidden).unflatten(1, (_HEADS, -1)).chunk(2))
             for heads in (self.main_heads, self.overclustering_heads)
         )
         return {
@@ -52,3 +50,7 @@ class Iic(Method):
             "class_information": -main,
             "overcluster_information": -overclustering,
         }
+
+    def _information_loss(self, first: Tensor, second: Tensor) -> Tensor:
+        how = self.fused("mutual_information_loss", first)
+        return fk.mutual_information_loss(first, second, **how)

@@ -38,12 +38,13 @@ class MeanTeacher(SemiSupervised):
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         with torch.no_grad():  # In training mode, as the teacher has noise of its own.
             targets = forward(batch, network=self.teacher.train()).normal[:, 0].softmax(1)
+        logits = forward(batch).normal[:, 0]
         terms = fk.temporal_ensembling_loss(
-            forward(batch).normal[:, 0],
+            logits,
             targets,
             self.labels(batch, len(batch)),
             weight=self.weight(epoch),
-            backend=self.settings.backend,
+            **self.fused("temporal_ensembling_loss", logits),
         )
         return {
             "loss": terms.total,

@@ -26,7 +26,7 @@ class Pi(SemiSupervised):
             logits.detach().softmax(1).roll(len(batch), 0),
             self.labels(batch, len(logits)),
             weight=2 * weight,
-            backend=self.settings.backend,
+            **self.fused("temporal_ensembling_loss", logits),
         )
         return {
             "loss": terms.total - weight * terms.unsupervised.detach(),

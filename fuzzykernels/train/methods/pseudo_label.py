@@ -1,7 +1,6 @@
 """Pseudo-Label (Lee): an unlabelled image's most probable class is taken for its label."""
 
 from torch import Tensor
-from torch.nn import functional
 
 from fuzzykernels.train.methods.base import Epoch, Forward
 from fuzzykernels.train.methods.semi_supervised import SemiSupervised
@@ -19,8 +18,8 @@ class PseudoLabel(SemiSupervised):
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         logits = forward(batch).normal[:, 0]
-        supervised, unlabelled = self.cross_entropy(logits, batch), logits[self.labelled_rows :]
-        pseudo = functional.cross_entropy(unlabelled, unlabelled.argmax(1))
+        supervised, unlabelled = self.cross_entropy(logits, batch), logits[self.own_labelled :]
+        pseudo = self.mean_cross_entropy(unlabelled, unlabelled.argmax(1), self.unlabelled_rows)
         return {
             "loss": supervised + self.weight(epoch) * pseudo,
             "cross_entropy": supervised,

@@ -65,11 +65,17 @@ class Scan(Method):
         return torch.stack([rows, others])
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        if epoch.phase.name == _SELF_LABELLING:
-            return scan_losses.self_labelling(*forward(batch, strong=batch).normal[:, 0].chunk(2))
+        share, rows = self.share, self.batch_size
         if epoch.phase.name == _PRETEXT:
-            return scan_losses.contrastive(self.projection(forward.hidden(batch, strong=batch)))
-        return scan_losses.clustering(*forward(batch[0], strong=batch[1]).normal[:, 0].chunk(2))
+            views = self.projection(forward.hidden(batch, strong=batch)).unflatten(0, (2, -1))
+            # Every other image is a negative, so here alone do rows cross between processes.
+            views = share.gathered(views.transpose(0, 1), rows).transpose(0, 1)
+            return scan_losses.contrastive(views.flatten(0, 1))
+        if epoch.phase.name == _SELF_LABELLING:
+            weak, strong = forward(batch, strong=batch).normal[:, 0].chunk(2)
+            return scan_losses.self_labelling(weak, strong, share, rows)
+        anchor, neighbour = forward(batch[0], strong=batch[1]).normal[:, 0].chunk(2)
+        return scan_losses.clustering(anchor, neighbour, share, rows)
 
     @torch.no_grad()
     def result(self, network: Network, describe: Describe) -> Network:

@@ -22,9 +22,9 @@ class SemiSupervised(Method):
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__(data, settings)
-        assert settings.batch_size
-        self.labelled_rows = math.ceil(settings.batch_size / 2)
-        self.unlabelled_rows = settings.batch_size - self.labelled_rows
+        self.labelled_rows = math.ceil(self.batch_size / 2)
+        self.unlabelled_rows = self.batch_size - self.labelled_rows
+        self.own_labelled = self.share.count(self.labelled_rows)
 
     @classmethod
     def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
@@ -34,13 +34,10 @@ class SemiSupervised(Method):
     def ramp(self, progress: float) -> float:
         """The share of the unsupervised weight that applies, so far (0 to 1) into the run."""
 
-    def weight(self, epoch: Epoch) -> float:
-        """Of the unsupervised term."""
-        assert self.settings.unsupervised_weight is not None
-        return self.settings.unsupervised_weight * self.ramp(epoch.in_phase / self.epochs)
-
     def weights(self, epoch: Epoch) -> dict[str, float]:
-        return {"unsupervised_weight": self.weight(epoch)}
+        assert self.settings.unsupervised_weight is not None
+        ramp = self.ramp(epoch.in_phase / self.epochs)
+        return {"unsupervised_weight": self.settings.unsupervised_weight * ramp}
 
     def batches(self, epoch: Epoch) -> Tensor:
         data, seed, steps = self.data, self.settings.seed, self.steps(epoch)
@@ -52,10 +49,10 @@ class SemiSupervised(Method):
 
     def labels(self, batch: Tensor, rows: int) -> Tensor:
         """The labels of the batch's labelled half, then UNKNOWN up to a length of ``rows``."""
-        known = self.data.labels[batch[: self.labelled_rows]]
+        known = self.data.labels[batch[: self.own_labelled]]
         return functional.pad(known, (0, rows - len(known)), value=UNKNOWN)
 
     def cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
         """The mean over the batch's labelled half."""
-        rows = self.labelled_rows
-        return functional.cross_entropy(logits[:rows], self.data.labels[batch[:rows]])
+        labels = self.data.labels[batch[: self.own_labelled]]
+        return self.mean_cross_entropy(logits[: len(labels)], labels, self.labelled_rows)

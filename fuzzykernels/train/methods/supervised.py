@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from torch import Tensor
-from torch.nn import functional
 
 from fuzzykernels.train.methods.base import Epoch, Forward, Method
 from fuzzykernels.train.settings import Settings
@@ -20,13 +19,13 @@ class Supervised(Method):
         return {"epochs": 30, "learning_rate": 2e-3, "batch_size": 100}
 
     def steps(self, epoch: Epoch) -> int:
-        assert self.settings.batch_size
-        once_each = math.ceil(len(self.data.labelled) / self.settings.batch_size)
+        once_each = math.ceil(len(self.data.labelled) / self.batch_size)
         return self.settings.steps or max(once_each, _MIN_STEPS)
 
     def batches(self, epoch: Epoch) -> Tensor:
         return self.in_turn(self.data.labelled, epoch)
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        loss = functional.cross_entropy(forward(batch).normal[:, 0], self.data.labels[batch])
+        logits = forward(batch).normal[:, 0]
+        loss = self.mean_cross_entropy(logits, self.data.labels[batch], self.batch_size)
         return {"loss": loss, "cross_entropy": loss}

@@ -24,14 +24,14 @@ class TemporalEnsembling(Method):
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__(data, settings)
-        assert settings.batch_size and settings.unsupervised_weight is not None
+        assert settings.unsupervised_weight is not None
         self.ensemble = fk.TemporalEnsemble(
-            len(data.labels), data.classes, average=settings.average, backend=settings.backend
+            len(data.labels), data.classes, average=settings.average, group=self.share.group
         )
         self._rows = torch.cat([data.labelled, data.unlabelled])
         is_even = settings.align == "uniform"
         self._labelled = evened(data.labelled, data.labels) if is_even else data.labelled
-        self._batch_size, self._is_paper = settings.batch_size, settings.preset == "paper"
+        self._is_paper = settings.preset == "paper"
         self._weight = settings.unsupervised_weight
         self._ramp_epochs = self.epochs * _RAMP_EPOCHS / _OF_EPOCHS
         if self._is_paper:
@@ -58,20 +58,20 @@ class TemporalEnsembling(Method):
         return {"unsupervised_weight": self._weight * ramp}
 
     def steps(self, epoch: Epoch) -> int:
-        return self.settings.steps or math.ceil(len(self._rows) / self._batch_size)
+        return self.settings.steps or math.ceil(len(self._rows) / self.batch_size)
 
     def batches(self, epoch: Epoch) -> Tensor:
         self._targets_before = self.ensemble.targets()
         steps, seed = self.steps(epoch), self.settings.seed
-        extra = 0 if self._is_paper else math.ceil(_LABELLED_SHARE * self._batch_size)
-        shuffled = cycle(self._rows, steps, self._batch_size, epoch.in_run, seed)
+        extra = 0 if self._is_paper else math.ceil(_LABELLED_SHARE * self.batch_size)
+        shuffled = cycle(self._rows, steps, self.batch_size, epoch.in_run, seed)
         labelled = cycle(self._labelled, steps, extra, epoch.in_run, seed)
         return torch.cat([shuffled, labelled], dim=1)
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        weight = self.weights(epoch)["unsupervised_weight"]
         logits = forward(batch).normal[:, 0]
-        terms = self.ensemble(logits, batch, self.data.labels[batch], weight=weight)
+        self.ensemble.backend = self.fused("TemporalEnsemble", logits)["backend"]
+        terms = self.ensemble(logits, batch, self.data.labels[batch], weight=self.weight(epoch))
         return {
             "loss": terms.total,
             "cross_entropy": terms.supervised,

@@ -1,0 +1,46 @@
+"""The runs whose replayed steps are compared with eager ones, on the CPU and on a GPU."""
+
+import numpy as np
+from torch import nn
+
+from fuzzykernels.train import files, loop
+from fuzzykernels.train.methods import METHODS
+from fuzzykernels.train.methods.base import Phase
+from fuzzykernels.train.run_folder import RunFolder
+
+SHORT = {"epochs": 2, "steps": 5, "batch_size": 9}
+_STOCK = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())
+_ENSEMBLING = {"epochs": 4, "align": "uniform", "backbone": "study-cnn"}
+# The method, its settings, and the graphs that it needs.
+CASES = {
+    **{name: (name, {}, 1) for name in METHODS},
+    "iic": ("iic", {}, 2),
+    "scan": ("scan", {}, 3),
+    "temporal-ensembling": ("temporal-ensembling", _ENSEMBLING, 1),
+    "phases": ("foc", {"warm_up": True, "alternate": True, "neighbours": 2, "steps": 9}, 6),
+    "paper views": ("foc-light", {"augmentation": "foc-paper"}, 1),
+    "float16": ("pi", {"precision": "float16"}, 1),
+    "stock module": ("supervised", {"backbone": _STOCK}, 1),
+    "frozen": ("fixmatch", {"backbone": _STOCK, "pretrained": True}, 1),
+}
+
+
+def replayed_and_eager(quick, folder, patch, method, settings):
+    """The history and the weights of two runs. The second one gets no graphs."""
+    rate_at, results = Phase.rate_at, []
+    # A graph holds the learning rate in float32.
+    patch.setattr(Phase, "rate_at", lambda *where: float(np.float32(rate_at(*where))))
+    patch.setattr("fuzzykernels.train.run.write_page", lambda run: "")
+    for run in (RunFolder(folder / "replayed"), RunFolder(folder / "eager")):
+        quick(method, run.path, **SHORT | settings)
+        history = [
+            {
+                name: float(cell)
+                for name, cell in (row | {"seconds": "", "phase": ""}).items()
+                if cell
+            }
+            for row in files.read_csv(run.history)
+        ]
+        results.append({"history": history, "weights": files.read_tensors(run.weights)[0]})
+        patch.setattr(loop, "graphs_on", lambda device: None)
+    return results
