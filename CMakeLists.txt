@@ -27,8 +27,8 @@ if(FK_CHECKED)
 endif()
 
 # NO_EXTRAS: link-time optimisation would mix code for different instruction sets.
-pybind11_add_module(_cpu NO_EXTRAS python_api/cpu_module.cpp csrc/cpu/launch.cpp
-                    csrc/cpu/launch_stage.cpp csrc/cpu/levels.cpp)
+file(GLOB launchers CONFIGURE_DEPENDS csrc/cpu/launch_*.cpp)
+pybind11_add_module(_cpu NO_EXTRAS python_api/cpu_module.cpp csrc/cpu/levels.cpp ${launchers})
 target_compile_options(_cpu PRIVATE -Wall -Wextra)
 
 # On macOS a second OpenMP runtime beside torch's aborts the process.

@@ -1,5 +1,6 @@
 #include <pybind11/stl.h>
 
+#include "at_once.h"
 #include "bindings.h"
 #include "cpu/launch.h"
 #include "cpu/levels.h"
@@ -13,16 +14,6 @@ py::handle get_num_threads;
 int threads(py::handle) { return int(integer(owned(PyObject_CallNoArgs(get_num_threads.ptr())))); }
 
 using Cpu = Module<fk::cpu::Backend, threads>;
-
-void inverse_in_one_pass(py::handle inputs, bool average, float scale, py::handle loss,
-                         py::handle by_p, py::handle by_q) {
-  const fk::Pair pair = pair_of(inputs);
-  const fk::PairGradients out{nullptr, view_of(by_p), {}, view_of(by_q)};
-  float* value = address_of<float>(loss);
-  Cpu::run(loss, [&](int team) {
-    *value = fk::cpu::Backend::inverse_in_one_pass(team, pair, average, scale, out);
-  });
-}
 
 fk::cpu::Stage stage_of(py::handle images, py::handle weights, py::handle winners) {
   const Numbers in = shape_of(images), out = shape_of(winners);
@@ -58,7 +49,7 @@ void stage_backward(py::handle images, py::handle weights, py::handle winners, p
 PYBIND11_MODULE(_cpu, module) {
   get_num_threads = Torch::attribute("get_num_threads");
   Cpu::define(module);
-  module.def("inverse_in_one_pass", inverse_in_one_pass);
+  AtOnce<threads>::define(module);
   module.def("stage_forward", stage_forward);
   module.def("stage_backward", stage_backward);
   module.def("levels", fk::cpu::levels);

@@ -17,11 +17,27 @@ FK_INLINE bool is_plain(const View& view) {
   return view.type == Type::float32 && view.class_stride == 1;
 }
 
+// The last vector overlaps the one before, so nothing past the end is touched.
+FK_INLINE void copy_floats(const float* from, float* to, int64_t count) {
+  if (count < kLanes) {
+    for (int64_t c = 0; c < count; ++c) to[c] = from[c];
+    return;
+  }
+#pragma GCC unroll 4
+  for (int64_t c = 0; c < count - kLanes; c += kLanes) {
+    store(to + c, load(from + c));
+    asm("");  // Else the loop becomes a call to memmove, which is slower on a few kilobytes.
+  }
+  store(to + count - kLanes, load(from + count - kLanes));
+}
+
 inline void read_row(const View& view, const char* row, int64_t count, float* __restrict out) {
   const int64_t stride = view.class_stride;
   const auto* halves = reinterpret_cast<const uint16_t*>(row);
   int64_t c = 0;
-  if (view.type == Type::float32) {
+  if (is_plain(view)) {
+    copy_floats(reinterpret_cast<const float*>(row), out, count);
+  } else if (view.type == Type::float32) {
     for (; c < count; ++c) out[c] = reinterpret_cast<const float*>(row)[c * stride];
   } else if (view.type == Type::bfloat16) {
     if (stride == 1) {
@@ -45,7 +61,7 @@ inline void write_row(const float* __restrict values, int64_t count, Type type, 
   auto* halves = reinterpret_cast<uint16_t*>(row);
   int64_t c = 0;
   if (type == Type::float32) {
-    for (; c < count; ++c) reinterpret_cast<float*>(row)[c] = values[c];
+    copy_floats(values, reinterpret_cast<float*>(row), count);
   } else if (type == Type::bfloat16) {
     for (; c < count; ++c) halves[c] = to_bfloat16(values[c]);
   } else {

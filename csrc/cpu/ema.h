@@ -2,12 +2,11 @@
 #pragma once
 
 #include "common/terms.h"
-#include "cpu/convert.h"
-#include "cpu/kernels.h"
+#include "cpu/prefetch.h"
 
 namespace fk::cpu::FK_LEVEL {
 
-constexpr int64_t kEmaRun = 1024;
+constexpr int64_t kEmaRun = 1024, kEmaAhead = 512;
 
 // A run of one row as contiguous floats: in place if it is that already, else through a buffer.
 struct Run {
@@ -35,6 +34,33 @@ struct Run {
   }
 };
 
+// Both directions mix two inputs into one value, and write two multiples of it.
+struct Mix {
+  float of_x, of_y, to_u, to_v;
+};
+
+FK_INLINE void mix(const float* x, const float* y, Mix by, int64_t count, float* u, float* v) {
+  // The processor's own prefetcher stops at every page, which leaves bandwidth unused.
+  const auto ahead = [](const float* at) { return Ahead({const_cast<float*>(at)}, kEmaAhead, 4); };
+  const auto streams = together(ahead(x), ahead(y), ahead(u), ahead(v));
+  int64_t c = 0;
+  for (; c + kLanes <= count; c += kLanes) {
+    if (c % 16 == 0) streams.fetch(c);
+    const Vec mixed = by.of_x * load(x + c) + by.of_y * load(y + c);
+    store(u + c, by.to_u * mixed);
+    store(v + c, by.to_v * mixed);
+  }
+  // A whole vector here too, so that a value is rounded the same way wherever it lies.
+  Vec rest_x{}, rest_y{};
+  for (int lane = 0; c + lane < count; ++lane)
+    rest_x[lane] = x[c + lane], rest_y[lane] = y[c + lane];
+  const Vec mixed = by.of_x * rest_x + by.of_y * rest_y;
+  for (int lane = 0; c + lane < count; ++lane) {
+    u[c + lane] = by.to_u * mixed[lane];
+    v[c + lane] = by.to_v * mixed[lane];
+  }
+}
+
 inline void ema(const Ema& in, Span rows) {
   Run first(in.first), second(in.second), first_out(in.first_out), second_out(in.second_out);
   const float kept = float(in.momentum), added = float(1 - in.momentum);
@@ -57,21 +83,8 @@ inline void ema(const Ema& in, Span rows) {
       const int64_t count = smaller(kEmaRun, length - column);
       const float *x = first.read(row, column, count), *y = second.read(row, column, count);
       float *u = first_out.at(row, column), *v = second_out.at(row, column);
-      if (in.backward) {
-#pragma omp simd
-        for (int64_t c = 0; c < count; ++c) {
-          const float by_ensemble = x[c] + correction * y[c];
-          u[c] = kept * by_ensemble;
-          v[c] = added * by_ensemble;
-        }
-      } else {
-#pragma omp simd
-        for (int64_t c = 0; c < count; ++c) {
-          const float ensemble = kept * x[c] + added * y[c];
-          u[c] = ensemble;
-          v[c] = correction * ensemble;
-        }
-      }
+      mix(x, y, in.backward ? Mix{1, correction, kept, added} : Mix{kept, added, 1, correction},
+          count, u, v);
       first_out.flush(row, column, count);
       second_out.flush(row, column, count);
     }

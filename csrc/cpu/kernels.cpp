@@ -10,8 +10,8 @@
 namespace fk::cpu::FK_LEVEL {
 
 extern const Kernels kernels = {
-    scratch_bytes,       pair_sums,     symmetrise,      row_information,   couple,
-    pair_gradients,      temporal_sums, ensemble_update, temporal_gradient, ema,
-    stage_scratch_bytes, stage_forward, stage_backward};
+    scratch_bytes, pair_sums,           add_parts,     symmetrise,      row_information,
+    couple,        pair_gradients,      temporal_sums, ensemble_update, temporal_gradient,
+    ema,           stage_scratch_bytes, stage_forward, stage_backward};
 
 }  // namespace fk::cpu::FK_LEVEL

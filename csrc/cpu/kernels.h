@@ -8,8 +8,8 @@ namespace fk::cpu {
 // Rows whose products are summed in float32 registers before they are added in double.
 constexpr int64_t kJointBlock = 128;
 
-// A multiple of every instruction set's lanes and register tiles.
-constexpr int64_t kPadding = 48;
+// The most rows of the joint that are summed at once. A tile has room for that many more classes.
+constexpr int kMostJointRows = 10;
 
 constexpr int64_t kWidestJoint = 192;
 
@@ -21,6 +21,17 @@ struct Task {
   Span rows, heads;
 };
 
+// The contiguous float32 gradients of anchor and positive, where they hold that view's
+// probabilities from the first pass to the second. No data for a view that is computed again.
+struct Kept {
+  View views[2];
+};
+
+struct TemporalGradient {
+  Upstream up;
+  View out;
+};
+
 // One head's k×k step. `entries` holds J + Jᵀ, then G. The other arrays have a value a class.
 struct Information {
   int64_t classes;
@@ -28,7 +39,7 @@ struct Information {
   int64_t parts, part_stride;
   double *entries, *row_masses, *log_marginals, *marginal_slopes, *row_losses, *row_slopes;
   double inverse_mass, loss, mean_slope, log_floor;
-  float* coupling;
+  float *summed, *coupling;
 };
 
 // The maps that one pass of a stage's convolution computes.
@@ -53,20 +64,20 @@ struct StageGradients {
 // `scratch` is a thread's own: 64-byte aligned, of scratch_bytes, and holding anything.
 struct Kernels {
   int64_t (*scratch_bytes)(int64_t classes, bool with_joint);
-  Tally (*pair_sums)(const Pair&, const PairSums&, Task, float* joint, void* scratch);
+  Tally (*pair_sums)(const Pair&, const PairSums&, const Kept&, Task, float* joint, void* scratch);
+  void (*add_parts)(const Information&, Span rows);
   void (*symmetrise)(const Information&, Span rows);
   void (*row_information)(const Information&, Span rows);
   void (*couple)(const Information&, Span rows);
-  // The tally is that of inverse cross-entropy, if it is the only term.
-  Tally (*pair_gradients)(const Pair&, const Upstream&, const PairGradients&, Span rows,
-                          void* scratch);
+  // The tally is that of inverse cross-entropy. Kept views need 2 · heads · classes more vectors.
+  Tally (*pair_gradients)(const Pair&, const Upstream&, const PairGradients&, const Kept&,
+                          Span rows, void* scratch);
   // `updates` says which rows update the memory, or is null if none does.
   Tally (*temporal_sums)(const Temporal&, const Memory&, float* differences, const bool* updates,
-                         Span rows, void* scratch);
+                         const TemporalGradient*, Span rows, void* scratch);
   void (*ensemble_update)(const Temporal&, const Memory&, const bool* updates, Span rows,
                           void* scratch);
-  void (*temporal_gradient)(const Temporal&, const Upstream&, const View& out, Span rows,
-                            void* scratch);
+  void (*temporal_gradient)(const Temporal&, const TemporalGradient&, Span rows, void* scratch);
   void (*ema)(const Ema&, Span rows);
   int64_t (*stage_scratch_bytes)(const Stage&);
   // `by_tap` has the weights as (maps / kStageMaps, 3, 3, channels, kStageMaps).

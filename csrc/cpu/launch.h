@@ -17,14 +17,20 @@ struct Backend {
   static void pair_sums(Where, const Pair&, const PairSums&);
   static void finish(Where, const Finish&);
   static void pair_gradients(Where, const Pair&, const Upstream&, const PairGradients&);
-  // Inverse cross-entropy alone: `scale` times its gradients, and from the same pass its value.
-  static float inverse_in_one_pass(Where, const Pair&, bool average, float scale,
-                                   const PairGradients&);
   static void temporal_sums(Where, const Temporal&, const Memory&, const TemporalSums&);
   static void ensemble_update(Where, const Temporal&, const Memory&);
   static void temporal_gradient(Where, const Temporal&, const Upstream&, const View& out);
   static void ema(Where, const Ema&);
 };
+
+// The sums of a finishing step, with mutual information added. Writes the coupling matrices.
+Tally tally_of(int threads, const Finish&);
+
+// A loss and the gradients of its total, with no exponential computed twice. `Finish` reads the
+// sums, and the gradients are contiguous float32.
+void pair_at_once(int threads, const Pair&, const PairSums&, const Finish&, const PairGradients&);
+void temporal_at_once(int threads, const Temporal&, const Memory&, const TemporalSums&,
+                      const Finish&, const View& gradient);
 
 // For the trainers, and on the CPU alone.
 void stage_forward(int threads, const Stage&, const float* bias, float* out);

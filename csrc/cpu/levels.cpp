@@ -42,7 +42,20 @@ std::vector<Level> detect() {
 }
 
 const std::vector<Level> available = detect();
-std::atomic<const Level*> chosen{&available.front()};
+std::atomic<const Level*> forced{nullptr};
+
+// Skylake and Cascade Lake, the processors with AVX-512 but no VBMI, lower their clock after
+// 512-bit arithmetic. Around a small input that costs the Python code more than the kernel gains.
+constexpr int64_t kWorthALowerClock = 16384;
+
+const Level& best_for_small_inputs() {
+#ifdef FK_X86
+  if (available[0].name == "avx512" && !__builtin_cpu_supports("avx512vbmi")) return available[1];
+#endif
+  return available[0];
+}
+
+const Level& for_small_inputs = best_for_small_inputs();
 
 }  // namespace
 
@@ -52,20 +65,31 @@ std::vector<std::string> levels() {
   return names;
 }
 
-std::string level() { return chosen.load()->name; }
+std::string level() {
+  const Level* only = forced;
+  return (only ? *only : available[0]).name;
+}
 
-void set_level(const std::string& name) {
+std::string set_level(const std::string& name) {
+  const std::string before = forced ? level() : "auto";
+  if (name == "auto") {
+    forced = nullptr;
+    return before;
+  }
   std::string names;
   for (const Level& each : available) {
     if (each.name == name) {
-      chosen = &each;
-      return;
+      forced = &each;
+      return before;
     }
     names += (names.empty() ? "" : ", ") + each.name;
   }
   throw std::invalid_argument("'" + name + "' is not an instruction set here; use " + names);
 }
 
-const Kernels& kernels() { return *chosen.load()->kernels; }
+const Kernels& kernels(int64_t elements) {
+  if (const Level* only = forced) return *only->kernels;
+  return *(elements < kWorthALowerClock ? for_small_inputs : available[0]).kernels;
+}
 
 }  // namespace fk::cpu

@@ -13,9 +13,10 @@ std::vector<std::string> levels();
 
 std::string level();
 
-// Throws if `name` is not among levels().
-void set_level(const std::string& name);
+// Forces one of levels() on inputs of every size, until "auto". Returns the setting before.
+std::string set_level(const std::string& name);
 
-const Kernels& kernels();
+// The kernels for an input of so many elements.
+const Kernels& kernels(int64_t elements = INT64_MAX);
 
 }  // namespace fk::cpu

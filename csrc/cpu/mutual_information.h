@@ -1,4 +1,4 @@
-// The k×k step in three sweeps over a head's rows, as loops that the compiler vectorises.
+// The k×k step in sweeps over a head's rows, as loops that the compiler vectorises.
 #pragma once
 
 #include "common/information.h"
@@ -19,29 +19,35 @@ FK_INLINE double log_double(double x) {
   return n * 0.6931471805599453 + z * (2 + z2 * series);
 }
 
-// entries = J + Jᵀ, and each row's sum. Rows go eight at a time, to read Jᵀ in runs.
+// Adds up some rows of a head's partial joints, into `summed`.
+inline void add_parts(const Information& head, Span rows) {
+  constexpr int64_t kRun = 512;
+  const int64_t end = rows.end * head.classes;
+  for (int64_t begin = rows.begin * head.classes; begin < end; begin += kRun) {
+    const int64_t count = smaller(kRun, end - begin);
+    double sums[kRun];
+    for (int64_t n = 0; n < count; ++n) sums[n] = 0;
+    for (int64_t part = 0; part < head.parts; ++part) {
+      const float* joint = head.joint + part * head.part_stride + begin;
+      for (int64_t n = 0; n < count; ++n) sums[n] += joint[n];
+    }
+    for (int64_t n = 0; n < count; ++n) head.summed[begin + n] = float(sums[n]);
+  }
+}
+
+// entries = J + Jᵀ, and each row's sum. Rows go eight at a time, so that a cache line of Jᵀ is
+// still at hand for the next.
 inline void symmetrise(const Information& head, Span rows) {
   const int64_t k = head.classes;
+  const float* joint = head.parts == 1 ? head.joint : head.summed;
   for (int64_t begin = rows.begin; begin < rows.end; begin += 8) {
     const int64_t count = smaller(8, rows.end - begin);
     double* entries = head.entries + begin * k;
-    for (int64_t n = 0; n < count * k; ++n) entries[n] = 0;
-    for (int64_t part = 0; part < head.parts; ++part) {
-      const float* joint = head.joint + part * head.part_stride;
-      for (int64_t n = 0; n < count * k; ++n) entries[n] += joint[begin * k + n];
-    }
     for (int64_t j = 0; j < k; ++j) {
-      double column[8] = {};
-      for (int64_t part = 0; part < head.parts; ++part) {
-        const float* run = head.joint + part * head.part_stride + j * k + begin;
-        if (count == 8) {
-          for (int n = 0; n < 8; ++n) column[n] += run[n];
-        } else {
-          for (int n = 0; n < count; ++n) column[n] += run[n];
-        }
-      }
-      for (int n = 0; n < count; ++n) entries[n * k + j] += column[n];
+      const float* run = joint + j * k + begin;
+      for (int n = 0; n < count; ++n) entries[n * k + j] = run[n];
     }
+    for (int64_t n = 0; n < count * k; ++n) entries[n] += joint[begin * k + n];
     for (int n = 0; n < count; ++n) {
       double mass = 0;
 #pragma omp simd reduction(+ : mass)

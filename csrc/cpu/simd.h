@@ -26,6 +26,7 @@ typedef double HalfDoubles __attribute__((vector_size(kLanes * 4), aligned(8), m
 
 FK_INLINE Vec splat(float value) { return value - Vec{}; }
 FK_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+FK_INLINE void store(float* to, Vec values) { *reinterpret_cast<UnalignedVec*>(to) = values; }
 FK_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 FK_INLINE int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 
@@ -89,10 +90,13 @@ struct Math {
     const Vec rounded = x * 1.44269504f + kRounder;
     const Vec n = rounded - kRounder;
     const Vec r = (x - n * kLn2High) - n * kLn2Low;
-    const Vec r2 = r * r;
-    const Vec low = 0.49999994f + 0.166664317f * r;
-    const Vec high = (0.0416680016f + 0.0083741555f * r) + 0.00138436526f * r2;
-    return (1.0f + (r + r2 * (low + r2 * high))) * (Vec)((Bits)rounded << 23);
+    const Vec high = 0.0416680016f + r * (0.0083741555f + r * 0.00138436526f);
+    const Vec series = 1.0f + r * (1.0f + r * (0.49999994f + r * (0.166664317f + r * high)));
+#if defined(__AVX512F__)
+    return _mm512_scalef_ps(series, n);  // The kernels flush subnormals.
+#else
+    return series * (Vec)((Bits)rounded << 23);
+#endif
   }
 
   // For normal floats, 0 and +inf: ln x = n ln 2 + 2 atanh((m − 1) / (m + 1)), m in [√½, √2).
@@ -107,27 +111,6 @@ struct Math {
     return x > 0.0f ? (x <= FLT_MAX ? finite : x) : not_positive;
   }
 };
-
-// Σ term(c) over the classes, in runs. Many runs are added in double, because thousands of equal
-// terms would all round the same way in float32.
-template <class Term>
-FK_INLINE Vec sum_classes(int64_t classes, Term term) {
-  constexpr int64_t kRun = 32, kFewRuns = 4;
-  Vec few{};
-  Doubles many{};
-  for (int64_t begin = 0; begin < classes; begin += kRun) {
-    const int64_t end = smaller(begin + kRun, classes);
-    Vec run{};
-#pragma GCC unroll 2
-    for (int64_t c = begin; c < end; ++c) run += term(c);
-    if (classes <= kFewRuns * kRun) {
-      few += run;
-    } else {
-      many += run;
-    }
-  }
-  return classes <= kFewRuns * kRun ? few : many.rounded();
-}
 
 FK_INLINE double sum_lanes(Vec values) {
   Doubles wide{};

@@ -12,14 +12,18 @@ struct Normaliser {
 };
 
 // Turns logits into probabilities in place. Rows outside `lanes` become 0.
-inline Normaliser softmax(Vec* tile, int64_t classes, LaneSet lanes, Ahead ahead = {}) {
+template <class Streams = Ahead>
+Normaliser softmax(Vec* tile, Layout layout, LaneSet lanes, Streams ahead = {}) {
+  const int64_t classes = layout.vectors;
+  layout.pad_logits(tile);
   Vec even = tile[0], odd = tile[classes - 1];
+#pragma GCC unroll 2
   for (int64_t c = 0; c + 1 < classes; c += 2) {
     even = max(tile[c], even);
     odd = max(tile[c + 1], odd);
   }
-  const Vec largest = max(even, odd);
-  const Vec sum = sum_classes(classes, [=](int64_t c) {
+  const Vec largest = layout.largest(max(even, odd));
+  const Vec sum = layout.sum([=](int64_t c) {
     ahead.fetch(c);
     return tile[c] = Math::exp(tile[c] - largest);
   });
@@ -33,14 +37,13 @@ inline Normaliser softmax(Vec* tile, int64_t classes, LaneSet lanes, Ahead ahead
 //
 // On a confident row ⟨p, u⟩ nearly equals the top class's u, and their difference would lose its
 // digits. Subtracting that u first changes nothing in exact arithmetic and keeps them.
-inline void softmax_backward(const Vec* p, Vec* u, int64_t classes, Ahead ahead) {
+inline void softmax_backward(const Vec* p, Vec* u, Layout layout) {
+  const int64_t classes = layout.vectors;
   Vec top_u{};
 #pragma GCC unroll 4
   for (int64_t c = 0; c < classes; ++c) top_u = p[c] > 0.5f ? u[c] : top_u;
-  const Vec mean = sum_classes(classes, [=](int64_t c) {
-    ahead.fetch(c);
-    return p[c] * (u[c] - top_u);
-  });
+  top_u = layout.summed(top_u);
+  const Vec mean = layout.sum([=](int64_t c) { return p[c] * (u[c] - top_u); });
 #pragma GCC unroll 4
   for (int64_t c = 0; c < classes; ++c) u[c] = p[c] * ((u[c] - top_u) - mean);
 }
@@ -49,20 +52,19 @@ inline void softmax_backward(const Vec* p, Vec* u, int64_t classes, Ahead ahead)
 struct Labels {
   const int64_t* labels = nullptr;
   LaneSet lanes = 0;
+  Layout layout;
 
-  Labels(const int64_t* all, int64_t row, LaneSet present) {
+  Labels(const int64_t* all, int64_t row, LaneSet present, Layout of) : layout(of) {
     if (!all) return;
     labels = all + row;
-    lanes = lanes_where(present, [&](int lane) { return labels[lane] >= 0; });
+    lanes = layout.where(row, present, [&](int64_t each) { return all[each] >= 0; });
   }
 
   // Each row's value at its label.
   Vec pick(const Vec* tile) const {
     Vec picked{};
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (has(lanes, lane)) picked[lane] = tile[labels[lane]][lane];
-    }
-    return picked;
+    if (lanes) for_each([&](int64_t c, int lane) { picked[lane] = tile[c][lane]; });
+    return layout.summed(picked);
   }
 
   Vec loss_of_logits(Vec picked, const Normaliser& normaliser) const {
@@ -78,22 +80,30 @@ struct Labels {
   }
 
   // gradient += coefficient · (p − onehot)
-  void add_logit_gradient(const Vec* p, float coefficient, int64_t classes, Vec* gradient) const {
+  void add_logit_gradient(const Vec* p, float coefficient, Vec* gradient) const {
     if (!lanes || coefficient == 0) return;
-    Ints label = Ints{} - 1;
-    for (int lane = 0; lane < kLanes; ++lane) {
-      if (has(lanes, lane)) label[lane] = int32_t(labels[lane]);
-    }
+    Ints label = Ints{} - 1, vector{};
+    for_each([&](int64_t c, int lane) { label[lane] = int32_t(c); });
     const Vec scale = select(lanes, splat(coefficient));
-    for (int64_t c = 0; c < classes; ++c) {
-      gradient[c] += scale * (label == int32_t(c) ? p[c] - 1.0f : p[c]);
+#pragma GCC unroll 2
+    for (int64_t c = 0, end = layout.vectors; c < end; ++c, vector += 1) {
+      gradient[c] += scale * (label == vector ? p[c] - 1.0f : p[c]);
     }
   }
 
   // gradient −= coefficient · onehot / p
   void add_probability_gradient(const Vec* p, float coefficient, Vec* gradient) const {
-    for (int lane = 0; lane < kLanes && coefficient != 0; ++lane) {
-      if (has(lanes, lane)) gradient[labels[lane]][lane] -= coefficient / p[labels[lane]][lane];
+    if (!lanes || coefficient == 0) return;
+    for_each([&](int64_t c, int lane) { gradient[c][lane] -= coefficient / p[c][lane]; });
+  }
+
+ private:
+  // Calls visit(vector, lane) with the place in the tile of each label.
+  template <class Visit>
+  FK_INLINE void for_each(Visit visit) const {
+    if (layout.one_row) return visit(*labels / kLanes, int(*labels % kLanes));
+    for (LaneSet left = lanes; left; left &= left - 1) {
+      visit(labels[__builtin_ctz(left)], __builtin_ctz(left));
     }
   }
 };

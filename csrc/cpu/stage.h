@@ -29,7 +29,6 @@ struct Winner {
   float gradient;
 };
 
-FK_INLINE void store(float* to, Vec values) { *reinterpret_cast<UnalignedVec*>(to) = values; }
 FK_INLINE void clear(float* to, int64_t count) { __builtin_memset(to, 0, count * sizeof(float)); }
 
 inline int64_t stage_scratch_bytes(const Stage& in) {

@@ -10,29 +10,38 @@ class Remembered {
  public:
   Remembered(const Memory& memory, Tiles& tiles)
       : memory_(memory),
-        view_{memory.averages, Type::float32, tiles.classes, 0, 1},
+        layout_(tiles.layout),
+        view_{memory.averages, Type::float32, layout_.classes, 0, 1},
         tiles_(tiles) {}
 
   // Reads the averages into `stored`, and returns the rows that were seen before.
   LaneSet read(int64_t row, LaneSet lanes, Vec* stored) {
     samples_ = memory_.samples + row;
     tiles_.gather(view_, [&](int lane) { return samples_[lane]; }, 0, lanes, stored);
-    return lanes_where(lanes, [&](int lane) { return memory_.counts[samples_[lane]] > 0; });
+    return layout_.where(0, lanes, [&](int64_t n) { return memory_.counts[samples_[n]] > 0; });
+  }
+
+  // The averages of the row after `row`, where a tile is one row.
+  Ahead after(int64_t row, int64_t end) const {
+    if (!layout_.one_row || row + 1 == end) return {};
+    return {view_, memory_.samples[row + 1] * layout_.classes, sizeof(Vec)};
   }
 
   // z̃ += (1 − α) / (1 − α^t) · (z − z̃) on the rows just read, where that is finite.
   void update(LaneSet lanes, const Vec* values, Vec* stored) {
     Vec rate{}, poison{};
     for (int lane = 0; lane < kLanes; ++lane) {
-      if (has(lanes, lane)) rate[lane] = rate_after(memory_.counts[samples_[lane]]);
+      if (has(lanes, lane))
+        rate[lane] = rate_after(memory_.counts[samples_[layout_.row_of(0, lane)]]);
     }
-    for (int64_t c = 0; c < tiles_.classes; ++c) {
-      stored[c] += rate * (values[c] - stored[c]);
-      poison += stored[c] * 0.0f;
+    for (int64_t c = 0, end = layout_.vectors; c < end; ++c) {
+      const Vec moved = stored[c] + rate * (values[c] - stored[c]);
+      stored[c] = moved;
+      poison += moved * 0.0f;
     }
-    lanes = lanes_where(lanes, [&](int lane) { return poison[lane] == 0; });
+    lanes &= ~lanes_not_zero(layout_.summed(poison));
     tiles_.scatter(stored, view_, [&](int lane) { return samples_[lane]; }, 0, lanes);
-    for (int lane = 0; lane < kLanes; ++lane) {
+    for (int lane = 0; lane < layout_.rows(); ++lane) {
       if (has(lanes, lane)) ++memory_.counts[samples_[lane]];
     }
   }
@@ -48,6 +57,7 @@ class Remembered {
   }
 
   const Memory& memory_;
+  const Layout layout_;
   const View view_;
   Tiles& tiles_;
   const int64_t* samples_ = nullptr;
@@ -55,27 +65,44 @@ class Remembered {
   float rate_ = 1;
 };
 
-FK_INLINE void copy(const Vec* from, Vec* to, int64_t classes) {
-  for (int64_t c = 0; c < classes; ++c) to[c] = from[c];
+// Turns p − target into the gradient of the logits, in place, and writes it out.
+inline void write_gradient(const Vec* p, Vec* d, const Labels& labels, const TemporalGradient& to,
+                           int64_t row, LaneSet present, Tiles& tiles) {
+  const Layout layout = tiles.layout;
+  const float of_difference = 2 * unsupervised_coefficient(to.up, 0);
+  if (of_difference == 0) {
+    tiles.clear(d);
+  } else {
+#pragma GCC unroll 4
+    for (int64_t c = 0; c < layout.vectors; ++c) d[c] *= of_difference;
+    softmax_backward(p, d, layout);
+  }
+  labels.add_logit_gradient(p, supervised_coefficient(to.up, 0, 0), d);
+  tiles.write(d, to.out, row, 0, present);
 }
 
 inline Tally temporal_sums(const Temporal& in, const Memory& memory, float* differences,
-                           const bool* updates, Span rows, void* scratch) {
-  const int64_t k = in.classes;
-  Tiles tiles(scratch, k);
+                           const bool* updates, const TemporalGradient* gradient, Span rows,
+                           void* scratch) {
+  const Layout layout(in.classes);
+  Tiles tiles(scratch, layout);
   Vec *p = tiles.take(), *logits = tiles.take(), *stored = tiles.take(), *d = tiles.take();
   Remembered remembered(memory, tiles);
-  const View d_view{differences, Type::float32, k, 0, 1};
+  const View d_view{differences, Type::float32, in.classes, 0, 1};
   Tally tally{};
-  for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
-    const LaneSet present = lanes_before(rows.end, row);
-    const Labels labels(in.labels, row, present);
+  for (int64_t row = rows.begin; row < rows.end; row += layout.rows()) {
+    const LaneSet present = layout.present(row, rows.end);
+    const Labels labels(in.labels, row, present, layout);
     tiles.read(in.logits, row, 0, present, p);
-    if (memory.of_logits) copy(p, logits, k);
+    if (memory.of_logits) copy(p, logits, layout.vectors);
     const Vec picked = labels.pick(p);
-    const Normaliser normaliser = softmax(p, k, present, Ahead::slice(in.logits, row, 0, k));
-    if (labels.lanes) tally.supervised += sum_lanes(labels.loss_of_logits(picked, normaliser));
-    tally.supervised_count += __builtin_popcount(labels.lanes);
+    const auto ahead = [&](const View& view) { return Ahead::slice(view, row, 0, layout); };
+    const Ahead old = memory.averages ? remembered.after(row, rows.end) : ahead(in.targets);
+    const Ahead output = gradient ? ahead(gradient->out) : Ahead{};
+    const Normaliser normaliser =
+        softmax(p, layout, present, together(ahead(in.logits), old, output, ahead(d_view)));
+    if (labels.lanes) tally.supervised += layout.total(labels.loss_of_logits(picked, normaliser));
+    tally.supervised_count += layout.count(labels.lanes);
 
     LaneSet seen = present;
     const Vec* targets = stored;
@@ -85,67 +112,57 @@ inline Tally temporal_sums(const Temporal& in, const Memory& memory, float* diff
       tiles.read(in.targets, row, 0, present, stored);
     }
     if (memory.of_logits) {
-      copy(stored, d, k);
-      softmax(d, k, present);
+      copy(stored, d, layout.vectors);
+      softmax(d, layout, present);
       targets = d;
     }
     const Ints has_target = select(seen, splat(1.0f)) > 0.0f;
-    const Ahead ahead = Ahead::slice(differences ? d_view : in.targets, row, 0, k);
-    tally.unsupervised += sum_lanes(sum_classes(k, [=](int64_t c) {
-      ahead.fetch(c);
-      d[c] = p[c] - (has_target ? targets[c] : p[c]);
-      return d[c] * d[c];
+    tally.unsupervised += layout.total(layout.sum([=](int64_t c) {
+      const Vec difference = p[c] - (has_target ? targets[c] : p[c]);
+      d[c] = difference;
+      return difference * difference;
     }));
     if (differences) tiles.write(d, d_view, row, 0, present);
     if (updates) {
-      const LaneSet lanes = lanes_where(present, [&](int lane) { return updates[row + lane]; });
+      const LaneSet lanes = layout.where(row, present, [&](int64_t each) { return updates[each]; });
       remembered.update(lanes, memory.of_logits ? logits : p, stored);
     }
+    if (gradient) write_gradient(p, d, labels, *gradient, row, present, tiles);
   }
-  tally.unsupervised_count = double(rows.end - rows.begin) * double(k);
+  tally.unsupervised_count = double(rows.end - rows.begin) * double(in.classes);
   return tally;
 }
 
 inline void ensemble_update(const Temporal& in, const Memory& memory, const bool* updates,
                             Span rows, void* scratch) {
-  Tiles tiles(scratch, in.classes);
+  const Layout layout(in.classes);
+  Tiles tiles(scratch, layout);
   Vec *values = tiles.take(), *stored = tiles.take();
   Remembered remembered(memory, tiles);
-  for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
-    const LaneSet lanes =
-        lanes_where(lanes_before(rows.end, row), [&](int lane) { return updates[row + lane]; });
+  for (int64_t row = rows.begin; row < rows.end; row += layout.rows()) {
+    const LaneSet lanes = layout.where(row, layout.present(row, rows.end),
+                                       [&](int64_t each) { return updates[each]; });
     if (!lanes) continue;
     tiles.read(in.logits, row, 0, lanes, values);
-    if (!memory.of_logits) softmax(values, in.classes, lanes);
+    if (!memory.of_logits) softmax(values, layout, lanes);
     remembered.read(row, lanes, stored);
     remembered.update(lanes, values, stored);
   }
 }
 
-inline void temporal_gradient(const Temporal& in, const Upstream& up, const View& out, Span rows,
+inline void temporal_gradient(const Temporal& in, const TemporalGradient& to, Span rows,
                               void* scratch) {
-  const int64_t k = in.classes;
-  Tiles tiles(scratch, k);
-  Vec *p = tiles.take(), *gradient = tiles.take();
-  const float of_labels = supervised_coefficient(up, 0, 0);
-  const float of_difference = 2 * unsupervised_coefficient(up, 0);
-  for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
-    const LaneSet present = lanes_before(rows.end, row);
+  const Layout layout(in.classes);
+  Tiles tiles(scratch, layout);
+  Vec *p = tiles.take(), *d = tiles.take();
+  for (int64_t row = rows.begin; row < rows.end; row += layout.rows()) {
+    const LaneSet present = layout.present(row, rows.end);
     tiles.read(in.logits, row, 0, present, p);
-    softmax(p, k, present, Ahead::slice(in.logits, row, 0, k));
-    if (of_difference == 0) {
-      tiles.clear(gradient);
-    } else {
-      tiles.read(in.targets, row, 0, present, gradient);
-      const Ahead ahead = Ahead::slice(in.targets, row, 0, k);
-      for (int64_t c = 0; c < k; ++c) {
-        ahead.fetch(c);
-        gradient[c] = of_difference * (in.are_differences ? gradient[c] : p[c] - gradient[c]);
-      }
-      softmax_backward(p, gradient, k, Ahead::slice(out, row, 0, k));
-    }
-    Labels(in.labels, row, present).add_logit_gradient(p, of_labels, k, gradient);
-    tiles.write(gradient, out, row, 0, present);
+    const auto ahead = [&](const View& view) { return Ahead::slice(view, row, 0, layout); };
+    softmax(p, layout, present, together(ahead(in.logits), ahead(in.targets), ahead(to.out)));
+    tiles.read(in.targets, row, 0, present, d);
+    for (int64_t c = 0; c < layout.vectors && !in.are_differences; ++c) d[c] = p[c] - d[c];
+    write_gradient(p, d, Labels(in.labels, row, present, layout), to, row, present, tiles);
   }
 }
 

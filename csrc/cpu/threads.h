@@ -110,4 +110,19 @@ inline Span span_of(int64_t part, int64_t parts, int64_t size, int64_t step = 16
           std::min(size, steps * (part + 1) / parts * step)};
 }
 
+constexpr int64_t kMostParts = 256;
+
+// A part has a tile of rows at least, and enough elements to be worth claiming.
+inline int64_t row_parts(int64_t batch, int64_t row_size) {
+  return std::clamp<int64_t>(std::min(batch / 16, batch * row_size / 1024), 1, kMostParts);
+}
+
+// Calls run(part, rows, scratch) over the rows of a batch.
+template <class Run>
+void for_rows(int threads, int64_t batch, int64_t row_size, int64_t scratch_bytes, Run run) {
+  const int64_t parts = row_parts(batch, row_size);
+  for_tasks(threads, parts, batch * row_size, scratch_bytes,
+            [&](int64_t part, void* scratch) { run(part, span_of(part, parts, batch), scratch); });
+}
+
 }  // namespace fk::cpu

@@ -1,52 +1,11 @@
-// A tile is kLanes rows, transposed: tile[c] holds class c of every row.
-//
-// With a row in each lane, sums and maxima over classes are plain vector operations, a row's
-// logarithms and divisions are vectorised too, and no lane idles whatever the number of classes.
-// The price is two shuffles a vector on the way in and out.
+// Moves rows between tensors and tiles.
 #pragma once
 
 #include "cpu/convert.h"
-#include "cpu/kernels.h"
+#include "cpu/layout.h"
 #include "cpu/prefetch.h"
 
 namespace fk::cpu::FK_LEVEL {
-
-// Bit n stands for lane n.
-using LaneSet = uint32_t;
-
-constexpr LaneSet kAllLanes = (1u << kLanes) - 1;
-
-FK_INLINE bool has(LaneSet lanes, int lane) { return (lanes >> lane) & 1u; }
-
-template <class Test>
-FK_INLINE LaneSet lanes_where(LaneSet among, Test test) {
-  LaneSet lanes = 0;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    if (has(among, lane)) lanes |= LaneSet{test(lane)} << lane;
-  }
-  return lanes;
-}
-
-FK_INLINE LaneSet lanes_not_zero(Vec values) {
-#if defined(__AVX512F__)
-  return _mm512_cmpneq_ps_mask(values, Vec{});
-#elif defined(__AVX2__) && FK_LANES == 8
-  return _mm256_movemask_ps((Vec)(values != 0.0f));
-#else
-  return lanes_where(kAllLanes, [&](int lane) { return values[lane] != 0; });
-#endif
-}
-
-FK_INLINE LaneSet lanes_before(int64_t end, int64_t row) {
-  return (1u << smaller(end - row, kLanes)) - 1;
-}
-
-// `chosen` in these lanes and `other` elsewhere.
-FK_INLINE Vec select(LaneSet lanes, Vec chosen, Vec other = Vec{}) {
-  Bits bit{};
-  for (int lane = 0; lane < kLanes; ++lane) bit[lane] = 1u << lane;
-  return (bit & lanes) != 0 ? chosen : other;
-}
 
 // The same shuffle in every group of four lanes; 0 to 3 pick from `a` and 4 to 7 from `b`.
 #define FK_PICK(group, n) (4 * (group) + ((n) < 4 ? (n) : (n) - 4 + FK_LANES))
@@ -119,15 +78,15 @@ class Tiles {
  public:
   static constexpr int kOwnTiles = 3;
 
-  // One vector more than a multiple of 48, so that tiles do not share cache sets.
-  static int64_t length(int64_t classes) { return round_up(classes, kPadding) + 1; }
+  // One vector more than a multiple of 16, so that tiles do not share cache sets.
+  static int64_t length(Layout layout) { return round_up(layout.vectors + kMostJointRows, 16) + 1; }
 
-  Tiles(void* scratch, int64_t classes)
-      : classes(classes), length_(length(classes)), free_(static_cast<Vec*>(scratch)) {
+  Tiles(void* scratch, Layout of)
+      : layout(of), length_(length(of)), free_(static_cast<Vec*>(scratch)) {
     zeros_ = reinterpret_cast<float*>(take());
     discard_ = reinterpret_cast<float*>(take());
     staging_ = reinterpret_cast<float*>(take());
-    for (int64_t c = 0; c < classes + 4; c += kLanes) *reinterpret_cast<Vec*>(zeros_ + c) = Vec{};
+    for (int64_t c = 0; c < layout.vectors + 4; c += kLanes) store(zeros_ + c, Vec{});
   }
 
   Vec* take(int64_t count = 1) {
@@ -139,6 +98,11 @@ class Tiles {
   // Rows outside `lanes` are never read, and arrive as zeros. `row_of` maps a lane to its row.
   template <class RowOf>
   FK_INLINE void gather(const View& view, RowOf row_of, int64_t head, LaneSet lanes, Vec* tile) {
+    if (layout.one_row) {
+      if (!lanes) return clear(tile);
+      tile[layout.vectors - 1] = Vec{};
+      return read_row(view, address(view, row_of(0), head), layout.classes, floats(tile));
+    }
     const bool direct = is_direct(view);
     float* rows[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -148,7 +112,7 @@ class Tiles {
         rows[lane] = reinterpret_cast<float*>(address(view, row_of(lane), head));
       } else {
         rows[lane] = staging_ + lane * length_;
-        read_row(view, address(view, row_of(lane), head), classes, rows[lane]);
+        read_row(view, address(view, row_of(lane), head), layout.classes, rows[lane]);
       }
     }
     transpose_in(rows, tile);
@@ -158,6 +122,10 @@ class Tiles {
   template <class RowOf>
   FK_INLINE void scatter(const Vec* tile, const View& view, RowOf row_of, int64_t head,
                          LaneSet lanes) {
+    if (layout.one_row) {
+      if (lanes) write_row(floats(tile), layout.classes, view.type, address(view, row_of(0), head));
+      return;
+    }
     const bool direct = is_direct(view);
     float* rows[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -168,7 +136,7 @@ class Tiles {
     transpose_out(tile, rows);
     for (int lane = 0; lane < kLanes && !direct; ++lane) {
       if (has(lanes, lane)) {
-        write_row(rows[lane], classes, view.type, address(view, row_of(lane), head));
+        write_row(rows[lane], layout.classes, view.type, address(view, row_of(lane), head));
       }
     }
   }
@@ -188,10 +156,10 @@ class Tiles {
   }
 
   void clear(Vec* tile) const {
-    for (int64_t c = 0; c < classes; ++c) tile[c] = Vec{};
+    for (int64_t c = 0, end = layout.vectors; c < end; ++c) tile[c] = Vec{};
   }
 
-  const int64_t classes;
+  const Layout layout;
 
  private:
   // Evenly spaced rows. Their addresses stay in registers, where an array's would not fit.
@@ -204,7 +172,11 @@ class Tiles {
     FK_INLINE float* operator[](int lane) const { return first + lane * stride; }
   };
 
-  bool is_direct(const View& view) const { return is_plain(view) && classes >= 4; }
+  static float* floats(const Vec* tile) { return reinterpret_cast<float*>(const_cast<Vec*>(tile)); }
+
+  bool is_direct(const View& view) const {
+    return is_plain(view) && layout.classes >= 4 && !layout.one_row;
+  }
 
   template <class Rows>
   FK_INLINE void transpose_in(const Rows& rows, Vec* tile) const {
@@ -227,7 +199,7 @@ class Tiles {
   // The last four overlap the four before, so nothing past a row's end is touched.
   template <class Step>
   FK_INLINE void for_fours(Step step) const {
-    const int64_t last = classes < 4 ? 0 : classes - 4;
+    const int64_t last = layout.classes < 4 ? 0 : layout.classes - 4;
     for (int64_t c = 0; c < last; c += 4) step(c);
     step(last);
   }

@@ -5,8 +5,9 @@ from torch import Tensor
 from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Pair, Weight, Weights
+from fuzzykernels.backends.interface import LOG_FLOOR, Pair, Weight, Weights
 from fuzzykernels.losses import checks
+from fuzzykernels.losses.fused import at_once
 from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
 from fuzzykernels.losses.terms import LossTerms, weighted
 
@@ -39,6 +40,12 @@ def classification_loss(
     >>> classification_loss(logits, logits, torch.tensor([3, -1])).supervised
     tensor(1.3863)
     """
+    inputs = anchor, positive, None, labels, None
+    given = supervised_weight, unsupervised_weight, 1.0, LOG_FLOOR
+    if from_logits and (
+        terms := at_once.of_pair(at_once.CLASSIFICATION, inputs, given, "mean", group, backend)
+    ):
+        return LossTerms(*terms)
     anchor, positive = checks.views(("anchor", "positive"), (anchor, positive))
     checks.joint_size("anchor", anchor)
     checks.group(group)

@@ -11,6 +11,7 @@ from fuzzykernels.backends import distributed, reference
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Memory, Weight
 from fuzzykernels.losses import checks
+from fuzzykernels.losses.fused import at_once
 from fuzzykernels.losses.fused.temporal import fused_ensemble, updating
 from fuzzykernels.losses.temporal_ensembling import reference_terms
 from fuzzykernels.losses.terms import LossTerms
@@ -83,13 +84,19 @@ class TemporalEnsemble(torch.nn.Module):
             labels: Integers, ``(batch,)``. A negative label means unlabelled.
             weight: The unsupervised term's weight, a float or a 0-d tensor.
         """
+        buffers, group = self._buffers, self.group
+        momentum, of_logits = checks.momentum(self.momentum), self.average == "logits"
+        state = buffers["averages"], buffers["counts"], index, momentum, of_logits
+        if ready := at_once.against_ensemble(
+            logits, labels, state, weight, self.training, group, self.backend
+        ):
+            return LossTerms(*ready)
         checks.scores("logits", logits, with_heads=False)
         index = checks.integers("index", index, "logits", logits)
         labels = checks.integers("labels", labels, "logits", logits)
         weight = checks.weight("weight", weight, logits)
-        memory = self._memory(logits, index)
+        memory = self._checked(logits, Memory._make(state)._replace(samples=index))
         backend = backends.choose(self.backend, "TemporalEnsemble", logits, self.classes)
-        group = self.group
         if backend != "reference":
             return LossTerms(
                 *fused_ensemble(logits, labels, memory, weight, self.training, backend, group)
@@ -111,10 +118,9 @@ class TemporalEnsemble(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.samples}, {self.classes}, momentum={self.momentum}, average={self.average!r}"
 
-    def _memory(self, logits: Tensor, index: Tensor) -> Memory:
+    def _checked(self, logits: Tensor, memory: Memory) -> Memory:
         """The state, checked on every call: kernels write to it, and anyone can assign to it."""
-        buffers: Any = self._buffers
-        averages, counts = buffers["averages"], buffers["counts"]
+        averages, counts = memory[:2]
         if logits.shape[1] != self.classes:
             raise ValueError(
                 f"logits has {logits.shape[1]} classes but the ensemble has {self.classes}"
@@ -132,9 +138,7 @@ class TemporalEnsemble(torch.nn.Module):
                 f"the ensemble's state must be contiguous float32 averages, ({self.samples}, "
                 f"{self.classes}), and int64 counts on one device; restore it with load_state_dict"
             )
-        return Memory(
-            averages, counts, index, checks.momentum(self.momentum), self.average == "logits"
-        )
+        return memory
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow moves between devices but not casts: a bfloat16 average drifts by a tenth."""

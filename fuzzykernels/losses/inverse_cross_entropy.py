@@ -7,7 +7,7 @@ from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Pair, Weights
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused import one_pass
+from fuzzykernels.losses.fused import at_once
 from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
 
 _NO_WEIGHTS = Weights()
@@ -36,14 +36,16 @@ def inverse_cross_entropy(
     >>> inverse_cross_entropy(torch.zeros(1, 2), torch.tensor([[40.0, 0.0]]))
     tensor(20.)
     """
+    inputs = p, None, q, None, mask
+    if from_logits and (
+        losses := at_once.of_pair(at_once.INVERSE, inputs, _NO_WEIGHTS, reduction, group, backend)
+    ):
+        return losses[0]
     p, q = checks.views(("p", "q"), (p, q))
     mask = checks.mask(mask, "p", p)
     checks.reduction(reduction)
     checks.group(group)
     backend = backends.choose(backend, "inverse_cross_entropy", p, p.shape[-1])
-    is_one_number = reduction != "none" and group is None
-    if backend == "cpu" and from_logits and is_one_number and one_pass.can_serve(p, q, mask):
-        return one_pass.OnePass.apply(p, q, mask, reduction == "mean")
     pair = Pair(p, None, q, None, mask, bool(from_logits))
     if backend != "reference":
         return fused_pair(pair, _NO_WEIGHTS, Request("inverse", reduction, backend, group))[0]

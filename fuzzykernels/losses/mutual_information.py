@@ -7,6 +7,7 @@ from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import LOG_FLOOR, Pair, Weight, Weights
 from fuzzykernels.losses import checks
+from fuzzykernels.losses.fused import at_once
 from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
 
 
@@ -118,6 +119,11 @@ def floored_loss(
     backend: str,
 ) -> Tensor:
     """``mutual_information_loss`` with a chosen floor inside its logarithms."""
+    inputs, given = (x, y, None, None, mask), (1.0, 1.0, marginal_weight, log_floor)
+    if from_logits and (
+        ready := at_once.of_pair(at_once.INFORMATION, inputs, given, reduction, group, backend)
+    ):
+        return ready[0]
     pair = _checked(x, y, mask, group, from_logits)
     checks.reduction(reduction)
     marginal_weight = checks.weight("marginal_weight", marginal_weight, x)

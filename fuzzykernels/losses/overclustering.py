@@ -5,8 +5,9 @@ from torch import Tensor
 from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Pair, Weight, Weights
+from fuzzykernels.backends.interface import LOG_FLOOR, Pair, Weight, Weights
 from fuzzykernels.losses import checks
+from fuzzykernels.losses.fused import at_once
 from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
 from fuzzykernels.losses.terms import LossTerms, weighted
 
@@ -40,6 +41,12 @@ def overclustering_loss(
     >>> overclustering_loss(same, same, same.flip(0)).total
     tensor(-0.6931)
     """
+    inputs = anchor, positive, negative, None, mask
+    given = supervised_weight, unsupervised_weight, 1.0, LOG_FLOOR
+    if from_logits and (
+        terms := at_once.of_pair(at_once.OVERCLUSTERING, inputs, given, "mean", group, backend)
+    ):
+        return LossTerms(*terms)
     names = ("anchor", "positive", "negative")
     anchor, positive, negative = checks.views(names, (anchor, positive, negative))
     checks.joint_size("anchor", anchor)

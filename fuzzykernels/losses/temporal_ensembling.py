@@ -8,6 +8,7 @@ from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Weight, Weights
 from fuzzykernels.losses import checks
+from fuzzykernels.losses.fused import at_once
 from fuzzykernels.losses.fused.temporal import fused_temporal
 from fuzzykernels.losses.terms import LossTerms, weighted
 
@@ -49,6 +50,8 @@ def temporal_ensembling_loss(
     >>> temporal_ensembling_loss(torch.zeros(1, 2), targets, torch.tensor([-1])).total
     tensor(0.1600)
     """
+    if terms := at_once.against_targets(logits, labels, targets, weight, group, backend):
+        return LossTerms(*terms)
     checks.scores("logits", logits, with_heads=False)
     checks.alike("targets", targets, "logits", logits)
     if targets.dtype not in (torch.float32, logits.dtype):

@@ -44,8 +44,7 @@ class Target:
 
 @contextlib.contextmanager
 def _cpu_level(level):
-    before = _cpu.level()
-    _cpu.set_level(level)
+    before = _cpu.set_level(level)
     try:
         yield
     finally:

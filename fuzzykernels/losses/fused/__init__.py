@@ -12,9 +12,18 @@ from fuzzykernels.backends.interface import Weight
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
+def is_traced() -> bool:
+    """Whether a compiler, tracer or dispatch mode needs to see every operation."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+    )
+
+
 def needs_operator(*arguments: object) -> bool:
     """Whether a tracer is watching, or a tensor's memory does not simply hold its values."""
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+    if is_traced():
         return True
     for argument in arguments:
         if argument is None:

@@ -127,7 +127,7 @@ def _wide_pulls(kernels: Kernels, pair: Pair, saved: Tensor) -> Tensor:
     return _full_precision_product(probabilities, couplings).contiguous()
 
 
-def _backward(
+def gradients_of(
     pair: Pair, request: Request, saved: Tensor, upstream: Terms, needed: Sequence[bool]
 ) -> Gradients:
     result, _, backend, group = request
@@ -175,7 +175,7 @@ class _Eager(torch.autograd.Function):
             return None, None, None, None
         from_logits, request, saved = ctx.call
         pair = Pair._make((*ctx.saved_tensors, from_logits))
-        return *_backward(pair, request, saved, upstream, ctx.needs_input_grad), None
+        return *gradients_of(pair, request, saved, upstream, ctx.needs_input_grad), None
 
 
 @torch.library.custom_op("fuzzykernels::pair", mutates_args=())
@@ -250,8 +250,8 @@ def _backward_operator(
 ) -> list[Tensor]:
     pair = _contiguous_rows(anchor, positive, negative, labels, mask, from_logits)
     request = Request(result, reduction, backend, distributed.named(group))
-    gradients = _backward(pair, request, saved, tuple(upstream), needed)
-    return [gradient for gradient in gradients if gradient is not None]
+    results = gradients_of(pair, request, saved, tuple(upstream), needed)
+    return [gradient for gradient in results if gradient is not None]
 
 
 @_backward_operator.register_fake

@@ -54,7 +54,7 @@ def _forward(logits: Tensor, call: _Call) -> tuple[tuple[Tensor, ...], Tensor, T
     return terms, kernels.finish(tallies, None, weights, True, terms), compared
 
 
-def _backward(
+def gradient_of(
     logits: Tensor,
     labels: Tensor,
     compared: Tensor,
@@ -93,10 +93,10 @@ class _Eager(torch.autograd.Function):
         refuse_second_derivative()
         logits, labels, compared = ctx.saved_tensors
         saved, are_differences, backend, scale = ctx.call
-        gradient = _backward(
+        result = gradient_of(
             logits, labels, compared, saved, upstream, are_differences, backend, scale
         )
-        return gradient, None
+        return result, None
 
 
 @torch.library.custom_op("fuzzykernels::temporal", mutates_args=())
@@ -141,7 +141,7 @@ def _backward_operator(
     scale: int,
 ) -> Tensor:
     labels = labels.contiguous()
-    return _backward(logits, labels, compared, saved, upstream, are_differences, backend, scale)
+    return gradient_of(logits, labels, compared, saved, upstream, are_differences, backend, scale)
 
 
 @_backward_operator.register_fake
