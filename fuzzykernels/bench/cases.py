@@ -27,7 +27,8 @@ class Loss:
 
     ``inputs`` has a letter an argument: ``x`` for logits that get a gradient, ``t`` for targets,
     ``l`` for labels and ``i`` for positions in the data set. ``passes`` counts the input-sized
-    arrays that forward and backward must read or write.
+    arrays that must be read or written at least once: the inputs, the gradients and any state.
+    ``extra_passes`` are those that a backward pass of its own adds, as it does on a GPU.
     """
 
     inputs: str
@@ -35,39 +36,42 @@ class Loss:
     batched: Callable[..., Any]
     shapes: tuple[Shape, ...]
     passes: int
+    extra_passes: int
     has_joint: bool = False
     per_head: Callable[..., Tensor] | None = None
 
 
 LOSSES = {
     "inverse_cross_entropy": Loss(
-        "xx", fk.inverse_cross_entropy, peers.inverse_cross_entropy, HEAD_SHAPES, 6
+        "xx", fk.inverse_cross_entropy, peers.inverse_cross_entropy, HEAD_SHAPES, 4, 2
     ),
     "mutual_information_loss": Loss(
-        "xx", fk.mutual_information_loss, peers.mutual_information, HEAD_SHAPES, 6, True
+        "xx", fk.mutual_information_loss, peers.mutual_information, HEAD_SHAPES, 4, 2, True
     ),
     "overclustering_loss": Loss(
         "xxx",
         fk.overclustering_loss,
         peers.overclustering,
         HEAD_SHAPES,
-        9,
+        6,
+        3,
         True,
         peers.overclustering_per_head,
     ),
     "classification_loss": Loss(
-        "xxl", fk.classification_loss, peers.classification, HEAD_SHAPES, 6, True
+        "xxl", fk.classification_loss, peers.classification, HEAD_SHAPES, 4, 2, True
     ),
     "temporal_ensembling_loss": Loss(
         "xtl",
         partial(fk.temporal_ensembling_loss, weight=peers.WEIGHT),
         peers.temporal_ensembling,
         ROW_SHAPES,
-        5,
+        3,
+        2,
     ),
-    "TemporalEnsemble": Loss("xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 7),
+    "TemporalEnsemble": Loss("xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 4, 3),
     "ema_update": Loss(
-        "xx", partial(fk.ema_update, step=3), partial(peers.ema_update, step=3), ROW_SHAPES, 8
+        "xx", partial(fk.ema_update, step=3), partial(peers.ema_update, step=3), ROW_SHAPES, 8, 0
     ),
 }
 
@@ -104,6 +108,11 @@ class Case:
     def least_bytes(self) -> int:
         """What forward and backward must move between memory and the processor."""
         return self.dtype.itemsize * math.prod(self.shape) * self.loss.passes
+
+    @property
+    def two_pass_bytes(self) -> int:
+        """What they move if backward reads its inputs again."""
+        return self.least_bytes // self.loss.passes * (self.loss.passes + self.loss.extra_passes)
 
     @property
     def least_flops(self) -> int:

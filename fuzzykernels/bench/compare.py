@@ -74,9 +74,9 @@ def contenders(case: Case, compiled: bool) -> dict[str, Step]:
     return {name: make() for name, make in _all_makers(case, compiled).items()}
 
 
-def check_agreement(case: Case, steps: Mapping[str, Step]) -> None:
+def check_agreement(case: Case, steps: Mapping[str, Step], reference: Step | None = None) -> None:
     """Raise unless each step's first call gives the reference's loss and gradients."""
-    expected = [tensor.detach() for tensor in case.fused("reference")()]
+    expected = [tensor.detach() for tensor in (reference or case.fused("reference"))()]
     for name, step in steps.items():
         for ours, exact in zip(step(), expected, strict=True):
             error, size = (ours.detach() - exact).abs().max(), exact.abs().max()
@@ -126,19 +126,21 @@ def compare_these(
                 steps[f"{name}, graph replay"] = timing.Replay(makers[name]())
             except Exception as error:
                 on_failure(f"{name}, graph replay", error)
-    timings = timing.interleaved(steps, case.device, seconds)
+    row = row_of(case, roofline, timing.interleaved(steps, case.device, seconds))
+    for name, result in row["contenders"].items():
+        result["peak_bytes"] = peaks.get(name)
+    return row
+
+
+def row_of(case: Case, roofline: Roofline, timings: Mapping[str, timing.Timing]) -> dict[str, Any]:
+    """One of a report's results."""
     return {
         "loss": case.name,
         "shape": list(case.shape),
         "gradient_bytes": case.gradient_bytes,
         "least_bytes": case.least_bytes,
+        "two_pass_bytes": case.two_pass_bytes,
+        "least_flops": case.least_flops,
         "roofline_us": round(roofline.least_us(case.least_bytes, case.least_flops), 1),
-        "contenders": {
-            name: {
-                "median_us": round(median, 1),
-                "quartiles_us": [round(low, 1), round(high, 1)],
-                "peak_bytes": peaks.get(name),
-            }
-            for name, (median, low, high) in timings.items()
-        },
+        "contenders": {name: each.stored() for name, each in timings.items()},
     }

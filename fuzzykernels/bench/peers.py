@@ -49,9 +49,15 @@ def overclustering_per_head(anchor: Tensor, positive: Tensor, negative: Tensor) 
     losses = []
     for views in zip(anchor.unbind(1), positive.unbind(1), negative.unbind(1), strict=True):
         p, q, other = (view.softmax(-1) for view in views)
-        joint = (p.unsqueeze(2) * q.unsqueeze(1)).sum(0)
-        losses.append((_inverse(p, other) + _inverse(q, other)) / 2 + _information_of_joint(joint))
+        losses.append(one_head(p, q, other, 1.0))
     return torch.stack(losses).mean()
+
+
+def one_head(p: Tensor, q: Tensor, other: Tensor, weight: float) -> Tensor:
+    """From probabilities. ``other`` may have fewer rows, which go with the first of the views'."""
+    joint = (p.unsqueeze(2) * q.unsqueeze(1)).sum(0)
+    apart = (_inverse(p[: len(other)], other) + _inverse(q[: len(other)], other)) / 2
+    return apart + weight * _information_of_joint(joint)
 
 
 def classification(anchor: Tensor, positive: Tensor, labels: Tensor) -> Tensor:
@@ -68,7 +74,12 @@ def temporal_ensembling(logits: Tensor, targets: Tensor, labels: Tensor) -> Tens
 
 
 def ensemble_step(
-    logits: Tensor, index: Tensor, labels: Tensor, averages: Tensor, counts: Tensor
+    logits: Tensor,
+    index: Tensor,
+    labels: Tensor,
+    averages: Tensor,
+    counts: Tensor,
+    weight: float = WEIGHT,
 ) -> Tensor:
     """The loss and the update, without the care for duplicates and non-finite rows."""
     log_p = logits.log_softmax(-1)
@@ -80,7 +91,7 @@ def ensemble_step(
         averages[index] = targets.lerp(p, rate[:, None])
         counts[index] = count
     supervised = functional.nll_loss(log_p, labels, ignore_index=-1)
-    return supervised + WEIGHT * functional.mse_loss(p, targets)
+    return supervised + weight * functional.mse_loss(p, targets)
 
 
 def ema_update(ensemble: Tensor, values: Tensor, step: int) -> tuple[Tensor, Tensor]:

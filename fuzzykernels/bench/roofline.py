@@ -15,6 +15,10 @@ class Roofline(NamedTuple):
     matmul_gflops: float
     empty_function_us: float
 
+    def stored(self) -> dict[str, float]:
+        """As a report holds it."""
+        return {name: round(value, 1) for name, value in self._asdict().items()}
+
     def least_us(self, moved_bytes: int, flops: int) -> float:
         """The time that the tightest of the three limits allows."""
         moving = moved_bytes / (1e3 * self.copy_gb_per_s)

@@ -1,44 +1,88 @@
-"""Benchmark results as a Markdown table, which also reads well in a terminal."""
+"""Benchmark results as Markdown tables, which also read well in a terminal."""
 
+import statistics
 from typing import Any
+
+Report = dict[str, Any]
+
+
+def markdown(report: Report) -> str:
+    """The machine, the table, and how to read it."""
+    machine = ", ".join(f"{name} {value}" for name, value in report["machine"].items())
+    tables = _steps(report) if report["suite"] == "training" else _losses(report)
+    return "\n".join([machine, "", *tables])
+
+
+def _table(lines: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    return [
+        "| " + " | ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) + " |"
+        for line in [lines[0], rule, *lines[1:]]
+    ]
+
+
+def _spread(result: dict[str, Any], unit: float = 1, digits: int = 0) -> str:
+    low, high = result["quartiles_us"]
+    return f"{result['median_us'] / unit:,.{digits}f} ±{(high - low) / 2 / unit:,.{digits}f}"
 
 
 def _cells(row: dict[str, Any], ours: str, others: list[str]) -> list[str]:
-    results = row["contenders"]
-    median, (low, high) = results[ours]["median_us"], results[ours]["quartiles_us"]
-    cells = [row["loss"], "×".join(map(str, row["shape"]))]
-    cells.append(f"{median:,.0f} ±{(high - low) / 2:,.0f}")
+    results, median = row["contenders"], row["contenders"][ours]["median_us"]
+    cells = [row["loss"], "×".join(map(str, row["shape"])), _spread(results[ours])]
     for name in others:
         theirs = results.get(name, {}).get("median_us")
         cells.append("" if theirs is None else f"{theirs:,.0f} ({theirs / median:.1f}×)")
+    cells.append(f"{row['roofline_us'] / median:.0%}")
+    if "axis" in row:
+        return [*cells, row["axis"]]
     memory = [results[name]["peak_bytes"] / row["gradient_bytes"] for name in (ours, "eager")]
-    return [*cells, f"{row['roofline_us'] / median:.0%}", "{:.2f} / {:.1f}".format(*memory)]
+    return [*cells, "{:.2f} / {:.1f}".format(*memory)]
 
 
-def markdown(report: dict[str, Any]) -> str:
-    """The machine, the table, and how to read it."""
-    names = list(dict.fromkeys(name for row in report["results"] for name in row["contenders"]))
-    ours, others = names[0], names[1:]
-    lines = [["Loss", "Shape", ours, *others, "Roofline", "Memory"]]
-    lines += [_cells(row, ours, others) for row in report["results"]]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    table = [
-        "| " + " | ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) + " |"
-        for line in lines
+def _losses(report: Report) -> list[str]:
+    rows, limits, is_sweep = report["results"], report["roofline"], report["suite"] == "sweeps"
+    ours, *others = dict.fromkeys(name for row in rows for name in row["contenders"])
+    header = ["Loss", "Shape", ours, *others, "Roofline", "Axis" if is_sweep else "Memory"]
+    lines = [
+        *_table([header, *(_cells(row, ours, others) for row in rows)]),
+        "",
+        "Forward + backward in µs: median ± half the interquartile range. In brackets, how",
+        f"many times as long as {ours}. Roofline: the share of the tightest measured limit",
+        f"(copy {limits['copy_gb_per_s']:.1f} GB/s, float32 product "
+        f"{limits['matmul_gflops']:.0f} GFLOP/s, empty autograd Function "
+        f"{limits['empty_function_us']:.0f} µs).",
     ]
-    limits = report["roofline"]
-    return "\n".join(
-        [
-            ", ".join(f"{name} {value}" for name, value in report["machine"].items()),
-            "",
-            *table,
-            "",
-            "Forward + backward in µs: median ± half the interquartile range. In brackets, how",
-            f"many times as long as {ours}. Roofline: the share of the tightest measured limit",
-            f"(copy {limits['copy_gb_per_s']:.1f} GB/s, float32 product "
-            f"{limits['matmul_gflops']:.0f} GFLOP/s, empty autograd Function "
-            f"{limits['empty_function_us']:.0f} µs).",
-            f"Memory: peak bytes over the gradients' bytes, for {ours} / eager.",
+    if not is_sweep:
+        lines.append(f"Memory: peak bytes over the gradients' bytes, for {ours} / eager.")
+    if "compile" in others:
+        # With 1,000 classes a joint is a BLAS product for both, and says nothing of either.
+        own = [
+            row["contenders"] for row in rows if not row["least_flops"] or row["shape"][2] < 1000
         ]
-    )
+        ratios = [each["compile"]["median_us"] / each[ours]["median_us"] for each in own]
+        lines.append(
+            f"Against compile, without the joints of 1,000 classes: geometric mean "
+            f"{statistics.geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×."
+        )
+    return lines
+
+
+def _steps(report: Report) -> list[str]:
+    lines, notes = [], []
+    for row in report["results"]:
+        ours, _ = row["contenders"].values()
+        for name, result in row["contenders"].items():
+            step = result["median_us"]
+            ratio = "" if result is ours else f" ({step / ours['median_us']:.1f}×)"
+            parts = [f"{share * step / 1e3:,.1f}" for share in result["shares"].values()]
+            lines.append([row["recipe"], name, _spread(result, 1e3, 1) + ratio, *parts])
+        if caching := row["caching_us_per_image"]:
+            notes.append(f"{row['recipe']}: caching first takes {caching / 1e3:.1f} ms an image.")
+    header = ["Recipe", "Trainer", "Step", *map(str.capitalize, ours["shares"])]
+    return [
+        *_table([header, *lines]),
+        "",
+        "A training step in ms: median ± half the interquartile range, and its parts.",
+        *notes,
+    ]

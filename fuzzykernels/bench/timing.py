@@ -11,7 +11,7 @@ import torch
 from fuzzykernels import machine
 
 _BURST_SECONDS = 0.01
-_FEWEST_ROUNDS = 7
+_LONG_SECONDS = 0.2  # In a step this long, what the caches held before makes no difference.
 # With reduce-overhead, the first call compiles, the second records and the third replays.
 WARM_UP_CALLS = 3
 
@@ -22,6 +22,11 @@ class Timing(NamedTuple):
     median: float
     low: float
     high: float
+
+    def stored(self) -> dict[str, Any]:
+        """As a report holds it."""
+        median, low, high = (round(each, 1) for each in self)
+        return {"median_us": median, "quartiles_us": [low, high]}
 
 
 def _burst(step: Callable[[], object], calls: int, device: torch.device) -> float:
@@ -34,19 +39,22 @@ def _burst(step: Callable[[], object], calls: int, device: torch.device) -> floa
 
 
 def interleaved(
-    steps: Mapping[str, Callable[[], object]], device: torch.device, seconds: float
+    steps: Mapping[str, Callable[[], object]],
+    device: torch.device,
+    seconds: float,
+    fewest_rounds: int = 7,
 ) -> dict[str, Timing]:
     """Time the steps in turn, a short burst each, so that a busy moment slows them all alike."""
-    calls, samples = {}, dict[str, list[float]]()
+    once, samples = {}, dict[str, list[float]]()
     for name, step in steps.items():
-        calls[name] = max(int(_BURST_SECONDS / min(_burst(step, 1, device) for _ in range(2))), 1)
-        samples[name] = []
+        once[name], samples[name] = min(_burst(step, 1, device) for _ in range(2)), []
     deadline, rounds = time.perf_counter() + seconds, 0
-    while rounds < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+    while rounds < fewest_rounds or time.perf_counter() < deadline:
         for name, step in steps.items():
-            # Untimed: the step before has left its own data in the caches and the allocator.
-            step()
-            samples[name].append(1e6 * _burst(step, calls[name], device))
+            if once[name] < _LONG_SECONDS:
+                step()  # The step before has left its own data in the caches and the allocator.
+            calls = max(int(_BURST_SECONDS / once[name]), 1)
+            samples[name].append(1e6 * _burst(step, calls, device))
         rounds += 1
     quartiles = {name: statistics.quantiles(values) for name, values in samples.items()}
     return {name: Timing(median, low, high) for name, (low, median, high) in quartiles.items()}

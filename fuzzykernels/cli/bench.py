@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fuzzykernels.bench import bench
+from fuzzykernels.bench import SUITES, bench
 from fuzzykernels.bench.cases import LOSSES
 from fuzzykernels.bench.table import markdown
 from fuzzykernels.errors import UserError
@@ -14,10 +14,19 @@ from fuzzykernels.errors import UserError
 
 def add_parser(commands: Any) -> None:
     """Add the command to argparse's subparsers."""
-    summary = "time the losses beside eager PyTorch and torch.compile"
+    summary = "time the losses and the trainers beside plain PyTorch and torch.compile"
     parser = commands.add_parser("bench", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument("--device", default="auto", help="cpu or cuda[:N] (default: a GPU if any)")
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write the results here")
+    parser.add_argument(
+        "--plot", metavar="FILE", help="also draw them in a .png, .svg or .pdf file"
+    )
+    parser.add_argument(
+        "--suite",
+        metavar="NAME",
+        default=SUITES[0],
+        help="losses (the default), sweeps over their sizes, or training for whole steps",
+    )
     parser.add_argument(
         "--loss",
         metavar="NAME",
@@ -38,6 +47,8 @@ def _run(arguments: argparse.Namespace) -> int:
         arguments.device,
         losses=arguments.loss,
         quick=arguments.quick,
+        suite=arguments.suite,
+        plot=arguments.plot,
         progress=lambda case: print(case, file=sys.stderr),
     )
     print(markdown(report))

@@ -8,7 +8,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from fuzzykernels.backends import native
 
-_NOISE = 0.15
+NOISE = 0.15
 _FUSED_CHANNELS = (1, 3)
 _MASK_OF_BYTE = 2.0 * (torch.arange(256)[:, None] >> torch.arange(8) & 1)
 
@@ -40,7 +40,7 @@ class _Stage(torch.autograd.Function):
 class _GaussianNoise(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if self.training:
-            images = images.add(torch.randn(images.shape, device=images.device), alpha=_NOISE)
+            images = images.add(torch.randn(images.shape, device=images.device), alpha=NOISE)
         # One channel fits either layout, and max-pool is far slower in the other; `to` settles it.
         return images.to(memory_format=torch.channels_last)
 

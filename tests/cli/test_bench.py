@@ -4,7 +4,9 @@ import json
 import pytest
 import torch
 
-from fuzzykernels.bench import bench, cases, timing
+from fuzzykernels.bench import bench, cases, table, timing
+from fuzzykernels.bench.training.plain import PlainTrainer
+from fuzzykernels.bench.training.recipes import RECIPES, Trainer
 from fuzzykernels.cli import main
 
 CPU = torch.device("cpu")
@@ -12,16 +14,60 @@ CPU = torch.device("cpu")
 
 def test_the_table_and_the_json_hold_every_loss(tmp_path, capsys):
     path = tmp_path / "results.json"
-    assert main(["bench", "--quick", "--device", "cpu", "--json", str(path)]) == 0
-    report, table = json.loads(path.read_text()), capsys.readouterr().out
+    files = ["--json", str(path), "--plot", str(tmp_path / "rooflines.svg")]
+    assert main(["bench", "--quick", "--device", "cpu", *files]) == 0
+    assert "Memory roofline" in (tmp_path / "rooflines.svg").read_text()
+    report, printed = json.loads(path.read_text()), capsys.readouterr().out
     assert report["format"] == 1
     assert [row["loss"] for row in report["results"]] == list(cases.LOSSES)
     for row in report["results"]:
-        assert f"| {row['loss']} " in table
+        assert f"| {row['loss']} " in printed
         assert list(row["contenders"])[:2] == ["cpu", "eager"]
         ours = row["contenders"]["cpu"]
         assert 0 < ours["quartiles_us"][0] <= ours["median_us"] <= ours["quartiles_us"][1]
         assert ours["peak_bytes"] >= row["gradient_bytes"]
+
+
+def test_sweeps_follow_each_axis_and_are_drawn(tmp_path, capsys):
+    picture = tmp_path / "sweeps.svg"
+    flags = ["--suite", "sweeps", "--loss", "classification_loss", "--plot", str(picture)]
+    assert main(["bench", "--quick", "--device", "cpu", *flags]) == 0
+    axes = [line.split("|")[-2].strip() for line in capsys.readouterr().out.splitlines()[4:10]]
+    assert axes == ["batch", "batch", "heads", "heads", "classes", "classes"]
+    assert "times as fast as eager" in picture.read_text()
+
+
+def test_whole_steps_are_split_into_their_parts(tmp_path):
+    report = bench("cpu", quick=True, suite="training", plot=tmp_path / "steps.svg")
+    assert [row["recipe"] for row in report["results"]] == list(RECIPES)
+    for row in report["results"]:
+        assert (row["caching_us_per_image"] > 0) == ("heads" in row["recipe"])
+        assert row["recipe"] in table.markdown(report)
+        assert row["recipe"] in (tmp_path / "steps.svg").read_text()
+        for result in row["contenders"].values():
+            assert min(result["shares"].values()) > 0
+            assert sum(result["shares"].values()) == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_the_plain_trainer_has_the_same_network_and_loss(name):
+    ours = Trainer.of(RECIPES[name], CPU, quick=True)
+    ours.start(RECIPES[name].phase)
+    method, network, peer = ours.state.method, ours.state.network.eval(), PlainTrainer(ours, 1)
+    images = ours.images[torch.arange(len(ours.images.store))] / 255
+    normalised = (images - network.mean) / network.deviation
+    batch, seen = method.draw(method.batches(ours.epoch)[0], ours.epoch), []
+
+    def forward(rows):
+        seen.append(rows)
+        return network.logits(network.features(images[rows]))
+
+    for _ in range(2):  # The second time, an ensemble has targets.
+        loss = method.loss(forward, batch, ours.epoch, 0)["loss"]
+        plain_loss = peer.loss(peer.network.eval()(normalised[seen[0]]), seen[0])
+        torch.testing.assert_close(plain_loss, loss, rtol=1e-4, atol=0)
+        images, normalised = images.flip(0), normalised.flip(0)
+    assert len(next(peer._batches())) == len(seen[0])
 
 
 def test_a_contender_that_disagrees_is_not_timed(monkeypatch):
@@ -46,6 +92,9 @@ def test_peak_memory_counts_what_is_held_at_once():
     [
         (["--device", "tpu"], "--device is 'tpu'"),
         (["--loss", "hinge"], "'hinge' is not a loss"),
+        (["--suite", "all"], "--suite is 'all'"),
+        (["--suite", "training", "--loss", "ema_update"], "--loss is for"),
+        (["--plot", "picture.doc"], "--plot is 'picture.doc'"),
         (["--json", "no/such/folder.json"], "a folder that exists"),
     ],
 )

@@ -77,11 +77,13 @@ def _of_pair(inputs: Any, saved: Tensor, upstream: Terms, needed: Sequence[bool]
 
 
 def _of_targets(inputs: Any, saved: Tensor, upstream: Terms, _: Sequence[bool]) -> Gradients:
-    return (temporal.gradient_of(*inputs, saved, upstream, False, "cpu", 1),)
+    logits, labels, targets = inputs
+    return (temporal.gradient_of(logits, labels, targets, saved, upstream, False, "cpu", 1),)
 
 
 def _of_ensemble(inputs: Any, saved: Tensor, upstream: Terms, _: Sequence[bool]) -> Gradients:
-    return (temporal.gradient_of(*inputs, saved, upstream, True, "cpu", 1),)
+    logits, labels, differences = inputs
+    return (temporal.gradient_of(logits, labels, differences, saved, upstream, True, "cpu", 1),)
 
 
 def of_pair(

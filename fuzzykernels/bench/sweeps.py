@@ -1,0 +1,37 @@
+"""Each loss along one axis at a time, beside eager PyTorch, to show its scaling and any cliff."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fuzzykernels.bench import timing
+from fuzzykernels.bench.cases import LOSSES, Case, Shape
+from fuzzykernels.bench.compare import check_agreement, fused_backends, row_of
+from fuzzykernels.bench.roofline import Roofline
+
+# Both sides of every size at which the CPU kernels change their way.
+_CLASSES = (2, 3, 10, 17, 70, 192, 193, 1000)
+_WITH_HEADS = {
+    "batch": [(batch, 5, 70) for batch in (8, 128, 1024, 8192, 81_920)],
+    "heads": [(390, heads, 60) for heads in (1, 5, 20, 80)],
+    "classes": [(1024, 1, classes) for classes in _CLASSES],
+}
+_WITHOUT_HEADS = {
+    "batch": [(batch, 1000) for batch in (8, 64, 512, 4096, 40_960)],
+    "classes": [(1024, classes) for classes in _CLASSES],
+}
+
+
+def points(loss: str, quick: bool) -> Iterator[tuple[str, Shape]]:
+    """The axis that varies, and the shape."""
+    axes = _WITH_HEADS if len(LOSSES[loss].shapes[0]) == 3 else _WITHOUT_HEADS
+    for axis, shapes in axes.items():
+        yield from ((axis, shape) for shape in shapes[: 2 if quick else None])
+
+
+def measure(case: Case, axis: str, roofline: Roofline, seconds: float) -> dict[str, Any]:
+    """Eager PyTorch stands in for the reference, whose float64 is slow at the largest sizes."""
+    steps = {name: case.fused(name) for name in fused_backends(case.device)}
+    eager = case.peer(case.loss.batched)
+    check_agreement(case, steps, eager)
+    timings = timing.interleaved(steps | {"eager": eager}, case.device, seconds, 3)
+    return {"axis": axis, **row_of(case, roofline, timings)}

@@ -1,0 +1,1 @@
+"""Whole training steps, beside a plain PyTorch trainer. Needs the ``train`` extra."""

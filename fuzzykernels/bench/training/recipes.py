@@ -1,0 +1,105 @@
+"""The trainings that are timed: default recipes, on generated images of the usual sizes."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch.nn import functional
+
+from fuzzykernels.data import syn_ce
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.sources import Source
+from fuzzykernels.data.store import ImageStore
+from fuzzykernels.train import assemble, recipes
+from fuzzykernels.train.backbones import CUSTOM, build_backbone
+from fuzzykernels.train.features import Images
+from fuzzykernels.train.loop import Loop, plan
+from fuzzykernels.train.methods.base import Epoch
+from fuzzykernels.train.progress import Progress
+from fuzzykernels.train.run_folder import RunFolder
+from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.step import Step
+
+_STEPS = 20  # in each timed epoch
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One phase of a method, with the defaults that it has on such a source."""
+
+    method: str
+    phase: str
+    source: Source
+    image_shape: tuple[int, int, int]
+    images: int
+    labelled_share: float
+
+
+RECIPES = {
+    "temporal ensembling": Recipe(
+        "temporal-ensembling", "main", Source.IDX, (1, 28, 28), 2000, 0.05
+    ),
+    "FOC, small CNN": Recipe("foc", "main", Source.GENERATED, (3, 32, 32), 2000, 0.3),
+    "FOC, heads only": Recipe("foc", "heads", Source.IMAGE_FOLDER, (3, 64, 64), 400, 0.3),
+}
+
+
+@cache
+def _bubbles() -> ImageSet:
+    return syn_ce.generate("ideal")
+
+
+def _images(recipe: Recipe, count: int) -> ImageSet:
+    bubbles, (channels, *size) = _bubbles(), recipe.image_shape
+    rows = torch.arange(count)
+    images = functional.interpolate(bubbles.images[rows], size)
+    images = images.amax(1, keepdim=True) if channels == 1 else images
+    truth = bubbles.truth[rows]
+    return ImageSet(
+        ImageStore(images.numpy()),
+        bubbles.names[:count],
+        bubbles.classes,
+        torch.full((count,), Split.TRAIN),
+        truth,
+        truth.where(rows < recipe.labelled_share * count, UNKNOWN),
+    )
+
+
+class Trainer(Loop):
+    """The loop's own steps, with nothing validated or written."""
+
+    epoch: Epoch
+
+    @classmethod
+    def of(cls, recipe: Recipe, device: torch.device, quick: bool) -> "Trainer":
+        """A new network. A pretrained backbone's weights are random here, to spare a download."""
+        data = _images(recipe, 40 if quick else recipe.images)
+        given = Settings(method=recipe.method, device=str(device), steps=_STEPS)
+        if quick:
+            given = replace(given, batch_size=4, steps=2 if device.type == "cpu" else _STEPS)
+        settings = recipes.complete(given, recipe.source, data)
+        backbone = None
+        if settings.pretrained:
+            assert settings.backbone
+            backbone = build_backbone(settings.backbone, 3, download=False, all_stages=True)
+            settings = replace(settings, backbone=CUSTOM)
+        state = assemble.initial_state(data, settings, device, backbone)
+        no_rows, images = torch.arange(0), Images(data.images, device)
+        return cls(state, images, no_rows, no_rows, RunFolder(Path()), Progress(quiet=True))
+
+    def start(self, phase: str) -> None:
+        """Cache what the phase caches. ``epoch`` is then its last, in which every term counts."""
+        epochs = plan(self.state.method)
+        *_, self.epoch = own = [epoch for epoch in epochs if epoch.phase.name == phase]
+        self._choose_features(own[0], epochs)
+        self.state.method.start_phase(own[0], self.features.in_chunks)
+
+    def train(self) -> int:
+        """One more epoch, and the number of its steps."""
+        self._train(self.epoch, "")
+        return self.state.method.steps(self.epoch)
+
+    def stop_replaying(self) -> None:
+        """From now on every step runs its Python code, and with it any hooks."""
+        self.step = Step(self.state, self.features)
