@@ -100,3 +100,17 @@ def test_auto_follows_derived_preferences(monkeypatch):
     assert firsts == ["cuda", "cuda", "triton", "triton"]
     assert gpu.in_order("TemporalEnsemble", 100)[0] == "triton"
     assert preferences.derive(rows[-1:], "Some GPU") is None
+
+
+@pytest.mark.parametrize(
+    ("seconds", "data", "rehearsal", "cells"),
+    [
+        (60, "my/mnist", False, "| my/mnist | 300 | 97.0 | 60.0 | 60 | met |"),
+        (61, None, False, "| generated images, NOT MNIST | 300 |  | 61.0 | 60 | missed |"),
+        (2, None, True, "| 60 | not measured |"),
+    ],
+)
+def test_the_ensembling_run_is_judged_and_names_its_data(tmp_path, seconds, data, rehearsal, cells):
+    run = {"seconds": seconds, "data": data, "epochs": 300, "accuracy": 97.0}
+    checks = [Check("temporal-ensembling", "passed", data=run)]
+    assert cells in written(tmp_path, {"ensembling": Result("passed", checks=checks)}, rehearsal)[1]

@@ -115,3 +115,16 @@ def test_chosen_steps_bring_what_they_need(tmp_path, rehearsal):
     assert (build.name, cache.name, benchmarks.alone) == ("build", "compile-cache", True)
     assert benchmarks.obstacle() == "the package was not built"
     assert benchmarks.variables["PYTHONPATH"].startswith(str(tmp_path / "site"))
+
+
+@pytest.mark.parametrize(("gpus", "visible", "has_two"), [(1, None, 0), (2, None, 1), (2, "1", 0)])
+def test_the_usual_steps_fit_the_machine(tmp_path, monkeypatch, gpus, visible, has_two):
+    program = tmp_path / "nvidia-smi"
+    program.write_text("#!/bin/sh\n" + "echo 'GPU 0: Some GPU'\n" * gpus)
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    left_out = set(steps.NAMES) - set(steps.usual(rehearsal=False))
+    assert left_out == ({"studies"} if has_two else {"studies", "two-gpus"})

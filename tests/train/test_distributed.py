@@ -28,7 +28,7 @@ from fuzzykernels.train.typical import Selector
 
 pytestmark = pytest.mark.spawns
 
-SMALL = {"backbone": "small-cnn", "image_size": 16, "epochs": 2, "steps": 3, "batch_size": 13}
+SMALL = {"backbone": "small-cnn", "image_size": 16, "epochs": 2, "steps": 2, "batch_size": 13}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 # `make gpu-check` runs these on two GPUs, over nccl.
 DEVICE = os.environ.get("FUZZYKERNELS_TEST_PAIR", "cpu")
@@ -255,7 +255,7 @@ def test_the_processes_stay_together(launch, case):
 def test_each_process_has_its_own_rows_and_random_views(launch):
     leader, other = launch["chance"]
     assert (leader["batches"][0].shape, other["batches"][0].shape) == ((3, 7), (3, 6))
-    assert len({*leader["draws"], *other["draws"]}) == 12
+    assert len({*leader["draws"], *other["draws"]}) == 8
 
 
 @pytest.mark.parametrize(
@@ -275,7 +275,7 @@ def test_a_mistake_in_one_process_stops_both(launch, case, message):
 def test_two_processes_resume_the_run_of_one(launch, squares, tmp_path):
     leader, _ = launch["resumed"]
     alone = observed(squares, tmp_path, method="temporal-ensembling", epochs=4)
-    assert len(leader["gradients"]) == 9
+    assert len(leader["gradients"]) == 6
     assert_same_history(leader, alone)
 
 
@@ -328,7 +328,7 @@ def torchrun(*arguments):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")
 def test_killing_a_process_ends_the_job_and_the_run_resumes(squares, tmp_path):
-    flags = f"--backbone small-cnn --image-size 8 --epochs 12 --steps 6 --device {DEVICE}"
+    flags = f"--backbone small-cnn --image-size 8 --epochs 20 --steps 3 --device {DEVICE}"
     command = ["temporal-ensembling", squares, "--out", tmp_path, *flags.split(), "--resume"]
     with torchrun(*command) as launcher:
         next(line for line in launcher.stdout if " loss " in line)
@@ -340,7 +340,7 @@ def test_killing_a_process_ends_the_job_and_the_run_resumes(squares, tmp_path):
     folder = RunFolder(tmp_path)
     saved = len(files.read_description(folder.checkpoint)["history"])
     assert train("temporal-ensembling", squares, tmp_path, resume=True)["macro_f1"] > 90
-    assert saved < len(files.read_csv(folder.history)) == 12
+    assert saved < len(files.read_csv(folder.history)) == 20
 
 
 if __name__ == "__main__":

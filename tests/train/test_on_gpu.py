@@ -11,6 +11,8 @@ from train.replay_cases import CASES, SHORT, replayed_and_eager
 
 from fuzzykernels.train.replayed_step import ReplayedStep
 
+pytestmark = pytest.mark.traces
+
 
 @pytest.fixture
 def where(target, monkeypatch):

@@ -18,6 +18,12 @@ def _step_names(text: str) -> list[str]:
     return text.split(",")
 
 
+def _folder(text: str) -> str:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return str(Path(text).absolute())
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m tools.gpu_check",
@@ -27,8 +33,9 @@ def _parser() -> argparse.ArgumentParser:
     add, build = parser.add_argument, steps.ROOT / "build"
     add("--out", type=Path, default=build / "gpu-check", help="the folder for the results")
     add("--work", type=Path, default=build / "gpu-check-work", help="for the build and caches")
-    add("--steps", type=_step_names, default=steps.NAMES, help=f"of {','.join(steps.NAMES)}")
+    add("--steps", type=_step_names, help=f"of {','.join(steps.NAMES)}")
     add("--loss", action="append", default=[], help="benchmark only this; may be repeated")
+    add("--idx", type=_folder, action="append", default=[], help="MNIST's files; may be repeated")
     add("--seconds", type=float, default=steps.SECONDS, help="the limit (default: %(default)s)")
     add("--rehearse", action="store_true", help="run on the CPU, at a tiny size")
     add("--installed", action="store_true", help="skip the build: the package is editable here")
@@ -43,9 +50,16 @@ def main() -> int:
         folder.mkdir(parents=True, exist_ok=True)
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     plan = steps.Plan(
-        work, cores, arguments.rehearse, arguments.installed, arguments.loss, arguments.seconds
+        work,
+        cores,
+        arguments.rehearse,
+        arguments.installed,
+        arguments.loss,
+        arguments.seconds,
+        arguments.idx,
     )
-    left_out = [name for name in steps.NAMES if name not in arguments.steps]
+    chosen = arguments.steps or steps.usual(arguments.rehearse)
+    left_out = [name for name in steps.NAMES if name not in chosen]
     started, statuses = time.monotonic(), dict[str, str]()
 
     def save(results: dict[str, runner.Result]) -> None:
@@ -60,7 +74,7 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     at_once = cores if cores >= 8 else 1
-    results = runner.run(plan.steps(arguments.steps), work, arguments.seconds, at_once, save)
+    results = runner.run(plan.steps(chosen), work, arguments.seconds, at_once, save)
     print(f"\n{report.overview(out)}\n\nThe rest is in {out / 'summary.md'}")
     return int(any(result.status != "passed" for result in results.values()))
 

@@ -7,6 +7,8 @@ from typing import Any
 from tools.gpu_check.preferences import faster
 
 AGAINST_COMPILE, AGAINST_COPY = "compile", "copy"
+# Temporal ensembling on MNIST, as published, on an H100.
+ENSEMBLING_EPOCHS, ENSEMBLING_SECONDS = 300, 60
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,9 @@ def judge(goal: Goal, row: dict[str, Any] | None) -> dict[str, Any]:
         "reached": reached and round(reached, 3),
         "verdict": verdict,
     }
+
+
+def judge_ensembling(run: dict[str, Any], rehearsal: bool) -> dict[str, Any]:
+    """A timed run's figures, and met, missed or not measured."""
+    verdict = "met" if run["seconds"] <= ENSEMBLING_SECONDS else "missed"
+    return run | {"goal": ENSEMBLING_SECONDS, "verdict": "not measured" if rehearsal else verdict}

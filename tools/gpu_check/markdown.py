@@ -44,6 +44,15 @@ def _goal(goal: dict[str, Any]) -> list[str]:
     ]
 
 
+def _ensembling(run: dict[str, Any]) -> list[str]:
+    header = ["Data", "Epochs", "Accuracy", "Seconds", "Target on an H100", "Result"]
+    data, accuracy = run["data"], f"{run['accuracy']:.1f}"
+    if data is None:
+        data, accuracy = "generated images, NOT MNIST", ""
+    row = [data, run["epochs"], accuracy, f"{run['seconds']:.1f}", run["goal"], run["verdict"]]
+    return ["## Temporal ensembling", _table(header, [row])]
+
+
 def overview(summary: dict[str, Any]) -> str:
     """The verdict, the machine, the steps and the speed targets."""
     verdict = "Every chosen step passed" if summary["passed"] else "NOT every step passed"
@@ -56,6 +65,8 @@ def overview(summary: dict[str, Any]) -> str:
     if summary["goals"]:
         header = ["Forward + backward", "Target", "Reached", "By", "Result"]
         parts += ["## Speed targets", _table(header, map(_goal, summary["goals"]))]
+    if summary["ensembling"]:
+        parts += _ensembling(summary["ensembling"])
     return "\n\n".join(filter(None, parts))
 
 
@@ -108,6 +119,7 @@ def page(summary: dict[str, Any]) -> str:
         parts += _benchmarks(summary["benchmarks"])
     if summary["training"]:
         parts += _training(summary["training"])
+    parts += summary["studies"].values()
     for name, step in summary["steps"].items():
         if step["status"] != "passed" and (step["log_end"] or step["failed"] or step["unfinished"]):
             parts += _trouble(name, step)

@@ -37,6 +37,7 @@ def summarise(
     rows = _data(results, "benchmarks")
     machine = rows.pop("machine", None) or _data(results, "doctor").get("machine", {})
     planned = {check.name for check in results.get("benchmarks", Result("")).checks}
+    timed = _data(results, "ensembling").get("temporal-ensembling")
     return {
         "format": _FORMAT,
         "rehearsal": rehearsal,
@@ -52,6 +53,8 @@ def summarise(
         ],
         "benchmarks": list(rows.values()),
         "training": _data(results, "training"),
+        "ensembling": timed and goals.judge_ensembling(timed, rehearsal),
+        "studies": _data(results, "studies"),
     }
 
 

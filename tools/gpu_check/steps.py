@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,8 +16,8 @@ BACKENDS = ("cuda", "triton")
 
 # Under eight minutes, with time to stop the last step and write the results.
 SECONDS = 465
-_FOR_BENCHMARKS = 170
-# The most of the time that a step may take. The others may run until the benchmarks are due.
+_FOR_BENCHMARKS, _FOR_ENSEMBLING = 170, 80
+# The most of the time that a step may take. The others may run until the timed steps are due.
 _BUDGETS = {"build": 1 / 2, "compile-cache": 1 / 2, "doctor": 1 / 3, "training": 1 / 2}
 
 NAMES = (
@@ -27,13 +28,18 @@ NAMES = (
     "gpu-only",
     "memcheck",
     "racecheck",
+    "graphs",
     "training",
+    "two-gpus",
+    "ensembling",
     "benchmarks",
+    "studies",
 )
 
 _PARITY_FILES = ("tests/losses", "tests/test_nn.py", "tests/test_compat.py")
 # Whatever other plugins the machine has only slow every worker's start.
 _FOR_PYTEST = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+_NEVER_INTERPRETED = ("training", "two-gpus", "ensembling", "benchmarks", "studies")
 _REHEARSED_TARGETS = {"cuda": "cpu", "triton": "triton-interpreted", "reference": "reference"}
 # Parts of the names of torch's and cuBLAS's kernels, which are slow to check and not ours to fix.
 _FOREIGN_KERNELS = ("at6native", "gemm", "gemv", "cublas", "cutlass", "nvjet")
@@ -43,6 +49,22 @@ def cuda_program(name: str) -> str | None:
     """A program of the CUDA toolkit, which is not always on the path."""
     home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     return shutil.which(name) or shutil.which(name, path=home / "bin")
+
+
+def gpu_count() -> int:
+    """Asked of the driver, since this process does without torch."""
+    if (program := shutil.which("nvidia-smi")) is None:
+        return 0
+    listed = subprocess.run([program, "-L"], capture_output=True, text=True, check=False).stdout
+    count = sum(line.startswith("GPU ") for line in listed.splitlines())
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return count if visible is None else min(count, len(visible.replace(",", " ").split()))
+
+
+def usual(rehearsal: bool) -> list[str]:
+    """The steps that run unless others are named. The studies take hours."""
+    left_out = ["studies"] + ([] if rehearsal or gpu_count() > 1 else ["two-gpus"])
+    return [name for name in NAMES if name not in left_out]
 
 
 @dataclass(frozen=True)
@@ -55,6 +77,7 @@ class Plan:
     installed: bool = False
     losses: Collection[str] = ()
     seconds: float = SECONDS
+    idx_folders: Sequence[str] = ()
 
     def steps(self, chosen: Collection[str]) -> list[Step]:
         """The chosen steps, and those that prepare for them."""
@@ -66,8 +89,12 @@ class Plan:
             self._gpu_only(),
             self._sanitizer("memcheck", "--destroy-on-device-error", "kernel"),
             self._sanitizer("racecheck"),
+            self._graphs(),
             self._training(),
+            self._two_gpus(),
+            self._ensembling(),
             self._benchmarks(),
+            replace(self._step("studies", [_worker("studies", *self.idx_folders)]), alone=True),
         ]
         first = [] if self.installed else [self._build()]
         if "benchmarks" in chosen:
@@ -103,7 +130,7 @@ class Plan:
     def _step(self, name: str, commands: list[list[str]], **variables: str) -> Step:
         # The build comes first on the path, since the checkout's folder has no compiled modules.
         common = self._variables() if self.installed else self._variables(self._site)
-        if self.rehearsal and name not in ("benchmarks", "training"):
+        if self.rehearsal and name not in _NEVER_INTERPRETED:
             common["TRITON_INTERPRET"] = "1"
         budget = self._budget(name)
         return Step(name, commands, budget, common | variables, ["build"], obstacle=self._unbuilt)
@@ -142,13 +169,18 @@ class Plan:
         return self._step(f"parity-{backend}", [command], **_FOR_PYTEST)
 
     def _gpu_only(self) -> Step:
+        return self._on_both_backends("gpu-only", "tests/backends/test_on_gpu.py")
+
+    def _graphs(self) -> Step:
+        return self._on_both_backends("graphs", "tests/train/test_on_gpu.py")
+
+    def _on_both_backends(self, name: str, file: str) -> Step:
         # A command each, as pytest refuses to start if one of its targets is missing.
         shares = {"cpu": 0.0} if self.rehearsal else {"cuda-gpu": 1 / 16, "triton-gpu": 1 / 8}
         commands = [
-            self._pytest(["tests/backends/test_on_gpu.py"], target, self._share(share))
-            for target, share in shares.items()
+            self._pytest([file], target, self._share(share)) for target, share in shares.items()
         ]
-        return self._step("gpu-only", commands, **_FOR_PYTEST)
+        return self._step(name, commands, **_FOR_PYTEST)
 
     def _sanitizer(self, tool: str, *flags: str) -> Step:
         program = cuda_program("compute-sanitizer")
@@ -174,6 +206,16 @@ class Plan:
     def _training(self) -> Step:
         backends = BACKENDS[:1] if self.rehearsal else BACKENDS
         return self._step("training", [_worker("training", backend) for backend in backends])
+
+    def _two_gpus(self) -> Step:
+        command = self._pytest(["tests/train/test_distributed.py"], "reference", 1)
+        device = "cpu" if self.rehearsal else "cuda"
+        return self._step("two-gpus", [command], FUZZYKERNELS_TEST_PAIR=device, **_FOR_PYTEST)
+
+    def _ensembling(self) -> Step:
+        step = self._step("ensembling", [_worker("ensembling", *self.idx_folders[:1])])
+        reserved = min(30 if self.rehearsal else _FOR_ENSEMBLING, self.seconds / 5)
+        return replace(step, alone=True, reserved=reserved)
 
     def _benchmarks(self) -> Step:
         step = self._step("benchmarks", [_worker("benchmarks", *self.losses)])

@@ -19,6 +19,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--sample", type=int, metavar="N", help="run one in N of the quick tests")
 
 
+def _can_use_a_gpu(item: pytest.Item) -> bool:
+    return "target" in getattr(item, "fixturenames", ()) or item.path.parent.name == "train"
+
+
 def _is_generated(item: pytest.Item) -> bool:
     return "agrees_with_the_oracle" in item.name
 
@@ -33,7 +37,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
     The other workers meanwhile take the quick tests, and then the slow ones.
     """
-    items[:] = [item for item in items if "target" in getattr(item, "fixturenames", ())]
+    items[:] = filter(_can_use_a_gpu, list(items))
     for item in items:
         for name in set(_COSTLY_FIXTURES) & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.xdist_group(name))
