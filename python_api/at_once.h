@@ -148,10 +148,26 @@ class AtOnce {
     return py::make_tuple(results.losses, py::make_tuple(by_logits), results.saved, compared);
   }
 
+  // Maps (ensemble, values) to (ensemble, target), or with `backward` their gradients back.
+  static py::object ema(Object first, Object second, Object momentum, Object step, bool backward) {
+    const auto x = Plain::of(first, torch->float32), y = Plain::of(second, torch->float32);
+    if (!x || !y || x->shape.count != 2 || !y->has_shape_of(*x)) return py::none();
+    if (!PyFloat_CheckExact(momentum.ptr()) || !PyLong_CheckExact(step.ptr())) return py::none();
+    int overflow;
+    const int64_t count = PyLong_AsLongLongAndOverflow(step.ptr(), &overflow);
+    const double kept = PyFloat_AS_DOUBLE(momentum.ptr());
+    if (count < 1 || !(kept >= 0 && kept < 1)) return py::none();
+    Ema in{x->batch(), x->classes(), x->view(), y->view(), {}, {}, kept, nullptr, count, backward};
+    const py::tuple results = py::make_tuple(x->room(in.first_out), x->room(in.second_out));
+    Cpu::run(first, [&](int team) { cpu::Backend::ema(team, in); });
+    return results;
+  }
+
   static void define(py::module_& module) {
     names = new PlainNames;
     module.def("pair_at_once", pair);
     module.def("temporal_at_once", temporal);
+    module.def("ema_at_once", ema);
   }
 };
 

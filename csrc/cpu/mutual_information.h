@@ -35,25 +35,33 @@ inline void add_parts(const Information& head, Span rows) {
   }
 }
 
-// entries = J + Jᵀ, and each row's sum. Rows go eight at a time, so that a cache line of Jᵀ is
-// still at hand for the next.
+// entries = J + Jᵀ, and each row's sum. Jᵀ is read in squares, whose cache lines serve every row.
 inline void symmetrise(const Information& head, Span rows) {
+  constexpr int64_t kSide = 16;
   const int64_t k = head.classes;
   const float* joint = head.parts == 1 ? head.joint : head.summed;
-  for (int64_t begin = rows.begin; begin < rows.end; begin += 8) {
-    const int64_t count = smaller(8, rows.end - begin);
-    double* entries = head.entries + begin * k;
-    for (int64_t j = 0; j < k; ++j) {
-      const float* run = joint + j * k + begin;
-      for (int n = 0; n < count; ++n) entries[n * k + j] = run[n];
+  for (int64_t n = rows.begin * k; n < rows.end * k; ++n) head.entries[n] = joint[n];
+  for (int64_t first = 0; first < k; first += kSide) {
+    const int64_t last = smaller(first + kSide, k);
+    for (int64_t j = last; j < smaller(last + kSide, k); ++j) {
+      for (int64_t i = rows.begin; i < rows.end; i += kSide) __builtin_prefetch(joint + j * k + i);
+      __builtin_prefetch(joint + j * k + rows.end - 1);
     }
-    for (int64_t n = 0; n < count * k; ++n) entries[n] += joint[begin * k + n];
-    for (int n = 0; n < count; ++n) {
-      double mass = 0;
+    for (int64_t i = rows.begin; i < rows.end; ++i) {
+      double* __restrict entries = head.entries + i * k;
+      const float* column = joint + first * k + i;
+      if (last - first == kSide) {
+        for (int j = 0; j < kSide; ++j) entries[first + j] += column[j * k];
+      } else {
+        for (int j = 0; j < last - first; ++j) entries[first + j] += column[j * k];
+      }
+    }
+  }
+  for (int64_t i = rows.begin; i < rows.end; ++i) {
+    double mass = 0;
 #pragma omp simd reduction(+ : mass)
-      for (int64_t j = 0; j < k; ++j) mass += entries[n * k + j];
-      head.row_masses[begin + n] = mass;
-    }
+    for (int64_t j = 0; j < k; ++j) mass += head.entries[i * k + j];
+    head.row_masses[i] = mass;
   }
 }
 

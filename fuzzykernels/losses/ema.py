@@ -6,6 +6,7 @@ from torch import Tensor
 from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.losses import checks
+from fuzzykernels.losses.fused import at_once
 from fuzzykernels.losses.fused.ema import fused_ema
 
 
@@ -31,6 +32,8 @@ def ema_update(
     >>> ema_update(torch.zeros(1, 2), torch.tensor([[0.9, 0.1]]))
     (tensor([[0.3600, 0.0400]]), tensor([[0.9000, 0.1000]]))
     """
+    if results := at_once.averaged(ensemble, values, momentum, step, backend):
+        return results
     checks.floating("ensemble", ensemble)
     shape = ensemble.shape
     if len(shape) not in (2, 3):

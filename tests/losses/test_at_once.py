@@ -6,7 +6,7 @@ import pytest
 import torch
 from parity import losses
 from parity.cases import Recipe, case_for
-from parity.losses import check, each, run
+from parity.losses import check, each, run, upstream_for
 from parity.tolerances import assert_same
 
 import fuzzykernels as fk
@@ -92,6 +92,16 @@ def test_masked_rows_stay_zero_under_any_scale(target, scale):
     case = case_for(losses.INVERSE, target)
     _, gradients = run(losses.INVERSE, case, target, total_times(scale))
     assert not any(gradient[~case.mask].any() for gradient in gradients)
+
+
+@pytest.mark.parametrize("layout", ["contiguous", "transposed", "expanded rows"])
+@pytest.mark.parametrize("used", [(0, 1), (0,), (1,)])
+def test_the_average_of_matrices(target, layout, used):
+    def upstream(outputs):
+        return [each if at in used else None for at, each in enumerate(upstream_for(outputs))]
+
+    case = case_for(losses.EMA, target, rows=70, heads=None, classes=33, layouts=(layout,) * 4)
+    check(losses.EMA, case, target, upstream, momentum=0.9, step=3)
 
 
 def test_no_gradient_is_computed_where_none_is_needed(target):

@@ -17,7 +17,7 @@ from torch.autograd import forward_ad
 from fuzzykernels.backends import native
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Gradients, Pair, Terms
-from fuzzykernels.losses.fused import is_traced, pair, refuse_second_derivative, temporal
+from fuzzykernels.losses.fused import ema, is_traced, pair, refuse_second_derivative, temporal
 
 # What a loss reads: a bit for each of anchor, positive, negative and labels.
 INVERSE, INFORMATION, OVERCLUSTERING, CLASSIFICATION = 0b0101, 0b0011, 0b0111, 0b1011
@@ -32,7 +32,6 @@ def _may_serve(backend: str, group: Group) -> bool:
         and group is None
         and backend in ("auto", "cpu")
         and native.CPU_PROBLEM is None
-        and torch.is_grad_enabled()
         and not torch._C._are_functorch_transforms_active()
         and forward_ad._current_level < 0
     )
@@ -95,7 +94,9 @@ def of_pair(
     backend: str,
 ) -> Sequence[Tensor] | None:
     """One loss, or three terms. ``inputs`` and ``weights`` are laid out as Pair and Weights are."""
-    if not (_may_serve(backend, group) and reduction in ("mean", "sum")):
+    if not (
+        _may_serve(backend, group) and torch.is_grad_enabled() and reduction in ("mean", "sum")
+    ):
         return None
     terms = 3 if takes in (OVERCLUSTERING, CLASSIFICATION) else 1
     results = native.cpu_module.pair_at_once(takes, inputs, weights, reduction == "mean", terms)
@@ -106,7 +107,7 @@ def against_targets(
     logits: Tensor, labels: Tensor, targets: Tensor, weight: Any, group: Group, backend: str
 ) -> Sequence[Tensor] | None:
     """The three terms of temporal ensembling."""
-    if not _may_serve(backend, group):
+    if not (_may_serve(backend, group) and torch.is_grad_enabled()):
         return None
     results = native.cpu_module.temporal_at_once(logits, labels, targets, None, weight, False)
     return results and _Ready.apply(results[:3], _of_targets, logits, labels, targets)
@@ -122,7 +123,7 @@ def against_ensemble(
     backend: str,
 ) -> Sequence[Tensor] | None:
     """The three terms against the targets in ``memory``, which is laid out as Memory is."""
-    if not _may_serve(backend, group):
+    if not (_may_serve(backend, group) and torch.is_grad_enabled()):
         return None
     results = native.cpu_module.temporal_at_once(logits, labels, None, memory, weight, update)
     if results is None:
@@ -130,3 +131,29 @@ def against_ensemble(
     if update:
         torch.autograd.graph.increment_version(memory[:2])
     return _Ready.apply(results[:3], _of_ensemble, logits, labels, results[3])
+
+
+class _Averaged(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *inputs: Tensor) -> Any:
+        results, ctx.momentum, ctx.step = call
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> Any:
+        refuse_second_derivative()
+        gradients = native.cpu_module.ema_at_once(*upstream, ctx.momentum, ctx.step, True)
+        return None, *(gradients or ema.gradients_of(upstream, ctx.step, ctx.momentum, "cpu"))
+
+
+def averaged(
+    ensemble: Tensor, values: Tensor, momentum: float, step: Any, backend: str
+) -> tuple[Tensor, Tensor] | None:
+    """``ema_update``. Its gradients need a pass of their own, but its checks are saved too."""
+    if not _may_serve(backend, None):
+        return None
+    results = native.cpu_module.ema_at_once(ensemble, values, momentum, step, False)
+    if results and (ensemble.requires_grad or values.requires_grad):
+        return _Averaged.apply((results, momentum, step), ensemble, values)
+    return results

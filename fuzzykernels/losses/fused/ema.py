@@ -35,6 +35,17 @@ def _run(
     return first_out, second_out
 
 
+def gradients_of(
+    upstream: Sequence[Tensor | None],
+    step: int | Tensor,
+    momentum: float,
+    backend: str,
+    types: Sequence[torch.dtype | None] = _RESULT_TYPES,
+) -> tuple[Tensor | None, Tensor | None]:
+    """Of the ensemble and the values, from those of the two results. No type means no need."""
+    return _run(plain(upstream[0]), plain(upstream[1]), step, momentum, True, backend, types)
+
+
 class _Eager(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -52,13 +63,12 @@ class _Eager(torch.autograd.Function):
         return _run(ensemble, values, step, momentum, False, backend, _RESULT_TYPES)
 
     @staticmethod
-    def backward(ctx: Any, of_ensemble: Tensor | None, of_target: Tensor | None) -> Any:
+    def backward(ctx: Any, *upstream: Tensor | None) -> Any:
         refuse_second_derivative()
         step, momentum, backend, types = ctx.options
         needed = ctx.needs_input_grad
         types = types[0] if needed[0] else None, types[1] if needed[1] else None
-        gradients = _run(plain(of_ensemble), plain(of_target), step, momentum, True, backend, types)
-        return *gradients, None, None, None
+        return *gradients_of(upstream, step, momentum, backend, types), None, None, None
 
 
 @torch.library.custom_op("fuzzykernels::ema", mutates_args=())
