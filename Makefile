@@ -40,7 +40,9 @@ format: .venv/installed
 	$(BIN)/clang-format -i $(NATIVE) $(EMULATOR)
 
 bench: .venv/installed
-	$(BIN)/fuzzykernels bench --device cpu --json benchmarks/cpu.json
+	$(BIN)/fuzzykernels bench --device cpu --json benchmarks/cpu.json --plot docs/rooflines.png
+	$(BIN)/fuzzykernels bench --device cpu --suite sweeps --json benchmarks/sweeps.json --plot docs/sweeps.png
+	$(BIN)/fuzzykernels bench --device cpu --suite training --json benchmarks/training.json
 
 # Uses the machine's own packages, and not .venv. See docs/gpu-check.md.
 OUT ?= build/gpu-check

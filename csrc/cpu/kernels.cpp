@@ -3,7 +3,8 @@
 
 #include "cpu/ema.h"
 #include "cpu/mutual_information.h"
-#include "cpu/pair.h"
+#include "cpu/pair_gradients.h"
+#include "cpu/pair_sums.h"
 #include "cpu/stage.h"
 #include "cpu/temporal_ensembling.h"
 

@@ -12,6 +12,7 @@ from fuzzykernels.bench import roofline, sweeps
 from fuzzykernels.bench.cases import LOSSES, Case
 from fuzzykernels.bench.compare import compare
 from fuzzykernels.errors import UserError
+from fuzzykernels.train.extra import require_extra
 
 __all__ = ["bench"]
 
@@ -80,9 +81,7 @@ def _check(suite: str, losses: Sequence[str] | None, plot: str | Path | None) ->
         if not find_spec("matplotlib"):
             raise UserError("--plot needs matplotlib; run: pip install matplotlib")
     if suite == "training":
-        from fuzzykernels.train import _require_extra
-
-        _require_extra()
+        require_extra()
 
 
 def _shapes(

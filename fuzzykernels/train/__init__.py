@@ -1,6 +1,5 @@
 """The trainers. ``train``, ``predict`` and ``select`` are public, and need the ``train`` extra."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -8,27 +7,9 @@ import numpy as np
 from torch import nn
 
 from fuzzykernels.errors import UserError
+from fuzzykernels.train.extra import require_extra
 
 __all__ = ["predict", "select", "train"]
-
-_EXTRA_PACKAGES = {
-    "jinja2": "jinja2",
-    "pillow": "PIL",
-    "rich": "rich",
-    "safetensors": "safetensors",
-    "scikit-learn": "sklearn",
-    "scipy": "scipy",
-    "tensorboard": "tensorboard",
-    "timm": "timm",
-}
-
-
-def _require_extra() -> None:
-    if missing := [name for name, module in _EXTRA_PACKAGES.items() if not find_spec(module)]:
-        raise UserError(
-            f"this needs {', '.join(missing)}; "
-            'in your clone of fuzzykernels, run: pip install ".[train]"'
-        )
 
 
 def _source(data: str | Path) -> str | Path:
@@ -61,7 +42,7 @@ def train(
         metrics = train("foc-light", "syn-ce-fuzzy", "runs/first", epochs=5)
         print(metrics["macro_f1"])
     """
-    _require_extra()
+    require_extra()
     from fuzzykernels.train.launch import joined
     from fuzzykernels.train.run import run
     from fuzzykernels.train.settings import read_config
@@ -94,7 +75,7 @@ def predict(
 
         table = pandas.DataFrame(predict("runs/first", "new-images"))
     """
-    _require_extra()
+    require_extra()
     from fuzzykernels.train.inference import infer
 
     path = None if out is None else Path(out).expanduser()
@@ -121,7 +102,7 @@ def select(
 
         select("my-images", 100, "to-label.csv")
     """
-    _require_extra()
+    require_extra()
     from fuzzykernels.train.selection import select_images
 
     path = None if out is None else Path(out).expanduser()

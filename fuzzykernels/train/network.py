@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.backbones import CUSTOM, build_backbone
+from fuzzykernels.train.dropout import Dropout
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,14 @@ class Network(nn.Module):
         # A caller's module may view its maps in ways that only the usual layout allows.
         self._layout = torch.channels_last if custom is None else torch.contiguous_format
         width = self._feature_width()
-        self.hidden = nn.Sequential(nn.Dropout(architecture.dropout))
+        self.hidden = nn.Sequential(Dropout(architecture.dropout))
         if architecture.hidden:
             self.hidden = nn.Sequential(
                 nn.BatchNorm1d(width, affine=False),  # The stages' features differ in scale.
                 nn.Linear(width, architecture.hidden, bias=False),
                 nn.BatchNorm1d(architecture.hidden),
                 nn.ReLU(inplace=True),
-                nn.Dropout(0.2),
+                Dropout(0.2),
             )
         self._head_shapes = (
             (architecture.normal_heads, len(architecture.classes)),

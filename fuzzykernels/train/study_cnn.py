@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from fuzzykernels.backends import native
+from fuzzykernels.train.dropout import Dropout
 
 NOISE = 0.15
 _FUSED_CHANNELS = (1, 3)
-_MASK_OF_BYTE = 2.0 * (torch.arange(256)[:, None] >> torch.arange(8) & 1)
 
 
 class _Stage(torch.autograd.Function):
@@ -45,17 +45,6 @@ class _GaussianNoise(nn.Module):
         return images.to(memory_format=torch.channels_last)
 
 
-class _HalfDropout(nn.Dropout):
-    """On a CPU, torch draws a random number for each element, where one bit will do."""
-
-    def forward(self, features: Tensor) -> Tensor:
-        if not (self.training and features.is_cpu):
-            return super().forward(features)
-        words = torch.empty(-(-features.numel() // 64), dtype=torch.int64).random_(-(2**63), None)
-        mask = _MASK_OF_BYTE.index_select(0, words.view(torch.uint8).int())
-        return features * mask.flatten()[: features.numel()].view_as(features)
-
-
 class StudyCnn(nn.Sequential):
     """Noise, two weight-normalised convolutions with max-pool and ReLU, and dropout."""
 
@@ -65,7 +54,7 @@ class StudyCnn(nn.Sequential):
             convolution = weight_norm(nn.Conv2d(channels, maps, 3, padding=1))
             layers += [convolution, nn.MaxPool2d(3, stride=2, padding=1), nn.ReLU(inplace=True)]
             channels = maps
-        super().__init__(*layers, nn.Flatten(), _HalfDropout(0.5))
+        super().__init__(*layers, nn.Flatten(), Dropout(0.5))
 
     def forward(self, images: Tensor) -> Tensor:
         if not self._fuses(images):

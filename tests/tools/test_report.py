@@ -16,7 +16,7 @@ def row(loss, shape, **times):
     return {
         "loss": loss,
         "shape": list(shape),
-        "least_bytes": 10**9,
+        "two_pass_bytes": 10**9,
         "roofline": {"copy_gb_per_s": 1000.0, "empty_function_us": 50.0},
         "contenders": {
             name: {"median_us": time, "quartiles_us": [time, time]} for name, time in times.items()

@@ -127,4 +127,4 @@ def test_the_usual_steps_fit_the_machine(tmp_path, monkeypatch, gpus, visible, h
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     left_out = set(steps.NAMES) - set(steps.usual(rehearsal=False))
-    assert left_out == ({"studies"} if has_two else {"studies", "two-gpus"})
+    assert left_out == {"whole-steps", "studies"} | (set() if has_two else {"two-gpus"})

@@ -18,6 +18,7 @@ from torch import nn
 from fuzzykernels import machine
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import assemble, files, loop, recipes, train
+from fuzzykernels.train.dropout import Dropout
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.supervised import Supervised
 from fuzzykernels.train.run_folder import RunFolder
@@ -75,7 +76,7 @@ def without_chance(patch, rank):
         "fuzzykernels.train.feature_cache._Table.draw",
         lambda table, rows: table.read(rows, torch.zeros_like(rows)),
     )
-    patch.setattr(nn.Dropout, "forward", lambda self, values: values)
+    patch.setattr(Dropout, "forward", lambda self, values: values)
     for name in ("fixmatch", "scan_losses"):  # so that some rows of a new network pass
         patch.setattr(f"fuzzykernels.train.methods.{name}._THRESHOLD", 0.4)
     patch.setattr(torch.backends.cudnn, "enabled", False)  # Its rounding follows the batch's size.

@@ -60,7 +60,7 @@ def judge(goal: Goal, row: dict[str, Any] | None) -> dict[str, Any]:
     if row and backend:
         ours = row["contenders"][backend]["median_us"]
         if goal.against == AGAINST_COPY:
-            reached = row["least_bytes"] / (1e3 * ours) / row["roofline"]["copy_gb_per_s"]
+            reached = row["two_pass_bytes"] / (1e3 * ours) / row["roofline"]["copy_gb_per_s"]
         elif "compile" in row["contenders"]:
             reached = row["contenders"]["compile"]["median_us"] / ours
     verdict = "not measured" if reached is None else "met" if reached >= goal.ratio else "missed"

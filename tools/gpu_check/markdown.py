@@ -98,6 +98,18 @@ def _training(runs: dict[str, Any]) -> list[str]:
     return ["## Training", _table(["Run", "Accuracy", "Seconds, on a shared machine"], rows)]
 
 
+def _whole_steps(rows: list[dict[str, Any]]) -> list[str]:
+    lines = [
+        [
+            row["recipe"],
+            row["precision"],
+            *(f"{each['median_us']:,.0f}" for each in row["contenders"].values()),
+        ]
+        for row in rows
+    ]
+    return ["## Whole steps, in µs", _table(["Recipe", "Precision", *rows[0]["contenders"]], lines)]
+
+
 def _trouble(name: str, step: dict[str, Any]) -> list[str]:
     parts = [f"## {name}: {step['status']}"]
     for check, message in list(step["failed"].items())[:_FAILURES_QUOTED]:
@@ -119,6 +131,8 @@ def page(summary: dict[str, Any]) -> str:
         parts += _benchmarks(summary["benchmarks"])
     if summary["training"]:
         parts += _training(summary["training"])
+    if summary["whole_steps"]:
+        parts += _whole_steps(summary["whole_steps"])
     parts += summary["studies"].values()
     for name, step in summary["steps"].items():
         if step["status"] != "passed" and (step["log_end"] or step["failed"] or step["unfinished"]):

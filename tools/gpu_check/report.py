@@ -54,6 +54,7 @@ def summarise(
         "benchmarks": list(rows.values()),
         "training": _data(results, "training"),
         "ensembling": timed and goals.judge_ensembling(timed, rehearsal),
+        "whole_steps": list(_data(results, "whole-steps").values()),
         "studies": _data(results, "studies"),
     }
 

@@ -33,13 +33,14 @@ NAMES = (
     "two-gpus",
     "ensembling",
     "benchmarks",
+    "whole-steps",
     "studies",
 )
 
 _PARITY_FILES = ("tests/losses", "tests/test_nn.py", "tests/test_compat.py")
 # Whatever other plugins the machine has only slow every worker's start.
 _FOR_PYTEST = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-_NEVER_INTERPRETED = ("training", "two-gpus", "ensembling", "benchmarks", "studies")
+_NEVER_INTERPRETED = NAMES[NAMES.index("training") :]
 _REHEARSED_TARGETS = {"cuda": "cpu", "triton": "triton-interpreted", "reference": "reference"}
 # Parts of the names of torch's and cuBLAS's kernels, which are slow to check and not ours to fix.
 _FOREIGN_KERNELS = ("at6native", "gemm", "gemv", "cublas", "cutlass", "nvjet")
@@ -62,8 +63,9 @@ def gpu_count() -> int:
 
 
 def usual(rehearsal: bool) -> list[str]:
-    """The steps that run unless others are named. The studies take hours."""
-    left_out = ["studies"] + ([] if rehearsal or gpu_count() > 1 else ["two-gpus"])
+    """The steps that run unless others are named. Two would not fit in the time."""
+    left_out = ["studies"] if rehearsal else ["whole-steps", "studies"]
+    left_out += [] if rehearsal or gpu_count() > 1 else ["two-gpus"]
     return [name for name in NAMES if name not in left_out]
 
 
@@ -94,6 +96,7 @@ class Plan:
             self._two_gpus(),
             self._ensembling(),
             self._benchmarks(),
+            replace(self._step("whole-steps", [_worker("whole_steps")]), alone=True),
             replace(self._step("studies", [_worker("studies", *self.idx_folders)]), alone=True),
         ]
         first = [] if self.installed else [self._build()]

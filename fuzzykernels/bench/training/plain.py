@@ -6,7 +6,7 @@ loop over the heads, and every layer and the optimiser are torch's own with defa
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -50,6 +50,12 @@ class _Noise(nn.Module):
         return images + NOISE * torch.randn_like(images) if self.training else images
 
 
+def _stock(layers: Iterable[nn.Module]) -> nn.Sequential:
+    return nn.Sequential(
+        *(nn.Dropout(each.p) if isinstance(each, nn.Dropout) else each for each in layers)
+    )
+
+
 class PlainNetwork(nn.Module):
     """A copy of a network's weights. It returns a list of logits, the normal heads' first."""
 
@@ -58,11 +64,9 @@ class PlainNetwork(nn.Module):
         self._is_frozen = is_frozen
         backbone = copy.deepcopy(network.backbone)
         if isinstance(backbone, StudyCnn):
-            _, *layers, _ = backbone
-            backbone = nn.Sequential(_Noise(), *layers, nn.Dropout(0.5))
-        elif isinstance(backbone, nn.Sequential):
-            backbone = nn.Sequential(*backbone)
-        self.backbone, self.hidden = backbone, copy.deepcopy(network.hidden)
+            _, *layers = backbone
+            backbone = _stock([_Noise(), *layers])
+        self.backbone, self.hidden = backbone, _stock(copy.deepcopy(network.hidden))
         described = network.architecture
         widths = [len(described.classes)] * described.normal_heads
         widths += [described.clusters] * described.cluster_heads

@@ -41,7 +41,7 @@ def _time(goal: Goal) -> dict[str, Any]:
     if goal.against == AGAINST_COMPILE:
         makers |= peer_makers(case, compiled=True)
     row = compare_these(case, makers, limits, _SECONDS, on_failure)
-    return row | {"roofline": {name: round(value, 1) for name, value in limits._asdict().items()}}
+    return row | {"roofline": limits.stored()}
 
 
 def _forget_tuning() -> None:
