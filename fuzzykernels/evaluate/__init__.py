@@ -8,7 +8,8 @@ import numpy as np
 
 from fuzzykernels.errors import UserError
 from fuzzykernels.evaluate.plans import SIZES, STUDY_NAMES, Request
-from fuzzykernels.train import _require_extra, _source
+from fuzzykernels.train import _source
+from fuzzykernels.train.extra import require_extra
 from fuzzykernels.train.settings import read_config
 
 __all__ = ["study"]
@@ -57,7 +58,7 @@ def study(
         seeds=_listed(seeds, "seed"),
         settings=given,
     )
-    _require_extra()
+    require_extra()
     from fuzzykernels.evaluate.runner import run_study
 
     return run_study(request, Path(out).expanduser(), estimate)

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fuzzykernels.train import _require_extra, _source
+from fuzzykernels.train import _source
+from fuzzykernels.train.extra import require_extra
 
 if TYPE_CHECKING:
     from fuzzykernels.train.finished import FinishedRun
@@ -45,7 +46,7 @@ def review(
         review("runs/first", "decisions.json", "reviewed.csv")
         train("foc", "my-images", "runs/second", labels="reviewed.csv", start_from="runs/first")
     """
-    _require_extra()
+    require_extra()
     from fuzzykernels.report.applying import apply_review, check_outputs
     from fuzzykernels.report.decisions import parse_decisions, read_export
 
@@ -58,7 +59,7 @@ def review(
 
 
 def _open(run: str | Path, data: str | Path | None, labels: str | Path | None) -> "FinishedRun":
-    _require_extra()
+    require_extra()
     from fuzzykernels.train.finished import FinishedRun
     from fuzzykernels.train.progress import Progress
 
