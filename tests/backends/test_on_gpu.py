@@ -210,6 +210,8 @@ def test_overclustering_takes_four_launches(target, rows, classes):
 def chosen(target, monkeypatch):
     """The backends that calls were given, while the preferences name the target's."""
     monkeypatch.setattr(gpu, "PREFERENCES", {"default": target.backend, "losses": {}})
+    # The CPU's shortcut asks no one, and a GPU's tensors never take it.
+    monkeypatch.setattr("fuzzykernels.losses.fused.at_once._may_serve", lambda *_: False)
     names, choose = [], backends.choose
 
     def recording(*arguments):
