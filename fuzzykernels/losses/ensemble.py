@@ -84,18 +84,23 @@ class TemporalEnsemble(torch.nn.Module):
             labels: Integers, ``(batch,)``. A negative label means unlabelled.
             weight: The unsupervised term's weight, a float or a 0-d tensor.
         """
-        buffers, group = self._buffers, self.group
+        buffers: Any = self._buffers
+        averages, counts, group = buffers["averages"], buffers["counts"], self.group
         momentum, of_logits = checks.momentum(self.momentum), self.average == "logits"
-        state = buffers["averages"], buffers["counts"], index, momentum, of_logits
-        if ready := at_once.against_ensemble(
-            logits, labels, state, weight, self.training, group, self.backend
+        state = averages, counts, index, momentum, of_logits
+        # The shortcut checks the tensors against each other, and knows nothing of this module.
+        if averages.shape == (self.samples, self.classes) and (
+            ready := at_once.against_ensemble(
+                logits, labels, state, weight, self.training, group, self.backend
+            )
         ):
             return LossTerms(*ready)
         checks.scores("logits", logits, with_heads=False)
         index = checks.integers("index", index, "logits", logits)
         labels = checks.integers("labels", labels, "logits", logits)
         weight = checks.weight("weight", weight, logits)
-        memory = self._checked(logits, Memory._make(state)._replace(samples=index))
+        self._check_state(logits, averages, counts)
+        memory = Memory(averages, counts, index, momentum, of_logits)
         backend = backends.choose(self.backend, "TemporalEnsemble", logits, self.classes)
         if backend != "reference":
             return LossTerms(
@@ -118,9 +123,8 @@ class TemporalEnsemble(torch.nn.Module):
     def extra_repr(self) -> str:
         return f"{self.samples}, {self.classes}, momentum={self.momentum}, average={self.average!r}"
 
-    def _checked(self, logits: Tensor, memory: Memory) -> Memory:
-        """The state, checked on every call: kernels write to it, and anyone can assign to it."""
-        averages, counts = memory[:2]
+    def _check_state(self, logits: Tensor, averages: Tensor, counts: Tensor) -> None:
+        """On every call: kernels write to it, and anyone can assign to it."""
         if logits.shape[1] != self.classes:
             raise ValueError(
                 f"logits has {logits.shape[1]} classes but the ensemble has {self.classes}"
@@ -138,7 +142,6 @@ class TemporalEnsemble(torch.nn.Module):
                 f"the ensemble's state must be contiguous float32 averages, ({self.samples}, "
                 f"{self.classes}), and int64 counts on one device; restore it with load_state_dict"
             )
-        return memory
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow moves between devices but not casts: a bfloat16 average drifts by a tenth."""

@@ -114,3 +114,13 @@ def test_a_jit_trace_reads_its_new_inputs(target):
     p, q, other = torch.randn(3, 5, 4, generator=torch.Generator().manual_seed(0))
     traced = torch.jit.trace(lambda p, q: fk.inverse_cross_entropy(p, q), (p.requires_grad_(), q))
     torch.testing.assert_close(traced(other, q), fk.inverse_cross_entropy(other, q))
+
+
+@pytest.mark.parametrize(("samples", "classes"), [(7, 4), (5, 3)])
+def test_an_ensemble_refuses_the_whole_state_of_another_size(target, samples, classes):
+    ensemble, other = fk.TemporalEnsemble(5, 4), fk.TemporalEnsemble(samples, classes)
+    ensemble.averages, ensemble.counts = other.averages, other.counts
+    logits, rows = torch.zeros(2, classes, requires_grad=True), torch.arange(2)
+    with pytest.raises(ValueError, match="the ensemble"):
+        ensemble(logits, rows, rows)
+    assert not ensemble.counts.any()
