@@ -32,12 +32,17 @@ def available_backends(device: str | torch.device = "cpu") -> list[str]:
     return [name for name in NAMES if why_unavailable(name, device) is None]
 
 
+def is_transformed() -> bool:
+    """Whether a ``torch.func`` transform or a forward-mode derivative is under way."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def _why_not_fused(name: str, like: Tensor, classes: int) -> str | None:
     if like.dtype == torch.float64:
         return "it computes in float32, and the input is float64"
     if classes > _MAX_CLASSES[name]:
         return f"it takes up to {_MAX_CLASSES[name]:,} classes, and the input has {classes:,}"
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_transformed():
         return "torch.func transforms and forward-mode derivatives cannot see into its kernels"
     return None
 

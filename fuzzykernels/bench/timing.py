@@ -29,7 +29,8 @@ class Timing(NamedTuple):
         return {"median_us": median, "quartiles_us": [low, high]}
 
 
-def _burst(step: Callable[[], object], calls: int, device: torch.device) -> float:
+def burst(step: Callable[[], object], calls: int, device: torch.device) -> float:
+    """Seconds a call, over so many in a row."""
     machine.wait_for(device)
     start = time.perf_counter()
     for _ in range(calls):
@@ -47,14 +48,14 @@ def interleaved(
     """Time the steps in turn, a short burst each, so that a busy moment slows them all alike."""
     once, samples = {}, dict[str, list[float]]()
     for name, step in steps.items():
-        once[name], samples[name] = min(_burst(step, 1, device) for _ in range(2)), []
+        once[name], samples[name] = min(burst(step, 1, device) for _ in range(2)), []
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < fewest_rounds or time.perf_counter() < deadline:
         for name, step in steps.items():
             if once[name] < _LONG_SECONDS:
                 step()  # The step before has left its own data in the caches and the allocator.
             calls = max(int(_BURST_SECONDS / once[name]), 1)
-            samples[name].append(1e6 * _burst(step, calls, device))
+            samples[name].append(1e6 * burst(step, calls, device))
         rounds += 1
     quartiles = {name: statistics.quantiles(values) for name, values in samples.items()}
     return {name: Timing(median, low, high) for name, (low, median, high) in quartiles.items()}

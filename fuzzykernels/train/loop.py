@@ -4,8 +4,10 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from fuzzykernels.errors import UserError
@@ -64,6 +66,12 @@ class Loop:
         self.features = self._computed = Features(self.state.network, self.images)
         self._phase: Phase | None = None
         self._saved = -math.inf
+
+    @classmethod
+    def for_timing(cls, state: State, images: Images) -> Self:
+        """With no validation rows, folder or output, for a subclass that only takes steps."""
+        no_rows = torch.arange(0)
+        return cls(state, images, no_rows, no_rows, RunFolder(Path()), Progress(quiet=True))
 
     def run(self) -> None:
         """Train, validate and record each remaining epoch.

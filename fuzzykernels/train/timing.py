@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -18,8 +17,6 @@ from fuzzykernels.train.features import Features, Images
 from fuzzykernels.train.loop import Loop, plan
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
-from fuzzykernels.train.progress import Progress
-from fuzzykernels.train.run_folder import RunFolder
 from fuzzykernels.train.seeds import seeded
 from fuzzykernels.train.settings import Settings
 
@@ -53,10 +50,7 @@ def measure(data: ImageSet, settings: Settings, backbone: nn.Module | None) -> P
     few = _few(data, _PRETRAINED_IMAGES if settings.pretrained else _IMAGES)
     short = replace(settings, steps=_GPU_STEPS if device.type == "cuda" else _STEPS)
     state = assemble.initial_state(few, short, device, backbone)
-    no_rows = torch.arange(0)
-    watch = _Stopwatch(
-        state, Images(few.images, device), no_rows, no_rows, RunFolder(Path()), Progress(quiet=True)
-    )
+    watch = _Stopwatch.for_timing(state, Images(few.images, device))
     with torch.enable_grad(), seeded(device, "timing"):
         return watch.pace()
 

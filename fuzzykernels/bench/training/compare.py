@@ -1,11 +1,9 @@
 """One recipe, measured in this package's trainer and in the plain one."""
 
-import time
 from typing import Any
 
 import torch
 
-from fuzzykernels import machine
 from fuzzykernels.bench import timing
 from fuzzykernels.bench.training.plain import PlainTrainer
 from fuzzykernels.bench.training.recipes import RECIPES, Trainer
@@ -20,10 +18,7 @@ def compare_steps(name: str, device: torch.device, quick: bool) -> dict[str, Any
     recipe = RECIPES[name]
     with torch.enable_grad(), seeded(device, "benchmark"):
         ours = Trainer.of(recipe, device, quick)
-        started = time.perf_counter()
-        ours.start(recipe.phase)
-        machine.wait_for(device)
-        preparing = time.perf_counter() - started
+        preparing = timing.burst(lambda: ours.start(recipe.phase), 1, device)
         is_frozen = ours.epoch.phase.frozen
         plain = PlainTrainer(ours, 1 if is_frozen or quick else 5)
         trainers = {OURS: ours.train, PLAIN: plain.train}

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import torch
 from torch.nn import functional
@@ -16,8 +15,6 @@ from fuzzykernels.train.backbones import CUSTOM, build_backbone
 from fuzzykernels.train.features import Images
 from fuzzykernels.train.loop import Loop, plan
 from fuzzykernels.train.methods.base import Epoch
-from fuzzykernels.train.progress import Progress
-from fuzzykernels.train.run_folder import RunFolder
 from fuzzykernels.train.settings import Settings
 from fuzzykernels.train.step import Step
 
@@ -85,8 +82,7 @@ class Trainer(Loop):
             backbone = build_backbone(settings.backbone, 3, download=False, all_stages=True)
             settings = replace(settings, backbone=CUSTOM)
         state = assemble.initial_state(data, settings, device, backbone)
-        no_rows, images = torch.arange(0), Images(data.images, device)
-        return cls(state, images, no_rows, no_rows, RunFolder(Path()), Progress(quiet=True))
+        return cls.for_timing(state, Images(data.images, device))
 
     def start(self, phase: str) -> None:
         """Cache what the phase caches. ``epoch`` is then its last, in which every term counts."""

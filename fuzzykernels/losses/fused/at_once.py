@@ -8,13 +8,13 @@ but plainly right arguments these functions return None, and the loss goes the g
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from fuzzykernels.backends import native
+from fuzzykernels.backends import is_transformed, native
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Gradients, Pair, Terms
 from fuzzykernels.losses.fused import ema, is_traced, pair, refuse_second_derivative, temporal
@@ -32,8 +32,7 @@ def _may_serve(backend: str, group: Group) -> bool:
         and group is None
         and backend in ("auto", "cpu")
         and native.CPU_PROBLEM is None
-        and not torch._C._are_functorch_transforms_active()
-        and forward_ad._current_level < 0
+        and not is_transformed()
     )
 
 
@@ -75,14 +74,16 @@ def _of_pair(inputs: Any, saved: Tensor, upstream: Terms, needed: Sequence[bool]
     return pair.gradients_of(Pair._make((*inputs, True)), _ANY_RESULT, saved, upstream, needed)
 
 
-def _of_targets(inputs: Any, saved: Tensor, upstream: Terms, _: Sequence[bool]) -> Gradients:
-    logits, labels, targets = inputs
-    return (temporal.gradient_of(logits, labels, targets, saved, upstream, False, "cpu", 1),)
+def _of_temporal(
+    are_differences: bool, inputs: Any, saved: Tensor, upstream: Terms, _: Sequence[bool]
+) -> Gradients:
+    logits, labels, compared = inputs
+    return (
+        temporal.gradient_of(logits, labels, compared, saved, upstream, are_differences, "cpu", 1),
+    )
 
 
-def _of_ensemble(inputs: Any, saved: Tensor, upstream: Terms, _: Sequence[bool]) -> Gradients:
-    logits, labels, differences = inputs
-    return (temporal.gradient_of(logits, labels, differences, saved, upstream, True, "cpu", 1),)
+_of_targets, _of_ensemble = partial(_of_temporal, False), partial(_of_temporal, True)
 
 
 def of_pair(
@@ -129,7 +130,7 @@ def against_ensemble(
     if results is None:
         return None
     if update:
-        torch.autograd.graph.increment_version(memory[:2])
+        temporal.mark_changed(memory)
     return _Ready.apply(results[:3], _of_ensemble, logits, labels, results[3])
 
 

@@ -23,7 +23,8 @@ from fuzzykernels.losses.fused import (
 _Call = tuple[Tensor, Tensor | Memory, Weight, bool, str, Group]
 
 
-def _mark_changed(memory: Memory) -> None:
+def mark_changed(memory: tuple[Any, ...]) -> None:
+    """Tell autograd that a kernel has written to a memory's averages and counts."""
     torch.autograd.graph.increment_version(memory[:2])
 
 
@@ -45,7 +46,7 @@ def _forward(logits: Tensor, call: _Call) -> tuple[tuple[Tensor, ...], Tensor, T
     if group is None:
         saved = kernels.temporal_losses(logits, labels, compared, memory, update, weights, terms)
         if update and memory is not None:
-            _mark_changed(memory)
+            mark_changed(memory)
         return terms, saved, compared
     tallies = kernels.temporal_sums(logits, labels, compared, memory)
     tallies, _ = distributed.sum_parts(tallies, None, group)
@@ -169,7 +170,7 @@ def _update(logits: Tensor, memory: Memory, backend: str, group: Group) -> None:
         logits, samples = distributed.gather_rows(logits, memory.samples, group)
         memory = memory._replace(samples=samples)
     backends.kernels(backend).ensemble_update(logits, memory)
-    _mark_changed(memory)
+    mark_changed(memory)
 
 
 # An operator that changes its inputs cannot be differentiated, so the update is its own.
