@@ -6,7 +6,7 @@ import sys
 from torch import Tensor
 
 from fuzzykernels.backends import values
-from fuzzykernels.backends.interface import LOG_FLOOR, Weight
+from fuzzykernels.backends.kinds import LOG_FLOOR, Weight
 from fuzzykernels.backends.reference import loss_type
 from fuzzykernels.losses import checks
 from fuzzykernels.losses.mutual_information import floored_loss

@@ -1,16 +1,16 @@
 """The losses as modules. Settings go to the constructor and tensors to the call."""
 
-import torch
 from torch import Tensor
 
 from fuzzykernels import backends
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Weight
+from fuzzykernels.backends.kinds import Weight
 from fuzzykernels.losses import checks
 from fuzzykernels.losses.classification import classification_loss
 from fuzzykernels.losses.inverse_cross_entropy import inverse_cross_entropy
 from fuzzykernels.losses.mutual_information import mutual_information_loss
 from fuzzykernels.losses.overclustering import overclustering_loss
+from fuzzykernels.losses.processes import GroupModule
 from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
 from fuzzykernels.losses.terms import LossTerms
 
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 
-class _Loss(torch.nn.Module):
+class _Loss(GroupModule):
     """Keeps a function's keyword arguments as attributes, which a schedule may assign to."""
 
     def __init__(self, **settings: object) -> None:

@@ -1,19 +1,26 @@
 #include <pybind11/stl.h>
 
-#include "at_once.h"
-#include "bindings.h"
 #include "cpu/launch.h"
 #include "cpu/levels.h"
+#include "fast_path.h"
 
 namespace {
 
 using namespace fk::bindings;
 
-py::handle get_num_threads;
+struct Cpu {
+  using Backend = fk::cpu::Backend;
 
-int threads(py::handle) { return int(integer(owned(PyObject_CallNoArgs(get_num_threads.ptr())))); }
+  static std::optional<int> device_of(py::handle tensor) {
+    return flag(py::getattr(tensor, torch->is_cpu)) ? std::optional(0) : std::nullopt;
+  }
 
-using Cpu = Module<fk::cpu::Backend, threads>;
+  static py::object empty_scalar(py::handle) { return empty_like(scalar); }
+
+  static int place(int) { return int(integer(owned(PyObject_CallNoArgs(get_num_threads.ptr())))); }
+
+  static inline py::handle scalar, get_num_threads;
+};
 
 fk::cpu::Stage stage_of(py::handle images, py::handle weights, py::handle winners) {
   const Numbers in = shape_of(images), out = shape_of(winners);
@@ -33,7 +40,7 @@ void stage_forward(py::handle images, py::handle weights, py::handle winners, py
   const fk::cpu::Stage stage = stage_of(images, weights, winners);
   const float* biases = address_of<const float>(bias);
   float* values = address_of<float>(out);
-  Cpu::run(out, [&](int team) { fk::cpu::stage_forward(team, stage, biases, values); });
+  run<Cpu>(out, [&](int team) { fk::cpu::stage_forward(team, stage, biases, values); });
 }
 
 void stage_backward(py::handle images, py::handle weights, py::handle winners, py::handle upstream,
@@ -41,15 +48,18 @@ void stage_backward(py::handle images, py::handle weights, py::handle winners, p
   const fk::cpu::Stage stage = stage_of(images, weights, winners);
   const fk::cpu::StageGradients out{address_of<const float>(upstream), address_of<float>(by_images),
                                     address_of<float>(by_weights), address_of<float>(by_bias)};
-  Cpu::run(images, [&](int team) { fk::cpu::stage_backward(team, stage, out); });
+  run<Cpu>(images, [&](int team) { fk::cpu::stage_backward(team, stage, out); });
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
-  get_num_threads = Torch::attribute("get_num_threads");
-  Cpu::define(module);
-  AtOnce<threads>::define(module);
+  Module<Cpu>::define(module);
+  FastPath<Cpu>::define(module);
+  Cpu::get_num_threads = Torch::attribute("get_num_threads");
+  Cpu::scalar = Torch::attribute("zeros")(py::tuple(), py::arg("dtype") = torch->float32,
+                                          py::arg("device") = "cpu")
+                    .release();
   module.def("stage_forward", stage_forward);
   module.def("stage_backward", stage_backward);
   module.def("levels", fk::cpu::levels);

@@ -1,5 +1,7 @@
-// The named tuples of fuzzykernels/backends/interface.py as the structs of common/arguments.h.
+// The named tuples of fuzzykernels/backends as the structs of common/arguments.h.
 #pragma once
+
+#include <optional>
 
 #include "tensors.h"
 
@@ -7,83 +9,160 @@ namespace fk::bindings {
 
 inline bool flag(py::handle value) { return value.ptr() == Py_True; }
 
+// The fields of a named tuple, each taken in its turn.
+class Fields {
+ public:
+  explicit Fields(py::handle tuple) : items_(tuple) {}
+
+ protected:
+  py::handle next() { return items_[taken_++]; }
+
+ private:
+  Items items_;
+  int taken_ = 0;
+};
+
+struct InputFields : Fields {
+  using Fields::Fields;
+  const py::handle anchor = next(), positive = next(), negative = next(), targets = next(),
+                   labels = next(), mask = next(), index = next(), averages = next(),
+                   counts = next();
+};
+
+struct OptionFields : Fields {
+  using Fields::Fields;
+  const py::handle supervised_weight = next(), unsupervised_weight = next(),
+                   marginal_weight = next(), log_floor = next(), reduction = next(),
+                   from_logits = next(), momentum = next(), of_logits = next(), update = next();
+};
+
+struct BackwardFields : Fields {
+  using Fields::Fields;
+  const py::handle saved = next(), intermediate = next(), grad_outputs = next(), gradients = next(),
+                   precomputed = next(), scale = next(), grad_probs = next();
+};
+
+// A loss's results, or their gradients, by name. None for a term that it does not return.
+struct TermFields {
+  py::handle total = Py_None, supervised = Py_None, unsupervised = Py_None;
+
+  TermFields(Kind kind, py::handle tuple) {
+    const Items results(tuple);
+    if (has_total(kind)) {
+      total = results[0], supervised = results[1], unsupervised = results[2];
+    } else {
+      (has_joint(kind) ? unsupervised : supervised) = results[0];
+    }
+  }
+};
+
+inline Kind kind_of(py::handle number) {
+  const int64_t kind = integer(number);
+  if (kind < 0 || kind > int64_t(Kind::ensemble) || Kind(kind) == Kind::joint) {
+    throw std::invalid_argument("no kernel computes a loss of kind " + std::to_string(kind));
+  }
+  return Kind(kind);
+}
+
+inline std::optional<Reduction> reduction_of(py::handle name) {
+  if (!PyUnicode_CheckExact(name.ptr())) return {};
+  const auto is = [&](const char* text) {
+    return PyUnicode_CompareWithASCIIString(name.ptr(), text) == 0;
+  };
+  if (is("mean")) return Reduction::mean;
+  if (is("sum")) return Reduction::sum;
+  return is("none") ? std::optional(Reduction::none) : std::nullopt;
+}
+
+inline bool is_number(py::handle value) {
+  return PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr());
+}
+
+inline double number_of(py::handle value) {
+  const double number = PyFloat_AsDouble(value.ptr());
+  if (number == -1 && PyErr_Occurred()) throw py::error_already_set();
+  return number;
+}
+
 inline Scalar scalar_of(py::handle weight) {
-  if (PyFloat_Check(weight.ptr())) return {nullptr, PyFloat_AS_DOUBLE(weight.ptr())};
+  if (is_number(weight)) return {nullptr, number_of(weight)};
   return {address_of<const float>(weight), 0};
 }
 
-inline Pair pair_of(py::handle tuple) {
-  const Items in(tuple);
-  const Numbers shape = shape_of(in[0]);
-  return {shape.at[0],
+inline Inputs inputs_of(Kind kind, const InputFields& in, const OptionFields& options) {
+  const Numbers shape = shape_of(in.anchor);
+  Ensemble ensemble;
+  if (!in.averages.is_none()) {
+    ensemble = {address_of<float>(in.averages),      address_of<int64_t>(in.counts),
+                address_of<const int64_t>(in.index), shape_of(in.counts).at[0],
+                number_of(options.momentum),         flag(options.of_logits)};
+  }
+  return {kind,
+          flag(options.from_logits),
+          shape.at[0],
           shape.count == 3 ? shape.at[1] : 1,
           shape.at[shape.count - 1],
-          view_of(in[0]),
-          view_of(in[1]),
-          view_of(in[2]),
-          address_of<const int64_t>(in[3]),
-          address_of<const bool>(in[4]),
-          flag(in[5]),
-          !in[1].is_none()};
+          view_of(in.anchor),
+          view_of(in.positive),
+          view_of(in.negative),
+          view_of(in.targets),
+          address_of<const int64_t>(in.labels),
+          address_of<const bool>(in.mask),
+          ensemble};
 }
 
-// Strides go a row and then a head, or a head alone. A scalar has none.
-inline Seed seed_of(py::handle gradient, bool per_row) {
-  if (gradient.is_none()) return {};
-  const Numbers strides(call(gradient, torch->stride));
-  return {address_of<const float>(gradient), per_row ? strides.at[0] : 0,
-          strides.at[per_row ? 1 : 0]};
+// All but the sums that it reads and the `saved` that it writes.
+inline Finish finish_of(Kind kind, const OptionFields& options, py::handle losses) {
+  const TermFields out(kind, losses);
+  const Reduction reduction = reduction_of(options.reduction).value();
+  const auto weight = [&](py::handle given) {
+    return has_total(kind) ? scalar_of(given) : Scalar{nullptr, 1};
+  };
+  Finish finish{};
+  finish.supervised_weight = weight(options.supervised_weight);
+  finish.unsupervised_weight = weight(options.unsupervised_weight);
+  finish.marginal_weight = scalar_of(options.marginal_weight);
+  finish.log_floor = number_of(options.log_floor);
+  finish.average = reduction == Reduction::mean;
+  finish.per_head = reduction == Reduction::none;
+  finish.total = address_of<float>(out.total);
+  // Losses of single rows are written by the pass over the rows.
+  finish.supervised = reduction == Reduction::none ? nullptr : address_of<float>(out.supervised);
+  finish.unsupervised = address_of<float>(out.unsupervised);
+  return finish;
 }
 
-inline Upstream upstream_of(py::handle saved, py::handle terms, int scale) {
-  const Items in(terms);
-  return {address_of<const Saved>(saved), address_of<const float>(in[0]), seed_of(in[1], true),
-          seed_of(in[2], false), float(scale)};
+inline int64_t saved_floats(int64_t joint_heads, int64_t classes) {
+  return sizeof(Saved) / sizeof(float) + joint_heads * classes * classes;
 }
 
-inline Temporal temporal_of(py::handle logits, py::handle labels, py::handle targets,
-                            bool are_differences = false) {
-  const Numbers shape = shape_of(logits);
-  return {shape.at[0],      shape.at[1],    view_of(logits), address_of<const int64_t>(labels),
-          view_of(targets), are_differences};
+inline Saved* saved_of(py::handle saved) {
+  if (!PyByteArray_Check(saved.ptr())) return address_of<Saved>(saved);
+  return reinterpret_cast<Saved*>(PyByteArray_AS_STRING(saved.ptr()));
 }
 
-inline Memory memory_of(py::handle tuple) {
-  if (tuple.is_none()) return {};
-  const Items in(tuple);
-  return {address_of<float>(in[0]), address_of<int64_t>(in[1]), address_of<const int64_t>(in[2]),
-          shape_of(in[1]).at[0],    scalar_of(in[3]).value,     flag(in[4])};
-}
-
-// The sums that a finishing step reads.
-struct Sums {
-  Tally* tallies;
-  float* joints;
-  Parts parts;
-  int64_t heads, classes;
-
-  int64_t saved_floats() const { return 4 + (joints ? heads * classes * classes : 0); }
-};
-
-inline Finish finish_of(const Sums& sums, py::handle weights, bool average, py::handle terms,
-                        py::handle saved) {
-  const Items weight(weights), out(terms);
-  return {sums.tallies,
-          sums.parts.tallies,
-          sums.joints,
-          sums.parts.joints,
-          sums.heads,
-          sums.classes,
-          scalar_of(weight[0]),
-          scalar_of(weight[1]),
-          scalar_of(weight[2]),
-          scalar_of(weight[3]).value,
-          average,
-          !average && !out[2].is_none() && shape_of(out[2]).count == 1,
-          address_of<float>(out[0]),
-          address_of<float>(out[1]),
-          address_of<float>(out[2]),
-          address_of<Saved>(saved)};
+inline Backward backward_of(const Inputs& in, const OptionFields& options,
+                            const BackwardFields& call) {
+  const bool are_scalars = reduction_of(options.reduction) != Reduction::none;
+  // Strides go a row and then a head, or a head alone.
+  const auto grad_output = [&](py::handle given, bool per_row) -> GradOutput {
+    if (given.is_none() || are_scalars) return {address_of<const float>(given)};
+    const Numbers strides = strides_of(given);
+    return {address_of<const float>(given), per_row ? strides.at[0] : 0,
+            strides.at[per_row ? 1 : 0]};
+  };
+  const auto gradient = [&](py::handle out) {
+    return in.contiguous(address_of<void>(out), in.anchor.type);
+  };
+  const TermFields terms(in.kind, call.grad_outputs);
+  const Items gradients(call.gradients), grad_probs(call.grad_probs);
+  return {{saved_of(call.saved), address_of<const float>(terms.total),
+           grad_output(terms.supervised, true), grad_output(terms.unsupervised, false),
+           float(integer(call.scale))},
+          {gradient(gradients[0]), gradient(gradients[1]), gradient(gradients[2])},
+          address_of<const float>(call.intermediate),
+          {address_of<const float>(grad_probs[0]), address_of<const float>(grad_probs[1])},
+          flag(call.precomputed)};
 }
 
 }  // namespace fk::bindings

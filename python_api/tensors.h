@@ -20,10 +20,17 @@ struct Torch {
   }
 
   py::handle data_ptr = name("data_ptr"), stride = name("stride"), shape = name("shape"),
-             dtype = name("dtype"), new_empty = name("new_empty");
+             dtype = name("dtype"), new_empty = name("new_empty"), is_cpu = name("is_cpu"),
+             is_cuda = name("is_cuda"), get_device = name("get_device"), is_neg = name("is_neg"),
+             is_inference = name("is_inference"), layout = name("layout"),
+             requires_grad = name("requires_grad");
   py::handle dtype_keyword = py::make_tuple(dtype).release();
   py::handle float16 = attribute("float16"), bfloat16 = attribute("bfloat16"),
-             float32 = attribute("float32"), float64 = attribute("float64");
+             float32 = attribute("float32"), float64 = attribute("float64"),
+             int64 = attribute("int64"), boolean = attribute("bool");
+  py::handle tensor = attribute("Tensor"), strided = attribute("strided"),
+             empty_like = attribute("empty_like");
+  py::handle parameter = py::object(attribute("nn").attr("Parameter")).release();
 };
 
 inline const Torch* torch = nullptr;
@@ -61,14 +68,16 @@ class Items {
 
 // Up to four sizes or strides.
 struct Numbers {
-  int64_t count, at[4] = {};
+  int64_t count = 0, at[4] = {};
 
+  Numbers() = default;
   explicit Numbers(const py::object& tuple) : count(Items(tuple).size()) {
     for (int n = 0; n < count && n < 4; ++n) at[n] = integer(Items(tuple)[n]);
   }
 };
 
 inline Numbers shape_of(py::handle tensor) { return Numbers(py::getattr(tensor, torch->shape)); }
+inline Numbers strides_of(py::handle tensor) { return Numbers(call(tensor, torch->stride)); }
 
 // Null for None.
 template <class T>
@@ -82,25 +91,34 @@ T* address_of(py::handle tensor) {
   return address;
 }
 
-inline View view_of(py::handle tensor) {
-  if (tensor.is_none()) return {};
-  const py::object dtype = py::getattr(tensor, torch->dtype);
+inline View view_of(void* data, py::handle dtype, const Numbers& strides) {
   const Type type = dtype.is(torch->float16)    ? Type::float16
                     : dtype.is(torch->bfloat16) ? Type::bfloat16
                                                 : Type::float32;
-  const Numbers strides(call(tensor, torch->stride));
   const bool has_heads = strides.count == 3;
-  return {address_of<void>(tensor), type, strides.at[0], has_heads ? strides.at[1] : 0,
-          strides.at[has_heads ? 2 : 1]};
+  return {data, type, strides.at[0], has_heads ? strides.at[1] : 0, strides.at[has_heads ? 2 : 1]};
+}
+
+inline View view_of(py::handle tensor) {
+  if (tensor.is_none()) return {};
+  return view_of(address_of<void>(tensor), py::getattr(tensor, torch->dtype), strides_of(tensor));
 }
 
 // An uninitialised tensor on the device of `like`.
-template <class... Sizes>
-py::object allocate(py::handle like, py::handle dtype, Sizes... sizes) {
-  const py::tuple shape = py::make_tuple(sizes...);
+inline py::object new_empty(py::handle like, py::handle dtype, py::handle shape) {
   PyObject* arguments[] = {like.ptr(), shape.ptr(), dtype.ptr()};
   return owned(
       PyObject_VectorcallMethod(torch->new_empty.ptr(), arguments, 2, torch->dtype_keyword.ptr()));
+}
+
+template <class... Sizes>
+py::object allocate(py::handle like, py::handle dtype, Sizes... sizes) {
+  return new_empty(like, dtype, py::make_tuple(sizes...));
+}
+
+// It takes a third of the time of new_empty.
+inline py::object empty_like(py::handle like) {
+  return owned(PyObject_CallOneArg(torch->empty_like.ptr(), like.ptr()));
 }
 
 }  // namespace fk::bindings

@@ -13,7 +13,7 @@ import fuzzykernels as fk
 DOCUMENTED = ["fuzzykernels.backends", "fuzzykernels.compat"] + [
     module.name
     for module in pkgutil.iter_modules(fk.losses.__path__, "fuzzykernels.losses.")
-    if not module.name.endswith((".checks", ".terms", ".fused"))
+    if not module.name.endswith((".checks", ".terms", ".dispatch", ".processes"))
 ]
 
 

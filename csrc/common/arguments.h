@@ -3,11 +3,7 @@
 
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define FK_INLINE __host__ __device__ __forceinline__
-#else
-#define FK_INLINE inline __attribute__((always_inline))
-#endif
+#include "common/kinds.h"
 
 namespace fk {
 
@@ -15,7 +11,7 @@ using std::int64_t;
 
 enum class Type : int { float32, float16, bfloat16 };
 
-// A (batch, heads, classes) tensor with strides in elements. Null data means "not given".
+// A (batch, heads, classes) tensor with strides in elements.
 struct View {
   void* data = nullptr;
   Type type = Type::float32;
@@ -28,24 +24,51 @@ struct Scalar {
   double value;
 };
 
-struct Pair {
+// An ensemble's state, and the samples of it that a batch holds.
+struct Ensemble {
+  float* averages = nullptr;
+  int64_t* counts = nullptr;
+  const int64_t* index = nullptr;
+  int64_t samples = 0;
+  double momentum = 0;
+  bool of_logits = false;
+};
+
+// The kind says which of these are given. Only the mask is optional, and null if there is none.
+struct Inputs {
+  Kind kind;
+  bool from_logits;
   int64_t batch, heads, classes;
-  View anchor, positive, negative;
+  View anchor, positive, negative, targets;
   const int64_t* labels;
   const bool* mask;
-  bool from_logits;
-  bool two_views;  // `positive` was given, though in an empty batch its data is null
+  Ensemble ensemble;
+
+  FK_INLINE View contiguous(const void* data, Type type = Type::float32) const {
+    return {const_cast<void*>(data), type, heads * classes, classes, 1};
+  }
+
+  // The anchor's (0) or the positive's (1) share of a wide joint's `intermediate`.
+  FK_INLINE View probabilities(const float* intermediate, int view) const {
+    return contiguous(intermediate + view * batch * heads * classes);
+  }
 };
 
 struct Tally {
   double supervised, supervised_count, unsupervised, unsupervised_count;
 };
 
-struct PairSums {
+// How many partial sums a pass over the rows writes.
+struct Parts {
+  int64_t tallies, joints;
+};
+
+// What a pass over the rows writes. All but the tallies may be null.
+struct Sums {
   Tally* tallies;
   float* joints;
   float* rows;
-  float* probabilities;
+  float* intermediate;
 };
 
 // The head of what the backward pass keeps. The coupling matrices follow it in memory.
@@ -55,9 +78,9 @@ struct Saved {
 
 struct Finish {
   const Tally* tallies;
-  int64_t tally_parts;
   const float* joints;
-  int64_t joint_parts, heads, classes;
+  Parts parts;
+  int64_t heads, classes;
   Scalar supervised_weight, unsupervised_weight, marginal_weight;
   double log_floor;
   bool average, per_head;
@@ -66,46 +89,40 @@ struct Finish {
   void* workspace = nullptr;
 };
 
+// Contiguous outputs, with null data where no gradient is needed.
+struct Gradients {
+  View anchor, positive, negative;
+
+  FK_INLINE bool any() const { return anchor.data || positive.data || negative.data; }
+};
+
+// A whole forward pass.
+struct Forward {
+  Sums sums;
+  Finish finish;
+  bool update;
+  Gradients gradients;  // of the first result
+};
+
 // The gradient of one term: a scalar, or a value a row or head.
-struct Seed {
+struct GradOutput {
   const float* data = nullptr;
   int64_t row_stride = 0, head_stride = 0;
 };
 
-struct Upstream {
+struct GradOutputs {
   const Saved* saved;
   const float* total;
-  Seed supervised, unsupervised;
+  GradOutput supervised, unsupervised;
   float scale;
 };
 
-struct PairGradients {
-  const float* pulls;
-  View anchor, positive, negative;
-};
-
-struct Temporal {
-  int64_t batch, classes;
-  View logits;
-  const int64_t* labels;
-  View targets;
-  bool are_differences;
-};
-
-struct Memory {
-  float* averages = nullptr;
-  int64_t* counts = nullptr;
-  const int64_t* samples = nullptr;
-  int64_t size = 0;
-  double momentum = 0;
-  bool of_logits = false;
-  void* workspace = nullptr;
-};
-
-struct TemporalSums {
-  Tally* tallies;
-  float* differences;
-  bool update;
+struct Backward {
+  GradOutputs grad_outputs;
+  Gradients gradients;
+  const float* intermediate = nullptr;
+  const float* grad_probs[2] = {};
+  bool precomputed = false;
 };
 
 struct Ema {
@@ -115,11 +132,6 @@ struct Ema {
   const int64_t* steps;
   int64_t step;
   bool backward;
-};
-
-// How many partial sums a pass over the rows writes.
-struct Parts {
-  int64_t tallies, joints;
 };
 
 }  // namespace fk

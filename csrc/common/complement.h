@@ -58,8 +58,8 @@ struct Complement {
   // The top class's loss as it counts against a probability: 0 · inf is 0 here.
   FK_INLINE Real counted_top_loss(Real top_p) const { return top_p > 0.0f ? top_loss : Real{}; }
 
-  // With w_c = p_c q_c / (1 − q_c) over the rest: dL/db_c = w_c − e_c · rest_pull.
-  FK_INLINE Real rest_pull(Real top_p, Real w_sum) const {
+  // With w_c = p_c q_c / (1 − q_c) over the rest: dL/db_c = w_c − e_c · rest_slope.
+  FK_INLINE Real rest_slope(Real top_p, Real w_sum) const {
     return rest_scale * w_sum + top_p * top_q * inverse_rest;
   }
   FK_INLINE Real top_gradient(Real top_p, Real w_sum) const { return top_q * (top_p - w_sum); }

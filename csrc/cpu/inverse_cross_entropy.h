@@ -87,13 +87,13 @@ Vec inverse_cross_entropy_backward(Views p, Vec* negative, Vec* by_p, Vec* spare
     return w[c] = p[c] * q / (1.0f - q);
   });
   top_p = layout.summed(top_p);
-  const Vec pull = row.rest_pull(top_p, w_sum), top_gradient = row.top_gradient(top_p, w_sum);
+  const Vec slope = row.rest_slope(top_p, w_sum), top_gradient = row.top_gradient(top_p, w_sum);
   const Vec top_loss = row.counted_top_loss(top_p);
   const Vec rest = layout.sum([=](int64_t c) {
     other_output.fetch(c);
     const auto is_top = row.is_top(negative[c]);
     const Vec e = exps[c], loss = small_complement_loss(e * row.rest_scale);
-    negative[c] = counted ? coefficient * (is_top ? top_gradient : w[c] - e * pull) : Vec{};
+    negative[c] = counted ? coefficient * (is_top ? top_gradient : w[c] - e * slope) : Vec{};
     by_p[c] = coefficient * (is_top ? top_loss : loss);
     return p[c] * loss;
   });

@@ -7,7 +7,7 @@ namespace fk::cpu::FK_LEVEL {
 
 // 12 sums for 16 registers, or up to 25 for the 32 of AVX-512.
 constexpr int kJointSums = kLanes == 16 ? 25 : 12, kJointVectors = kLanes == 16 ? 5 : 3;
-constexpr int kPullRows = kLanes == 16 ? 12 : 6;
+constexpr int kCouplingRows = kLanes == 16 ? 12 : 6;
 
 // The memory of the next block of rows. A product's loop over this block's rows fetches one cache
 // line of each, so successive loops take the lines in turn.
@@ -84,7 +84,7 @@ struct JointBlock {
 
 // by_p = coefficient · Mq and by_q = coefficient · Mp. M is symmetric, so both share its loads, and
 // a few of its rows can be read as columns, from one pointer.
-struct Pull {
+struct CouplingProduct {
   const float* coupling;
   int64_t classes;
   float coefficient;
@@ -116,12 +116,13 @@ struct Pull {
 };
 
 // In blocks of nearly equal height, since a low one has too few sums to hide an FMA's latency.
-__attribute__((noinline)) inline void pull(const Pull product, Ahead first, Ahead second) {
-  const int k = int(product.classes), blocks = (k + kPullRows - 1) / kPullRows;
+__attribute__((noinline)) inline void multiply_coupling(const CouplingProduct product, Ahead first,
+                                                        Ahead second) {
+  const int k = int(product.classes), blocks = (k + kCouplingRows - 1) / kCouplingRows;
   for (int block = 0, i = 0; block < blocks; ++block) {
     const int count = (k - i) / (blocks - block);
     const Ahead& ahead = block % 2 ? second : first;
-    product.rows<kPullRows>(i, count, ahead.share(block / 2, (blocks + 1 - block % 2) / 2, k));
+    product.rows<kCouplingRows>(i, count, ahead.share(block / 2, (blocks + 1 - block % 2) / 2, k));
     i += count;
   }
 }

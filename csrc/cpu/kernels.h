@@ -27,9 +27,9 @@ struct Kept {
   View views[2];
 };
 
-struct TemporalGradient {
-  Upstream up;
-  View out;
+struct TemporalSums {
+  Tally tally;
+  bool has_negative_target;
 };
 
 // One head's k×k step. `entries` holds J + Jᵀ, then G. The other arrays have a value a class.
@@ -64,20 +64,18 @@ struct StageGradients {
 // `scratch` is a thread's own: 64-byte aligned, of scratch_bytes, and holding anything.
 struct Kernels {
   int64_t (*scratch_bytes)(int64_t classes, bool with_joint);
-  Tally (*pair_sums)(const Pair&, const PairSums&, const Kept&, Task, float* joint, void* scratch);
+  Tally (*pair_sums)(const Inputs&, const Sums&, const Kept&, Task, float* joint, void* scratch);
   void (*add_parts)(const Information&, Span rows);
   void (*symmetrise)(const Information&, Span rows);
   void (*row_information)(const Information&, Span rows);
   void (*couple)(const Information&, Span rows);
   // The tally is that of inverse cross-entropy. Kept views need 2 · heads · classes more vectors.
-  Tally (*pair_gradients)(const Pair&, const Upstream&, const PairGradients&, const Kept&,
-                          Span rows, void* scratch);
-  // `updates` says which rows update the memory, or is null if none does.
-  Tally (*temporal_sums)(const Temporal&, const Memory&, float* differences, const bool* updates,
-                         const TemporalGradient*, Span rows, void* scratch);
-  void (*ensemble_update)(const Temporal&, const Memory&, const bool* updates, Span rows,
-                          void* scratch);
-  void (*temporal_gradient)(const Temporal&, const TemporalGradient&, Span rows, void* scratch);
+  Tally (*pair_gradients)(const Inputs&, const Backward&, const Kept&, Span rows, void* scratch);
+  // `updates` says which rows update the ensemble, or is null if none does.
+  TemporalSums (*temporal_sums)(const Inputs&, float* differences, const bool* updates,
+                                const Backward*, Span rows, void* scratch);
+  void (*ensemble_update)(const Inputs&, const bool* updates, Span rows, void* scratch);
+  void (*temporal_gradient)(const Inputs&, const Backward&, Span rows, void* scratch);
   void (*ema)(const Ema&, Span rows);
   int64_t (*stage_scratch_bytes)(const Stage&);
   // `by_tap` has the weights as (maps / kStageMaps, 3, 3, channels, kStageMaps).

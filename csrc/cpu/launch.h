@@ -9,28 +9,43 @@
 namespace fk::cpu {
 
 struct Backend {
-  using Where = int;  // the number of threads
   static constexpr bool on_host = true;
-  static constexpr int64_t widest_joint = kWidestJoint;
+  static constexpr int64_t widest_joint = kWidestJoint, most_classes = 65536;
 
-  static Parts parts(int64_t batch, int64_t heads, int64_t classes, bool with_joint);
-  static void pair_sums(Where, const Pair&, const PairSums&);
-  static void finish(Where, const Finish&);
-  static void pair_gradients(Where, const Pair&, const Upstream&, const PairGradients&);
-  static void temporal_sums(Where, const Temporal&, const Memory&, const TemporalSums&);
-  static void ensemble_update(Where, const Temporal&, const Memory&);
-  static void temporal_gradient(Where, const Temporal&, const Upstream&, const View& out);
-  static void ema(Where, const Ema&);
+  static Parts parts(const Inputs&, bool with_joint);
+  static int64_t forward_workspace(const Inputs&, bool) { return 0; }
+  static int64_t finish_workspace(int64_t, int64_t) { return 0; }
+  static int64_t update_workspace(const Inputs&) { return 0; }
+
+  // Whether `forward` can write the gradients too, with no exponential computed twice.
+  static bool precomputes(const Inputs& in) {
+    return in.anchor.type == Type::float32 && in.from_logits;
+  }
+
+  // False if a target is negative, which Python is to warn of.
+  static bool forward(int threads, const Inputs&, const Forward&);
+  static void sums(int threads, const Inputs&, const Sums&);
+  static void finish(int threads, const Finish&);
+  static void backward(int threads, const Inputs&, const Backward&);
+  static void ensemble_update(int threads, const Inputs&, void* workspace);
+  static void ema(int threads, const Ema&);
 };
 
 // The sums of a finishing step, with mutual information added. Writes the coupling matrices.
 Tally tally_of(int threads, const Finish&);
 
-// A loss and the gradients of its total, with no exponential computed twice. `Finish` reads the
-// sums, and the gradients are contiguous float32.
-void pair_at_once(int threads, const Pair&, const PairSums&, const Finish&, const PairGradients&);
-void temporal_at_once(int threads, const Temporal&, const Memory&, const TemporalSums&,
-                      const Finish&, const View& gradient);
+// The losses that compare views.
+namespace pair {
+void forward_with_gradients(int threads, const Inputs&, const Forward&);
+void sums(int threads, const Inputs&, const Sums&);
+void backward(int threads, const Inputs&, const Backward&);
+}  // namespace pair
+
+namespace temporal {
+bool forward(int threads, const Inputs&, const Forward&);
+void sums(int threads, const Inputs&, const Sums&);
+void backward(int threads, const Inputs&, const Backward&);
+}  // namespace temporal
 
 // For the trainers, and on the CPU alone.
 void stage_forward(int threads, const Stage&, const float* bias, float* out);

@@ -21,7 +21,7 @@ std::vector<Information> information(int threads, const Finish& in) {
     Information& head = heads[n];
     head.classes = k;
     head.joint = in.joints + n * k * k;
-    head.parts = in.joint_parts;
+    head.parts = in.parts.joints;
     head.part_stride = in.heads * k * k;
     for (double** array : {&head.row_masses, &head.log_marginals, &head.marginal_slopes,
                            &head.row_losses, &head.row_slopes, &head.entries}) {
@@ -38,7 +38,7 @@ std::vector<Information> information(int threads, const Finish& in) {
       step(heads[task / parts], span_of(task % parts, parts, k, 8));
     });
   };
-  if (in.joint_parts != 1) sweep(run.add_parts);
+  if (in.parts.joints != 1) sweep(run.add_parts);
   sweep(run.symmetrise);
   const double weight = value_of(in.marginal_weight);
   for (Information& head : heads) {
@@ -66,7 +66,7 @@ std::vector<Information> information(int threads, const Finish& in) {
 
 Tally tally_of(int threads, const Finish& in) {
   Tally tally{};
-  for (int64_t part = 0; part < in.tally_parts; ++part) add(tally, in.tallies[part]);
+  for (int64_t part = 0; part < in.parts.tallies; ++part) add(tally, in.tallies[part]);
   if (in.joints) {
     float* per_head = in.per_head ? in.unsupervised : nullptr;
     for (const Information& head : information(threads, in)) {

@@ -1,3 +1,4 @@
+#include <atomic>
 #include <vector>
 
 #include "common/terms.h"
@@ -10,13 +11,13 @@
 namespace fk::cpu {
 namespace {
 
-// Which rows update a memory: a sample's only row at once, or its last after all have read.
+// Which rows update an ensemble: a sample's only row at once, or its last after all have read.
 struct Updates {
-  std::unique_ptr<bool[]> at_once, afterwards;
+  std::unique_ptr<bool[]> immediately, afterwards;
   bool has_duplicates = false;
 
   Updates(const int64_t* samples, int64_t batch)
-      : at_once(new bool[batch]()), afterwards(new bool[batch]()) {
+      : immediately(new bool[batch]()), afterwards(new bool[batch]()) {
     int bits = 1;
     while ((int64_t{1} << bits) < 2 * batch) ++bits;
     std::vector<int64_t> last_rows(int64_t{1} << bits, -1);
@@ -27,74 +28,79 @@ struct Updates {
       }
       if (const int64_t last = last_rows[slot]; last < 0) {
         last_rows[slot] = row;
-        at_once[row] = true;
+        immediately[row] = true;
       } else {
-        at_once[last] = false;
+        immediately[last] = false;
         afterwards[last] = has_duplicates = true;
       }
     }
   }
 };
 
-void update_rows(int threads, const Temporal& in, const Memory& memory, const bool* updates) {
+void update_rows(int threads, const Inputs& in, const bool* updates) {
   const Kernels& run = kernels(in.batch * in.classes);
-  for_rows(threads, in.batch, in.classes, run.scratch_bytes(in.classes, false),
-           [&](int64_t, Span rows, void* scratch) {
-             run.ensemble_update(in, memory, updates, rows, scratch);
-           });
+  for_rows(
+      threads, in.batch, in.classes, run.scratch_bytes(in.classes, false),
+      [&](int64_t, Span rows, void* scratch) { run.ensemble_update(in, updates, rows, scratch); });
 }
 
-void sum_rows(int threads, const Temporal& in, const Memory& memory, const TemporalSums& out,
-              const TemporalGradient* gradient) {
-  check_index(memory, in.batch);
+// Returns whether no target is negative.
+bool sum_rows(int threads, const Inputs& in, const Sums& out, bool update,
+              const Backward* gradient) {
+  check_index(in.ensemble, in.batch);
   check_labels(in.labels, in.batch, in.classes);
   const Kernels& run = kernels(in.batch * in.classes);
-  prefer_huge_pages({out.differences}, in.batch * in.classes);
-  const Updates updates(memory.samples, out.update ? in.batch : 0);
-  const bool* at_once = out.update ? updates.at_once.get() : nullptr;
+  prefer_huge_pages({out.intermediate}, in.batch * in.classes);
+  const Updates updates(in.ensemble.index, update ? in.batch : 0);
+  const bool* immediately = update ? updates.immediately.get() : nullptr;
+  std::atomic<bool> are_probabilities = true;
   for_rows(threads, in.batch, in.classes, run.scratch_bytes(in.classes, false),
            [&](int64_t part, Span rows, void* scratch) {
-             out.tallies[part] =
-                 run.temporal_sums(in, memory, out.differences, at_once, gradient, rows, scratch);
+             const TemporalSums sums =
+                 run.temporal_sums(in, out.intermediate, immediately, gradient, rows, scratch);
+             out.tallies[part] = sums.tally;
+             if (sums.has_negative_target) are_probabilities = false;
            });
-  if (updates.has_duplicates) update_rows(threads, in, memory, updates.afterwards.get());
+  if (updates.has_duplicates) update_rows(threads, in, updates.afterwards.get());
+  return are_probabilities;
 }
 
 }  // namespace
 
-void Backend::temporal_sums(int threads, const Temporal& in, const Memory& memory,
-                            const TemporalSums& out) {
-  sum_rows(threads, in, memory, out, nullptr);
+void temporal::sums(int threads, const Inputs& in, const Sums& out) {
+  sum_rows(threads, in, out, false, nullptr);
 }
 
-void temporal_at_once(int threads, const Temporal& in, const Memory& memory,
-                      const TemporalSums& sums, const Finish& finish, const View& out) {
-  // The gradient needs the divisors alone, and they are known before the sums.
-  const auto is_label = [](int64_t label) { return label >= 0; };
-  const int64_t labelled = std::count_if(in.labels, in.labels + in.batch, is_label);
-  write_terms(finish, {0, double(labelled), 0, double(in.batch) * double(in.classes)});
-  prefer_huge_pages(out, in.batch * in.classes);
+bool temporal::forward(int threads, const Inputs& in, const Forward& call) {
   const float one = 1;
-  const TemporalGradient gradient{{finish.saved, &one, {}, {}, 1}, out};
-  sum_rows(threads, in, memory, sums, &gradient);
-  Backend::finish(threads, finish);
+  const Backward gradient{{call.finish.saved, &one, {}, {}, 1}, call.gradients};
+  if (call.gradients.any()) {
+    // The gradient needs the divisors alone, and they are known before the sums.
+    const auto is_label = [](int64_t label) { return label >= 0; };
+    const int64_t labelled = std::count_if(in.labels, in.labels + in.batch, is_label);
+    write_terms(call.finish, {0, double(labelled), 0, double(in.batch) * double(in.classes)});
+    prefer_huge_pages(call.gradients.anchor, in.batch * in.classes);
+  }
+  const bool are_probabilities =
+      sum_rows(threads, in, call.sums, call.update, call.gradients.any() ? &gradient : nullptr);
+  Backend::finish(threads, call.finish);
+  return are_probabilities;
 }
 
-void Backend::ensemble_update(int threads, const Temporal& in, const Memory& memory) {
-  check_index(memory, in.batch);
-  const Updates updates(memory.samples, in.batch);
-  for (int64_t row = 0; row < in.batch; ++row) updates.at_once[row] |= updates.afterwards[row];
-  update_rows(threads, in, memory, updates.at_once.get());
-}
-
-void Backend::temporal_gradient(int threads, const Temporal& in, const Upstream& up,
-                                const View& out) {
-  prefer_huge_pages(out, in.batch * in.classes);
+void temporal::backward(int threads, const Inputs& in, const Backward& call) {
+  check_labels(in.labels, in.batch, in.classes);
+  prefer_huge_pages(call.gradients.anchor, in.batch * in.classes);
   const Kernels& run = kernels(in.batch * in.classes);
-  for_rows(threads, in.batch, in.classes, run.scratch_bytes(in.classes, false),
-           [&](int64_t, Span rows, void* scratch) {
-             run.temporal_gradient(in, {up, out}, rows, scratch);
-           });
+  for_rows(
+      threads, in.batch, in.classes, run.scratch_bytes(in.classes, false),
+      [&](int64_t, Span rows, void* scratch) { run.temporal_gradient(in, call, rows, scratch); });
+}
+
+void Backend::ensemble_update(int threads, const Inputs& in, void*) {
+  check_index(in.ensemble, in.batch);
+  const Updates updates(in.ensemble.index, in.batch);
+  for (int64_t row = 0; row < in.batch; ++row) updates.immediately[row] |= updates.afterwards[row];
+  update_rows(threads, in, updates.immediately.get());
 }
 
 void Backend::ema(int threads, const Ema& in) {

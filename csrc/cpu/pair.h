@@ -19,31 +19,24 @@ inline int64_t scratch_bytes(int64_t classes, bool with_joint) {
 struct PairLanes {
   LaneSet present, viewed, opposed;
 
-  PairLanes(const Pair& pair, Layout layout, int64_t row, int64_t end)
+  PairLanes(const Inputs& in, Layout layout, int64_t row, int64_t end)
       : present(layout.present(row, end)) {
-    const auto counts = [&](int64_t each) { return pair.mask[each]; };
-    const LaneSet counted = pair.mask ? layout.where(row, present, counts) : present;
-    viewed = pair.positive.data && pair.negative.data ? present : counted;
-    opposed = pair.negative.data ? counted : 0;
+    const auto counts = [&](int64_t each) { return in.mask[each]; };
+    const LaneSet counted = in.mask ? layout.where(row, present, counts) : present;
+    viewed = has_joint(in.kind) && has_negative(in.kind) ? present : counted;
+    opposed = has_negative(in.kind) ? counted : 0;
   }
 };
 
-inline void read_probabilities(const Pair& pair, const View& view, int64_t row, int64_t head,
+inline void read_probabilities(const Inputs& in, const View& view, int64_t row, int64_t head,
                                LaneSet lanes, Tiles& tiles, Vec* tile, Ahead ahead) {
   tiles.read(view, row, head, lanes, tile);
-  if (pair.from_logits) softmax(tile, tiles.layout, lanes, ahead);
-}
-
-// One view's share of a float32 (2, heads, batch, classes) tensor.
-FK_INLINE View wide_view(const Pair& pair, const float* data, int which) {
-  const int64_t head_size = pair.batch * pair.classes;
-  return {const_cast<float*>(data) + which * pair.heads * head_size, Type::float32, pair.classes,
-          head_size, 1};
+  if (in.from_logits) softmax(tile, tiles.layout, lanes, ahead);
 }
 
 // Where a full tile of probabilities waits for the second pass: within its rows' own gradients.
-FK_INLINE float* kept_tile(const Pair& pair, const View& kept, int64_t row, int64_t head) {
-  return static_cast<float*>(kept.data) + (row * pair.heads + head * kLanes) * pair.classes;
+FK_INLINE float* kept_tile(const Inputs& in, const View& kept, int64_t row, int64_t head) {
+  return static_cast<float*>(kept.data) + (row * in.heads + head * kLanes) * in.classes;
 }
 
 }  // namespace fk::cpu::FK_LEVEL

@@ -7,26 +7,20 @@ namespace fk::cpu::FK_LEVEL {
 
 class PairBackward {
  public:
-  PairBackward(const Pair& pair, const Upstream& up, const PairGradients& out, const Kept& kept,
-               void* scratch)
-      : pair_(pair),
-        up_(up),
-        out_(out),
-        kept_(kept),
-        layout_(pair.classes),
-        tiles_(scratch, layout_) {}
+  PairBackward(const Inputs& in, const Backward& call, const Kept& kept, void* scratch)
+      : in_(in), call_(call), kept_(kept), layout_(in.classes), tiles_(scratch, layout_) {}
 
   void differentiate_rows(int64_t row, int64_t end) {
     // Every head's kept tile is taken out first, since a gradient overwrites parts of all.
-    const int64_t size = pair_.heads * k_;
+    const int64_t size = in_.heads * k_;
     bool is_kept[2];
     for (int view = 0; view < 2; ++view) {
       is_kept[view] = kept_.views[view].data && row + kLanes <= end;
       if (!is_kept[view]) continue;
-      copy_floats(kept_tile(pair_, kept_.views[view], row, 0),
+      copy_floats(kept_tile(in_, kept_.views[view], row, 0),
                   reinterpret_cast<float*>(taken_ + view * size), size * kLanes);
     }
-    for (int64_t head = 0; head < pair_.heads; ++head) {
+    for (int64_t head = 0; head < in_.heads; ++head) {
       p_ = is_kept[0] ? taken_ + head * k_ : own_p_;
       q_ = is_kept[1] ? taken_ + size + head * k_ : own_q_;
       differentiate_tile(row, end, head);
@@ -37,25 +31,25 @@ class PairBackward {
 
  private:
   void differentiate_tile(int64_t row, int64_t end, int64_t head) {
-    const PairLanes lanes(pair_, layout_, row, end);
+    const PairLanes lanes(in_, layout_, row, end);
     const auto ahead = [&](const View& view) { return Ahead::slice(view, row, head, layout_); };
     if (p_ == own_p_) {
-      read_probabilities(pair_, pair_.anchor, row, head, lanes.viewed, tiles_, p_,
-                         ahead(pair_.anchor));
+      read_probabilities(in_, in_.anchor, row, head, lanes.viewed, tiles_, p_, ahead(in_.anchor));
     }
-    if (pair_.two_views && q_ == own_q_) {
-      read_probabilities(pair_, pair_.positive, row, head, lanes.viewed, tiles_, q_,
-                         ahead(pair_.positive));
+    if (has_joint(in_.kind) && q_ == own_q_) {
+      read_probabilities(in_, in_.positive, row, head, lanes.viewed, tiles_, q_,
+                         ahead(in_.positive));
     }
-    if (pair_.two_views) {
-      pull_together(row, head, lanes.viewed, ahead(out_.anchor), ahead(out_.positive));
+    if (has_joint(in_.kind)) {
+      differentiate_information(row, head, lanes.viewed, ahead(out_.anchor), ahead(out_.positive));
     }
-    if (pair_.negative.data) push_apart(row, head, lanes);
+    if (has_negative(in_.kind)) differentiate_inverse(row, head, lanes);
     if (out_.anchor.data) {
-      if (pair_.from_logits) softmax_backward(p_, by_p_, layout_);
-      const Labels labels(pair_.labels, row, lanes.present, layout_);
-      const float coefficient = labels.lanes ? supervised_coefficient(up_, 0, head) : 0.0f;
-      if (pair_.from_logits) {
+      if (in_.from_logits) softmax_backward(p_, by_p_, layout_);
+      const Labels labels(in_.labels, row, lanes.present, layout_);
+      const float coefficient =
+          labels.lanes ? supervised_coefficient(grad_outputs_, 0, head) : 0.0f;
+      if (in_.from_logits) {
         labels.add_logit_gradient(p_, coefficient, by_p_);
       } else {
         labels.add_probability_gradient(p_, coefficient, by_p_);
@@ -63,53 +57,58 @@ class PairBackward {
       write(by_p_, out_.anchor, row, head, lanes.viewed, lanes.present);
     }
     if (out_.positive.data) {
-      if (pair_.from_logits) softmax_backward(q_, by_q_, layout_);
+      if (in_.from_logits) softmax_backward(q_, by_q_, layout_);
       write(by_q_, out_.positive, row, head, lanes.viewed, lanes.present);
     }
   }
 
   // Mutual information's gradients by p and q.
-  void pull_together(int64_t row, int64_t head, LaneSet lanes, Ahead first, Ahead second) {
-    const float coefficient = unsupervised_coefficient(up_, head);
+  void differentiate_information(int64_t row, int64_t head, LaneSet lanes, Ahead first,
+                                 Ahead second) {
+    const float coefficient = unsupervised_coefficient(grad_outputs_, head);
     if (coefficient == 0 || !lanes) {
       tiles_.clear(by_p_);
       tiles_.clear(by_q_);
-    } else if (out_.pulls) {
-      tiles_.read(wide_view(pair_, out_.pulls, 1), row, head, lanes, by_p_);
-      tiles_.read(wide_view(pair_, out_.pulls, 0), row, head, lanes, by_q_);
-      for (int64_t c = 0; c < k_; ++c) by_p_[c] *= coefficient, by_q_[c] *= coefficient;
+    } else if (in_.classes > kWidestJoint) {
+      for (int view = 0; view < 2; ++view) {
+        Vec* by_view = view ? by_q_ : by_p_;
+        const float* given = call_.grad_probs[view];
+        tiles_.read(in_.contiguous(given), row, head, given ? lanes : 0, by_view);
+        for (int64_t c = 0; c < k_; ++c) by_view[c] *= coefficient;
+      }
     } else {
-      const float* coupling = coupling_of(up_.saved) + head * k_ * k_;
-      pull({coupling, k_, coefficient, p_, q_, by_p_, by_q_}, first, second);
+      const float* coupling = coupling_of(grad_outputs_.saved) + head * k_ * k_;
+      multiply_coupling({coupling, k_, coefficient, p_, q_, by_p_, by_q_}, first, second);
     }
   }
 
   // Inverse cross-entropy's gradients: adds those by p and q, and writes the negative's.
-  void push_apart(int64_t row, int64_t head, const PairLanes& lanes) {
+  void differentiate_inverse(int64_t row, int64_t head, const PairLanes& lanes) {
     Vec coefficient{};
-    if (up_.supervised.row_stride == 0) {
-      coefficient = select(lanes.opposed, splat(supervised_coefficient(up_, 0, head)));
+    if (grad_outputs_.supervised.row_stride == 0) {
+      coefficient = select(lanes.opposed, splat(supervised_coefficient(grad_outputs_, 0, head)));
     } else {
       for (int lane = 0; lane < kLanes; ++lane) {
         if (has(lanes.opposed, lane)) {
-          coefficient[lane] = supervised_coefficient(up_, layout_.row_of(row, lane), head);
+          coefficient[lane] =
+              supervised_coefficient(grad_outputs_, layout_.row_of(row, lane), head);
         }
       }
     }
     // A term that nothing uses is skipped, so its infinities cannot reach the other's gradient.
     const LaneSet used = lanes_not_zero(coefficient);
-    const Ahead input = Ahead::slice(pair_.negative, row, head, layout_);
+    const Ahead input = Ahead::slice(in_.negative, row, head, layout_);
     const Ahead output = Ahead::slice(out_.negative, row, head, layout_);
-    tiles_.read(pair_.negative, row, head, used, negative_);
-    if (!pair_.positive.data) {
+    tiles_.read(in_.negative, row, head, used, negative_);
+    if (!has_joint(in_.kind)) {
       const Vec losses = inverse_cross_entropy_backward(
-          OneView{p_}, negative_, by_p_, spare_, layout_, pair_.from_logits, used, coefficient,
-          input, output, Ahead::slice(out_.anchor, row, head, layout_));
+          OneView{p_}, negative_, by_p_, spare_, layout_, in_.from_logits, used, coefficient, input,
+          output, Ahead::slice(out_.anchor, row, head, layout_));
       tally.supervised += layout_.total(select(used, losses));
     } else if (used) {
       const Vec losses =
           inverse_cross_entropy_backward(TwoViews{p_, q_}, negative_, by_mean_, spare_, layout_,
-                                         pair_.from_logits, used, coefficient, input, output, {});
+                                         in_.from_logits, used, coefficient, input, output, {});
       tally.supervised += layout_.total(select(used, losses));
       add_half(by_mean_, by_p_, by_q_, k_);
     }
@@ -134,9 +133,10 @@ class PairBackward {
     tiles_.write(gradient, view, row, head, present);
   }
 
-  const Pair& pair_;
-  const Upstream& up_;
-  const PairGradients& out_;
+  const Inputs& in_;
+  const Backward& call_;
+  const GradOutputs& grad_outputs_ = call_.grad_outputs;
+  const Gradients& out_ = call_.gradients;
   const Kept& kept_;
   const Layout layout_;
   const int64_t k_ = layout_.vectors;
@@ -148,10 +148,10 @@ class PairBackward {
   Vec* const taken_ = tiles_.take(0);
 };
 
-inline Tally pair_gradients(const Pair& pair, const Upstream& up, const PairGradients& out,
-                            const Kept& kept, Span rows, void* scratch) {
-  PairBackward backward(pair, up, out, kept, scratch);
-  for (int64_t row = rows.begin; row < rows.end; row += Layout(pair.classes).rows()) {
+inline Tally pair_gradients(const Inputs& in, const Backward& call, const Kept& kept, Span rows,
+                            void* scratch) {
+  PairBackward backward(in, call, kept, scratch);
+  for (int64_t row = rows.begin; row < rows.end; row += Layout(in.classes).rows()) {
     backward.differentiate_rows(row, rows.end);
   }
   return backward.tally;

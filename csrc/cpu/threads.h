@@ -95,8 +95,10 @@ void for_tasks(int threads, int64_t tasks, int64_t elements, int64_t scratch_byt
   };
 #ifdef _OPENMP
   if (team > 1) {
-#pragma omp parallel num_threads(team)
-    work(omp_get_thread_num());
+    // With num_threads(team), libgomp would end the pool's other threads, and torch start them
+    // anew.
+#pragma omp parallel
+    if (const int member = omp_get_thread_num(); member < team) work(member);
     return;
   }
 #endif

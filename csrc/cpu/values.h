@@ -18,13 +18,13 @@ inline void check_labels(const int64_t* labels, int64_t batch, int64_t classes) 
   }
 }
 
-inline void check_index(const Memory& memory, int64_t batch) {
-  for (int64_t row = 0; memory.samples && row < batch; ++row) {
-    const int64_t sample = memory.samples[row];
-    if (sample >= 0 && sample < memory.size) continue;
+inline void check_index(const Ensemble& state, int64_t batch) {
+  for (int64_t row = 0; state.index && row < batch; ++row) {
+    const int64_t sample = state.index[row];
+    if (sample >= 0 && sample < state.samples) continue;
     throw std::invalid_argument("index holds " + std::to_string(sample) + " but the ensemble has " +
-                                std::to_string(memory.size) + " samples; use 0 to " +
-                                std::to_string(memory.size - 1));
+                                std::to_string(state.samples) + " samples; use 0 to " +
+                                std::to_string(state.samples - 1));
   }
 }
 

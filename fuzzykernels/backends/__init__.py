@@ -59,17 +59,21 @@ def check_name(backend: str) -> None:
         raise ValueError(f"backend is {backend!r}; expected 'auto' or one of {NAMES}")
 
 
+def choose_compiled(backend: str, loss: str, like: Tensor) -> str | None:
+    """The compiled backend that ``choose`` would try first, from arguments not yet checked."""
+    if is_transformed():
+        return None
+    if like.is_cpu and backend in ("auto", "cpu"):
+        return "cpu" if native.CPU_PROBLEM is None else None
+    if backend == "auto" and like.is_cuda:
+        backend = gpu.in_order(loss, like.numel())[0]
+    return "cuda" if backend == "cuda" and why_unavailable("cuda", like.device) is None else None
+
+
 def choose(backend: str, loss: str, like: Tensor, classes: int) -> str:
     """The backend that serves a loss on tensors like this one. A named one never falls back."""
-    if (
-        like.is_cpu
-        and backend in ("auto", "cpu")
-        and native.CPU_PROBLEM is None
-        and _why_not_fused("cpu", like, classes) is None
-    ):
-        return "cpu"
     if backend == "auto":
-        for name in gpu.in_order(loss, like.numel()) if like.is_cuda else ():
+        for name in gpu.in_order(loss, like.numel()) if like.is_cuda else ("cpu",):
             if _why_refused(name, like, classes) is None:
                 return name
         return "reference"

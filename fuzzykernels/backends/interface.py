@@ -11,61 +11,39 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-Weight = float | Tensor
-
-LOG_FLOOR = 2.2e-16
+from fuzzykernels.backends.kinds import Inputs, Kind, Options
 
 # `saved` opens with the two terms' scales and weights; the coupling matrices follow.
 SAVED_HEADER = 4
 
+# A loss's float32 results, in the order of its signature's `outputs`.
+Losses = tuple[Tensor, ...]
 
-class Pair(NamedTuple):
-    """The inputs of every loss that compares views, ``(batch[, heads], classes)`` each.
+# The gradients of those results; None for one that nobody uses.
+GradOutputs = tuple[Tensor | None, ...]
 
-    ``positive`` asks for the joint, ``negative`` for inverse cross-entropy and ``labels`` for
-    cross-entropy. ``mask`` selects rows for inverse cross-entropy if there is one, else for the
-    joint.
-    """
-
-    anchor: Tensor
-    positive: Tensor | None
-    negative: Tensor | None
-    labels: Tensor | None
-    mask: Tensor | None
-    from_logits: bool
-
-
-class Memory(NamedTuple):
-    """An ensemble's state, and the samples of it that a batch holds."""
-
-    averages: Tensor
-    counts: Tensor
-    samples: Tensor
-    momentum: float
-    of_logits: bool
-
-
-class Weights(NamedTuple):
-    """The constants of the finishing step."""
-
-    supervised: Weight = 1.0
-    unsupervised: Weight = 1.0
-    marginal: Weight = 1.0
-    log_floor: float = LOG_FLOOR
-
-
-# The float32 total, supervised and unsupervised losses, or their gradients; None for a term that
-# nobody uses. With reduction="none", the second has a value a row and head, the third one a head.
-Terms = tuple[Tensor | None, ...]
-
-# Contiguous outputs for the anchor, positive and negative; None where none is needed.
+# Contiguous gradients of the anchor, positive and negative; None where none is needed.
 Gradients = tuple[Tensor | None, ...]
 
+# `Losses`, `saved`, `intermediate`, and `Gradients` if the forward pass has written them.
+Forward = tuple[Losses, Tensor | bytearray, Tensor | None, Gradients | None]
 
-def extents(view: Tensor) -> tuple[int, int, int]:
-    """``(batch, heads, classes)``, with one head for a matrix."""
-    shape = view.shape
-    return (shape[0], shape[1], shape[2]) if len(shape) == 3 else (shape[0], 1, shape[1])
+
+class Backward(NamedTuple):
+    """What a backward pass gets besides the loss's own arguments."""
+
+    saved: Tensor | bytearray
+    intermediate: Tensor | None
+    grad_outputs: GradOutputs
+    gradients: Gradients
+    precomputed: bool = False
+    """``gradients`` came from ``forward``, so they are right if ``grad_outputs`` is (1, None...)."""
+    scale: int = 1
+    """A factor on every gradient: the number of processes."""
+    grad_probs: tuple[Tensor | None, Tensor | None] = (None, None)
+    """For a wide joint, the positive's and the anchor's probabilities times the coupling matrix:
+    what the joint adds to the gradients by the anchor's and the positive's probabilities. Each is
+    contiguous float32, is given if that gradient is needed, and may be that gradient's memory."""
 
 
 class Kernels(Protocol):
@@ -75,83 +53,48 @@ class Kernels(Protocol):
     unsupervised sum and its divisor. ``joints`` is float32 ``(parts, heads, k, k)``; only J + Jᵀ
     matters, so a backend may return their mean. Parts are added in a fixed order, so results have
     the same bits from run to run.
+
+    ``intermediate`` is contiguous float32, and goes from the forward pass to the backward one:
+
+    - For an ensemble, each prediction minus its target, since the update overwrites the targets.
+      Its backward pass gets no ``index``, ``averages`` or ``counts``.
+    - For a wide joint, the two views' probabilities, ``(2, *anchor.shape)``, 0 in masked rows.
     """
 
     widest_joint: int
-    """Above this many classes, the products with the joint go to torch's BLAS."""
+    """Above this many classes a joint is wide: its products go to torch's BLAS."""
 
-    def pair_losses(
-        self, pair: Pair, rows: Tensor | None, weights: Weights, average: bool, out: Terms
-    ) -> Tensor:
-        """``pair_sums`` and then ``finish`` in one call, for when nothing comes between them."""
+    def forward(
+        self, kind: Kind, inputs: Inputs, options: Options, with_gradients: bool
+    ) -> Forward | None:
+        """``sums``, an ensemble's update and ``finish`` in one call, or None to leave it to them.
 
-    def pair_sums(
-        self, pair: Pair, rows: Tensor | None, probabilities: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
-        """Return tallies and joints, and write each row's supervised loss to ``rows``.
-
-        Given ``probabilities``, ``(2, heads, batch, k)``, fill it with the two views (0 in masked
-        rows) and return no joints.
+        With ``with_gradients`` it may also write the first result's gradients by the views that
+        require one, where that saves a pass. Never in float16, where they would underflow before
+        a ``GradScaler`` has scaled them.
         """
+
+    def sums(
+        self,
+        kind: Kind,
+        inputs: Inputs,
+        options: Options,
+        rows: Tensor | None,
+        intermediate: Tensor | None,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return tallies and, unless wide, joints. Fill ``intermediate``, and ``rows`` with each
+        row's supervised loss. An ensemble is read and not updated."""
 
     def finish(
-        self, tallies: Tensor, joints: Tensor | None, weights: Weights, average: bool, out: Terms
+        self, kind: Kind, tallies: Tensor, joints: Tensor | None, options: Options, out: Losses
     ) -> Tensor:
-        """Fill ``out`` and return ``saved``, all that the gradients need besides the inputs.
+        """Fill ``out`` and return ``saved``. Losses that have a value a row are left as they are."""
 
-        Without ``average`` the terms are sums. A 1-d ``out.unsupervised`` gets a value a head.
-        """
+    def backward(self, kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
+        """Fill ``call.gradients``."""
 
-    def pair_gradients(
-        self,
-        pair: Pair,
-        saved: Tensor,
-        upstream: Terms,
-        scale: int,
-        pulls: Tensor | None,
-        out: Gradients,
-    ) -> None:
-        """Fill ``out`` with ``scale`` times the gradients of anchor, positive and negative.
-
-        ``pulls``, if given, is ``probabilities`` already multiplied by the coupling matrices.
-        """
-
-    def temporal_losses(
-        self,
-        logits: Tensor,
-        labels: Tensor,
-        compared: Tensor,
-        memory: Memory | None,
-        update: bool,
-        weights: Weights,
-        out: Terms,
-    ) -> Tensor:
-        """``temporal_sums``, ``ensemble_update`` if ``update``, and ``finish``, in one call."""
-
-    def temporal_sums(
-        self, logits: Tensor, labels: Tensor, compared: Tensor, memory: Memory | None
-    ) -> Tensor:
-        """Return the tallies of temporal ensembling against the targets in ``compared``.
-
-        Given ``memory``, the targets are its own, and ``compared`` is filled with each prediction
-        minus its target.
-        """
-
-    def ensemble_update(self, logits: Tensor, memory: Memory) -> None:
-        """Move the stored averages toward these predictions."""
-
-    def temporal_gradient(
-        self,
-        logits: Tensor,
-        labels: Tensor,
-        compared: Tensor,
-        are_differences: bool,
-        saved: Tensor,
-        upstream: Terms,
-        scale: int,
-        out: Tensor,
-    ) -> None:
-        """Fill ``out`` with ``scale`` times the gradient of the logits."""
+    def ensemble_update(self, inputs: Inputs, options: Options) -> None:
+        """Move the stored averages toward the anchor's predictions. ``labels`` may be None."""
 
     def ema(
         self,

@@ -1,4 +1,4 @@
-"""The losses in plain PyTorch, written as their equations and stable at any logit.
+"""The terms of the losses' equations in PyTorch, stable at any logit.
 
 Autograd differentiates them, to any order, on any device.
 """
@@ -11,12 +11,17 @@ from torch.nn import functional
 
 from fuzzykernels.backends import values
 from fuzzykernels.backends.distributed import Group, kept_local, summed
-from fuzzykernels.backends.interface import LOG_FLOOR, Memory, Weight
+from fuzzykernels.backends.kinds import LOG_FLOOR, Inputs, Options, Weight
 
 
 def loss_type(tensor: Tensor) -> torch.dtype:
     """float32, or float64 for float64."""
     return torch.promote_types(tensor.dtype, torch.float32)
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """A view that two terms share, so that its 16-bit gradients are added before their rounding."""
+    return tensor.to(loss_type(tensor))
 
 
 def _widest_type(tensor: Tensor) -> torch.dtype:
@@ -71,10 +76,10 @@ def normalised(joint: Tensor) -> Tensor:
     return joint / mass.masked_fill(mass == 0, math.inf)
 
 
-def joint_distribution(
+def unnormalised_joint(
     x: Tensor, y: Tensor, mask: Tensor | None, group: Group, from_logits: bool
 ) -> Tensor:
-    """P = (J + Jᵀ) / 2ΣJ with J = pᵀq.
+    """J + Jᵀ with J = pᵀq.
 
     In float64, which neither autocast nor TF32 touches, and in which autograd's softmax keeps
     the small gradients of confident rows.
@@ -83,7 +88,12 @@ def joint_distribution(
     if from_logits:
         p, q = _only(mask, p.softmax(-1)), q.softmax(-1)
     joint = summed(torch.einsum("n...i,n...j->...ij", p, q), group)
-    return normalised(joint + joint.mT)
+    return joint + joint.mT
+
+
+def joint_distribution(x: Tensor, y: Tensor, group: Group, from_logits: bool) -> Tensor:
+    """P = (J + Jᵀ) / 2ΣJ over all rows."""
+    return normalised(unnormalised_joint(x, y, None, group, from_logits))
 
 
 def mutual_information_loss(
@@ -116,55 +126,47 @@ def squared_error(logits: Tensor, targets: Tensor, group: Group) -> Tensor:
     return _mean((logits.to(loss_type(logits)).softmax(-1) - targets).square(), None, group)
 
 
-def _bias(momentum: float, step: Tensor, dtype: torch.dtype) -> Tensor:
+def ema_bias(momentum: float, step: Tensor, dtype: torch.dtype) -> Tensor:
     """1 − α^t, without cancellation when α is near 1."""
     log_momentum = math.log(momentum) if momentum > 0 else -math.inf
     return -torch.expm1(step.to(_widest_type(step)) * log_momentum).to(dtype)
 
 
-def ema_update(
-    ensemble: Tensor, new: Tensor, momentum: float, step: int | Tensor
-) -> tuple[Tensor, Tensor]:
-    """Z ← αZ + (1 − α)z, and Z / (1 − α^t)."""
-    dtype = torch.promote_types(loss_type(ensemble), new.dtype)
-    if isinstance(step, Tensor):
-        values.check_steps(step)
-    else:
-        step = torch.full((1,), step, device=ensemble.device)
-    ensemble = momentum * ensemble.to(dtype) + (1 - momentum) * new.to(dtype)
-    bias = _bias(momentum, step, dtype).masked_fill(step < 1, math.nan)
-    return ensemble, ensemble / bias[:, None]
-
-
 @torch.library.custom_op("fuzzykernels::opaque_copy", mutates_args=())
-def _opaque_copy(tensor: Tensor) -> Tensor:
+def _opaque_copy(tensor: Tensor, update: bool = False) -> Tensor:
     """Keeps a compiled backward pass from reading its targets again from the updated state."""
+    if update:
+        values.check_not_recomputed()
     return tensor.clone()
 
 
-_opaque_copy.register_fake(lambda tensor: torch.empty_like(tensor))
+_opaque_copy.register_fake(lambda tensor, update=False: torch.empty_like(tensor))
 
 
-def ensemble_targets(logits: Tensor, memory: Memory) -> Tensor:
+def ensemble_targets(inputs: Inputs, options: Options) -> Tensor:
     """The batch's stored targets. A new sample's target is its own prediction."""
-    values.check_index(memory.samples, len(memory.counts))
-    samples = memory.samples.clamp(0, len(memory.counts) - 1)
-    stored = memory.averages[samples].to(loss_type(logits))
-    stored = stored.softmax(-1) if memory.of_logits else stored
+    logits, index, averages, counts = inputs.anchor, inputs.index, inputs.averages, inputs.counts
+    assert index is not None and averages is not None and counts is not None
+    values.check_index(index, len(counts))
+    samples = index.clamp(0, len(counts) - 1)
+    stored = averages[samples].to(loss_type(logits))
+    stored = stored.softmax(-1) if options.of_logits else stored
     own = logits.detach().to(stored.dtype).softmax(-1)
-    targets = torch.where(memory.counts[samples, None] > 0, stored, own)
-    targets = targets.masked_fill((samples != memory.samples)[:, None], math.nan)
-    return _opaque_copy(targets) if torch.compiler.is_compiling() else targets
+    targets = torch.where(counts[samples, None] > 0, stored, own)
+    targets = targets.masked_fill((samples != index)[:, None], math.nan)
+    return _opaque_copy(targets, options.update) if torch.compiler.is_compiling() else targets
 
 
 @torch.no_grad()
-def ensemble_update(logits: Tensor, memory: Memory) -> None:
+def ensemble_update(inputs: Inputs, options: Options) -> None:
     """z̃ += (1 − α) / (1 − α^t) · (z − z̃), from each sample's last row if that is finite."""
-    averages, counts, samples, momentum, of_logits = memory
-    logits = logits.to(loss_type(logits))
+    samples, averages, counts = inputs.index, inputs.averages, inputs.counts
+    assert samples is not None and averages is not None and counts is not None
+    momentum, of_logits = options.momentum, options.of_logits
+    logits = inputs.anchor.to(loss_type(inputs.anchor))
     inside = (samples >= 0) & (samples < len(counts))
     samples = samples.clamp(0, len(counts) - 1)
-    rate = (1 - momentum) / _bias(momentum, counts[samples] + 1, logits.dtype)
+    rate = (1 - momentum) / ema_bias(momentum, counts[samples] + 1, logits.dtype)
     old = averages[samples]
     new = (old + rate[:, None] * ((logits if of_logits else logits.softmax(-1)) - old)).float()
     # Duplicates all write the last one's values, so the order of writes does not matter.

@@ -1,7 +1,11 @@
 """Checks that read a tensor's values. They run on the CPU alone, where reading costs no sync."""
 
+import warnings
+
 import torch
 from torch import Tensor
+
+from fuzzykernels.backends.kinds import SIGNATURES, Inputs, Kind, Options
 
 
 def _readable(tensor: Tensor) -> bool:
@@ -52,3 +56,35 @@ def check_probabilities(
         counted = tensor if mask is None else tensor[mask]
         if (counted < 0).any():
             raise ValueError(f"{name} has negative values but {advice}")
+
+
+def check_scores(kind: Kind, inputs: Inputs, options: Options) -> None:
+    """Refuse logits that were passed as probabilities. Targets only get a warning."""
+    if not options.from_logits:
+        signature = SIGNATURES[kind]
+        for field, name in zip(signature.required, signature.names, strict=True):
+            if field in ("anchor", "positive", "negative"):
+                # Beside a negative, the mask leaves the joint's views whole.
+                is_whole = kind is Kind.OVERCLUSTERING and field != "negative"
+                check_probabilities(name, getattr(inputs, field), None if is_whole else inputs.mask)
+    targets = inputs.targets
+    if (
+        targets is not None
+        and _readable(targets)
+        and not targets.min() >= 0
+        and (targets < 0).any()
+    ):
+        warnings.warn(
+            "targets has negative values but is expected to hold probabilities; "
+            "apply softmax to logits first",
+            stacklevel=4,
+        )
+
+
+def check_not_recomputed() -> None:
+    """Refuse to update an ensemble during a backward pass, where checkpointing repeats a call."""
+    if torch._C._current_graph_task_id() != -1:
+        raise RuntimeError(
+            "TemporalEnsemble was called during backward(), as torch.utils.checkpoint does, and "
+            "would read targets that it has already updated; move it outside the checkpoint"
+        )

@@ -1,12 +1,13 @@
 """Checks of shapes, types and devices. The kernels trust whatever passes them."""
 
 import numbers
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Weight
+from fuzzykernels.backends.kinds import Options, Weight
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -41,7 +42,7 @@ def same_device(name: str, tensor: Tensor, first_name: str, first: Tensor) -> No
         )
 
 
-def alike(name: str, tensor: Tensor, first_name: str, first: Tensor) -> None:
+def alike(name: str, tensor: Any, first_name: str, first: Tensor) -> None:
     """A floating tensor with the shape and device of the first."""
     floating(name, tensor)
     if tensor.shape != first.shape:
@@ -66,7 +67,7 @@ def scores(name: str, tensor: Tensor, with_heads: bool = True) -> None:
         raise ValueError(f"{name} has shape {tuple(shape)}; expected at least 1 head")
 
 
-def views(names: tuple[str, ...], tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+def views(names: tuple[str, ...], tensors: tuple[Any, ...]) -> tuple[Tensor, ...]:
     """Scores of one shape, device and type. Autocast mixes types, so there they are widened."""
     first = tensors[0]
     scores(names[0], first)
@@ -116,7 +117,7 @@ def mask(rows: Tensor | None, first_name: str, first: Tensor) -> Tensor | None:
     return rows if rows.is_contiguous() else rows.contiguous()
 
 
-def integers(name: str, tensor: Tensor, first_name: str, first: Tensor) -> Tensor:
+def integers(name: str, tensor: Any, first_name: str, first: Tensor) -> Tensor:
     """One integer a row, made contiguous int64."""
     _dense(name, tensor)
     if tensor.dtype not in _INTEGERS:
@@ -146,6 +147,14 @@ def weight(name: str, value: Weight, like: Tensor) -> Weight:
             same_device(name, value, "the input", like)
         return float(value.detach())
     return value.detach().to(torch.promote_types(like.dtype, torch.float32))
+
+
+def term_weights(options: Options, like: Tensor) -> Options:
+    """The options, with the weights of a total's two terms checked."""
+    return options._replace(
+        supervised_weight=weight("supervised_weight", options.supervised_weight, like),
+        unsupervised_weight=weight("unsupervised_weight", options.unsupervised_weight, like),
+    )
 
 
 def momentum(value: float) -> float:

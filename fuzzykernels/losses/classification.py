@@ -2,14 +2,31 @@
 
 from torch import Tensor
 
-from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import LOG_FLOOR, Pair, Weight, Weights
+from fuzzykernels.backends.interface import Losses
+from fuzzykernels.backends.kinds import Inputs, Kind, Options, Weight
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused import at_once
-from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
+from fuzzykernels.losses.dispatch import Loss, dispatch
 from fuzzykernels.losses.terms import LossTerms, weighted
+
+
+def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
+    anchor, positive = checks.views(("anchor", "positive"), (inputs.anchor, inputs.positive))
+    checks.joint_size("anchor", anchor)
+    labels = checks.integers("labels", inputs.labels, "anchor", anchor)
+    return Inputs(anchor, positive, labels=labels), checks.term_weights(options, anchor)
+
+
+def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
+    assert inputs.positive is not None and inputs.labels is not None
+    anchor, from_logits = reference.widened(inputs.anchor), options.from_logits
+    supervised = reference.cross_entropy(anchor, inputs.labels, group, from_logits)
+    joint = reference.joint_distribution(anchor, inputs.positive, group, from_logits)
+    return weighted(supervised, reference.mutual_information_loss(joint).mean(), options)
+
+
+_LOSS = Loss("classification_loss", Kind.CLASSIFICATION, _check, _equation)
 
 
 def classification_loss(
@@ -40,27 +57,6 @@ def classification_loss(
     >>> classification_loss(logits, logits, torch.tensor([3, -1])).supervised
     tensor(1.3863)
     """
-    inputs = anchor, positive, None, labels, None
-    given = supervised_weight, unsupervised_weight, 1.0, LOG_FLOOR
-    if from_logits and (
-        terms := at_once.of_pair(at_once.CLASSIFICATION, inputs, given, "mean", group, backend)
-    ):
-        return LossTerms(*terms)
-    anchor, positive = checks.views(("anchor", "positive"), (anchor, positive))
-    checks.joint_size("anchor", anchor)
-    checks.group(group)
-    labels = checks.integers("labels", labels, "anchor", anchor)
-    weights = Weights(
-        checks.weight("supervised_weight", supervised_weight, anchor),
-        checks.weight("unsupervised_weight", unsupervised_weight, anchor),
-    )
-    backend = backends.choose(backend, "classification_loss", anchor, anchor.shape[-1])
-    pair = Pair(anchor, positive, None, labels, None, bool(from_logits))
-    if backend != "reference":
-        return LossTerms(*fused_pair(pair, weights, Request("terms", "mean", backend, group)))
-    check_probabilities(pair, "terms")
-    # Widened once, so that a 16-bit input's gradients are added before they are rounded.
-    anchor = anchor.to(reference.loss_type(anchor))
-    supervised = reference.cross_entropy(anchor, labels, group, from_logits)
-    joint = reference.joint_distribution(anchor, positive, None, group, from_logits)
-    return weighted(supervised, reference.mutual_information_loss(joint).mean(), weights)
+    inputs = Inputs(anchor, positive, labels=labels)
+    options = Options(supervised_weight, unsupervised_weight, from_logits=bool(from_logits))
+    return LossTerms(*dispatch(_LOSS, inputs, options, group, backend))

@@ -1,13 +1,42 @@
 """The exponential moving average of temporal ensembling, for callers who keep their own state."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from fuzzykernels import backends
 from fuzzykernels.backends import reference
+from fuzzykernels.backends.values import check_steps
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused import at_once
-from fuzzykernels.losses.fused.ema import fused_ema
+from fuzzykernels.losses.dispatch.ema import Step, dispatch_ema
+
+
+def _check(ensemble: Tensor, values: Tensor, momentum: float, step: Step) -> tuple[float, Step]:
+    checks.floating("ensemble", ensemble)
+    shape = ensemble.shape
+    if len(shape) not in (2, 3):
+        raise ValueError(
+            f"ensemble has shape {tuple(shape)}; expected (rows, classes) or (rows, heads, classes)"
+        )
+    checks.alike("values", values, "ensemble", ensemble)
+    momentum = checks.momentum(momentum)
+    if not isinstance(step, Tensor):
+        return momentum, checks.count("step", step, 1)
+    step = step.expand(shape[0]) if step.dim() == 0 else step
+    return momentum, checks.integers("step", step, "ensemble", ensemble)
+
+
+def _equation(
+    ensemble: Tensor, values: Tensor, momentum: float, step: Step
+) -> tuple[Tensor, Tensor]:
+    dtype = torch.promote_types(reference.loss_type(ensemble), values.dtype)
+    if isinstance(step, Tensor):
+        check_steps(step)
+    else:
+        step = torch.full((1,), step, device=ensemble.device)
+    ensemble = momentum * ensemble.to(dtype) + (1 - momentum) * values.to(dtype)
+    bias = reference.ema_bias(momentum, step, dtype).masked_fill(step < 1, math.nan)
+    return ensemble, ensemble / bias[:, None]
 
 
 def ema_update(
@@ -32,29 +61,4 @@ def ema_update(
     >>> ema_update(torch.zeros(1, 2), torch.tensor([[0.9, 0.1]]))
     (tensor([[0.3600, 0.0400]]), tensor([[0.9000, 0.1000]]))
     """
-    if results := at_once.averaged(ensemble, values, momentum, step, backend):
-        return results
-    checks.floating("ensemble", ensemble)
-    shape = ensemble.shape
-    if len(shape) not in (2, 3):
-        raise ValueError(
-            f"ensemble has shape {tuple(shape)}; expected (rows, classes) or (rows, heads, classes)"
-        )
-    checks.alike("values", values, "ensemble", ensemble)
-    momentum = checks.momentum(momentum)
-    if isinstance(step, Tensor):
-        step = step.expand(shape[0]) if step.dim() == 0 else step
-        step = checks.integers("step", step, "ensemble", ensemble)
-    else:
-        step = checks.count("step", step, 1)
-    # An elementwise update has no limit on the number of classes.
-    backend = backends.choose(
-        backend, "ema_update", values if values.dtype == torch.float64 else ensemble, 0
-    )
-    if len(shape) == 3:
-        ensemble, values = ensemble.flatten(1), values.flatten(1)
-    if backend == "reference":
-        ensemble, target = reference.ema_update(ensemble, values, momentum, step)
-    else:
-        ensemble, target = fused_ema(ensemble, values, momentum, step, backend)
-    return (ensemble, target) if len(shape) == 2 else (ensemble.view(shape), target.view(shape))
+    return dispatch_ema(_check, _equation, ensemble, values, momentum, step, backend)

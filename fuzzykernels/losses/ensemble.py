@@ -7,19 +7,65 @@ import torch
 from torch import Tensor
 
 from fuzzykernels import backends
-from fuzzykernels.backends import distributed, reference
+from fuzzykernels.backends import distributed, reference, values
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Memory, Weight
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused import at_once
-from fuzzykernels.losses.fused.temporal import fused_ensemble, updating
-from fuzzykernels.losses.temporal_ensembling import reference_terms
+from fuzzykernels.backends.interface import Losses
+from fuzzykernels.backends.kinds import LOG_FLOOR, Inputs, Kind, Options, Weight, updating_rows
+from fuzzykernels.losses import checks, temporal_ensembling
+from fuzzykernels.losses.dispatch import Loss, dispatch
+from fuzzykernels.losses.processes import GroupModule, ProcessState, notice_processes
 from fuzzykernels.losses.terms import LossTerms
 
 _FORMAT = 1
 
 
-class TemporalEnsemble(torch.nn.Module):
+def _bad_state(samples: int, classes: int) -> ValueError:
+    return ValueError(
+        f"the ensemble's state must be contiguous float32 averages, ({samples}, {classes}), "
+        "and int64 counts on one device; restore it with load_state_dict"
+    )
+
+
+def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
+    """The state is checked on every call: kernels write to it, and anyone can assign to it."""
+    logits, averages, counts = inputs.anchor, inputs.averages, inputs.counts
+    assert averages is not None and counts is not None
+    checks.scores("logits", logits, with_heads=False)
+    index = checks.integers("index", inputs.index, "logits", logits)
+    labels = checks.integers("labels", inputs.labels, "logits", logits)
+    weight = checks.weight("weight", options.unsupervised_weight, logits)
+    momentum = checks.momentum(options.momentum)
+    samples, classes = averages.shape
+    if logits.shape[1] != classes:
+        raise ValueError(f"logits has {logits.shape[1]} classes but the ensemble has {classes}")
+    checks.same_device("logits", logits, "the ensemble", averages)
+    if not (
+        (averages.dtype, counts.dtype) == (torch.float32, torch.int64)
+        and counts.shape == (samples,)
+        and averages.is_contiguous()
+        and counts.is_contiguous()
+        and counts.device == averages.device
+    ):
+        raise _bad_state(samples, classes)
+    options = options._replace(unsupervised_weight=weight, momentum=momentum)
+    return inputs._replace(index=index, labels=labels), options
+
+
+def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
+    targets = reference.ensemble_targets(inputs, options)
+    terms = temporal_ensembling.equation(inputs._replace(targets=targets), options, group)
+    if options.update:
+        logits, index = inputs.anchor, updating_rows(inputs)
+        if group is not None:
+            logits, index = distributed.gather_rows(logits, index, group)
+        reference.ensemble_update(inputs._replace(anchor=logits, index=index), options)
+    return terms
+
+
+_LOSS = Loss("TemporalEnsemble", Kind.ENSEMBLE, _check, _equation)
+
+
+class TemporalEnsemble(GroupModule, ProcessState):
     """The temporal-ensembling loss, with a target kept for every sample of the data set.
 
     A call reads the batch's targets, computes ``temporal_ensembling_loss`` and then, unless in
@@ -27,6 +73,7 @@ class TemporalEnsemble(torch.nn.Module):
 
     A sample seen for the first time adds 0 to the unsupervised term. Duplicates in a batch all
     read the old target, and the last one updates it. A non-finite row updates nothing.
+    Call it outside any ``torch.utils.checkpoint``, which would repeat the update.
 
     Args:
         samples, classes: The size of the data set and of a prediction.
@@ -85,35 +132,18 @@ class TemporalEnsemble(torch.nn.Module):
             weight: The unsupervised term's weight, a float or a 0-d tensor.
         """
         buffers: Any = self._buffers
-        averages, counts, group = buffers["averages"], buffers["counts"], self.group
-        momentum, of_logits = checks.momentum(self.momentum), self.average == "logits"
-        state = averages, counts, index, momentum, of_logits
-        # The shortcut checks the tensors against each other, and knows nothing of this module.
-        if averages.shape == (self.samples, self.classes) and (
-            ready := at_once.against_ensemble(
-                logits, labels, state, weight, self.training, group, self.backend
-            )
-        ):
-            return LossTerms(*ready)
-        checks.scores("logits", logits, with_heads=False)
-        index = checks.integers("index", index, "logits", logits)
-        labels = checks.integers("labels", labels, "logits", logits)
-        weight = checks.weight("weight", weight, logits)
-        self._check_state(logits, averages, counts)
-        memory = Memory(averages, counts, index, momentum, of_logits)
-        backend = backends.choose(self.backend, "TemporalEnsemble", logits, self.classes)
-        if backend != "reference":
-            return LossTerms(
-                *fused_ensemble(logits, labels, memory, weight, self.training, backend, group)
-            )
-        targets = reference.ensemble_targets(logits, memory)
-        terms = reference_terms(logits, targets, labels, weight, group)
-        if self.training:
-            index = updating(logits, labels, memory)
-            if group is not None:
-                logits, index = distributed.gather_rows(logits, index, group)
-            reference.ensemble_update(logits, memory._replace(samples=index))
-        return terms
+        averages, counts, update = buffers["averages"], buffers["counts"], self.training
+        if averages.shape != (self.samples, self.classes):
+            raise _bad_state(self.samples, self.classes)
+        if update and not torch.compiler.is_compiling():
+            values.check_not_recomputed()
+        notice_processes(update and self.group is None)
+        inputs = Inputs(logits, None, None, None, labels, None, index, averages, counts)
+        of_logits = self.average == "logits"
+        options = Options(
+            1.0, weight, 1.0, LOG_FLOOR, "mean", True, self.momentum, of_logits, update
+        )
+        return LossTerms(*dispatch(_LOSS, inputs, options, self.group, self.backend))
 
     def targets(self) -> Tensor:
         """Every sample's target, ``(samples, classes)``; uniform for one not yet seen."""
@@ -122,26 +152,6 @@ class TemporalEnsemble(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.samples}, {self.classes}, momentum={self.momentum}, average={self.average!r}"
-
-    def _check_state(self, logits: Tensor, averages: Tensor, counts: Tensor) -> None:
-        """On every call: kernels write to it, and anyone can assign to it."""
-        if logits.shape[1] != self.classes:
-            raise ValueError(
-                f"logits has {logits.shape[1]} classes but the ensemble has {self.classes}"
-            )
-        checks.same_device("logits", logits, "the ensemble", averages)
-        if not (
-            (averages.dtype, counts.dtype) == (torch.float32, torch.int64)
-            and averages.shape == (self.samples, self.classes)
-            and counts.shape == (self.samples,)
-            and averages.is_contiguous()
-            and counts.is_contiguous()
-            and counts.device == averages.device
-        ):
-            raise ValueError(
-                f"the ensemble's state must be contiguous float32 averages, ({self.samples}, "
-                f"{self.classes}), and int64 counts on one device; restore it with load_state_dict"
-            )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow moves between devices but not casts: a bfloat16 average drifts by a tenth."""

@@ -2,15 +2,30 @@
 
 from torch import Tensor
 
-from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Pair, Weights
+from fuzzykernels.backends.interface import Losses
+from fuzzykernels.backends.kinds import Inputs, Kind, Options
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused import at_once
-from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
+from fuzzykernels.losses.dispatch import Loss, dispatch
 
-_NO_WEIGHTS = Weights()
+
+def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
+    p, q = checks.views(("p", "q"), (inputs.anchor, inputs.negative))
+    mask = checks.mask(inputs.mask, "p", p)
+    checks.reduction(options.reduction)
+    return Inputs(p, negative=q, mask=mask), options
+
+
+def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
+    assert inputs.negative is not None
+    loss = reference.inverse_cross_entropy(
+        inputs.anchor, inputs.negative, inputs.mask, options.reduction, group, options.from_logits
+    )
+    return (loss,)
+
+
+_LOSS = Loss("inverse_cross_entropy", Kind.INVERSE_CROSS_ENTROPY, _check, _equation)
 
 
 def inverse_cross_entropy(
@@ -36,18 +51,5 @@ def inverse_cross_entropy(
     >>> inverse_cross_entropy(torch.zeros(1, 2), torch.tensor([[40.0, 0.0]]))
     tensor(20.)
     """
-    inputs = p, None, q, None, mask
-    if from_logits and (
-        losses := at_once.of_pair(at_once.INVERSE, inputs, _NO_WEIGHTS, reduction, group, backend)
-    ):
-        return losses[0]
-    p, q = checks.views(("p", "q"), (p, q))
-    mask = checks.mask(mask, "p", p)
-    checks.reduction(reduction)
-    checks.group(group)
-    backend = backends.choose(backend, "inverse_cross_entropy", p, p.shape[-1])
-    pair = Pair(p, None, q, None, mask, bool(from_logits))
-    if backend != "reference":
-        return fused_pair(pair, _NO_WEIGHTS, Request("inverse", reduction, backend, group))[0]
-    check_probabilities(pair, "inverse")
-    return reference.inverse_cross_entropy(p, q, mask, reduction, group, from_logits)
+    options = Options(reduction=reduction, from_logits=bool(from_logits))
+    return dispatch(_LOSS, Inputs(p, negative=q, mask=mask), options, group, backend)[0]

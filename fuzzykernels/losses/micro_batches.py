@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from fuzzykernels import backends
 from fuzzykernels.backends import distributed, reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Weight
+from fuzzykernels.backends.kinds import Weight
 from fuzzykernels.losses import checks
 from fuzzykernels.losses.mutual_information import reduced, unnormalised_joint
 
@@ -144,7 +144,7 @@ def micro_batched_mutual_information_loss(
     markers = [torch.empty(0, device=device) for device in devices]
 
     def joint_of(outputs: _Repeatable, micro_batch: Any, *_: Tensor) -> Tensor:
-        return unnormalised_joint(*outputs(micro_batch), from_logits, backend)
+        return unnormalised_joint(*outputs(micro_batch), None, None, from_logits, backend)
 
     total = None
     for micro_batch in micro_batches:

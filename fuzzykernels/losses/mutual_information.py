@@ -2,41 +2,45 @@
 
 from torch import Tensor
 
-from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import LOG_FLOOR, Pair, Weight, Weights
+from fuzzykernels.backends.interface import Losses
+from fuzzykernels.backends.kinds import LOG_FLOOR, Inputs, Kind, Options, Weight
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused import at_once
-from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
+from fuzzykernels.losses.dispatch import Loss, dispatch
 
 
-def _checked(x: Tensor, y: Tensor, mask: Tensor | None, group: Group, from_logits: bool) -> Pair:
-    x, y = checks.views(("x", "y"), (x, y))
+def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
+    x, y = checks.views(("x", "y"), (inputs.anchor, inputs.positive))
     checks.joint_size("x", x)
-    checks.group(group)
-    return Pair(x, y, None, None, checks.mask(mask, "x", x), bool(from_logits))
+    mask = checks.mask(inputs.mask, "x", x)
+    checks.reduction(options.reduction)
+    marginal_weight = checks.weight("marginal_weight", options.marginal_weight, x)
+    return Inputs(x, y, mask=mask), options._replace(marginal_weight=marginal_weight)
 
 
-def _reference_joint(pair: Pair, group: Group) -> Tensor:
-    assert pair.positive is not None
-    check_probabilities(pair, "joint")
-    return reference.joint_distribution(
-        pair.anchor, pair.positive, pair.mask, group, pair.from_logits
-    )
+def _joint_equation(inputs: Inputs, options: Options, group: Group) -> Losses:
+    assert inputs.positive is not None
+    x, y, mask = inputs.anchor, inputs.positive, inputs.mask
+    return (reference.unnormalised_joint(x, y, mask, group, options.from_logits),)
 
 
-def unnormalised_joint(x: Tensor, y: Tensor, from_logits: bool, backend: str) -> Tensor:
+def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
+    joint = reference.normalised(*_joint_equation(inputs, options, group))
+    losses = reference.mutual_information_loss(joint, options.marginal_weight, options.log_floor)
+    return (reduced(losses, options.reduction).to(reference.loss_type(inputs.anchor)),)
+
+
+_JOINT = Loss("mutual_information_loss", Kind.JOINT, _check, _joint_equation)
+_LOSS = Loss("mutual_information_loss", Kind.MUTUAL_INFORMATION, _check, _equation)
+
+
+def unnormalised_joint(
+    x: Tensor, y: Tensor, mask: Tensor | None, group: Group, from_logits: bool, backend: str
+) -> Tensor:
     """J + Jᵀ in float64, which adds up over the parts of a batch."""
-    pair = _checked(x, y, None, None, from_logits)
-    backend = backends.choose(backend, "mutual_information_loss", pair.anchor, x.shape[-1])
-    if backend != "reference":
-        return fused_pair(pair, Weights(), Request("joint", "sum", backend, None))[0]
-    joint = _reference_joint(pair, None)
-    if from_logits:
-        return joint * (2 * len(x))
-    mass = 2 * (x.sum(-1, dtype=joint.dtype) * y.sum(-1, dtype=joint.dtype)).sum(0)
-    return joint * mass[..., None, None]
+    options = Options(from_logits=bool(from_logits))
+    return dispatch(_JOINT, Inputs(x, y, mask=mask), options, group, backend)[0]
 
 
 def reduced(losses: Tensor, reduction: str) -> Tensor:
@@ -63,14 +67,8 @@ def joint_distribution(
     >>> joint_distribution(torch.eye(2), torch.eye(2), from_logits=False).tolist()
     [[0.5, 0.0], [0.0, 0.5]]
     """
-    pair = _checked(x, y, mask, group, from_logits)
-    backend = backends.choose(backend, "mutual_information_loss", pair.anchor, x.shape[-1])
-    if backend == "reference":
-        joint = _reference_joint(pair, group)
-    else:
-        unnormalised = fused_pair(pair, Weights(), Request("joint", "sum", backend, group))[0]
-        joint = reference.normalised(unnormalised)
-    return joint.to(reference.loss_type(x))
+    joint = unnormalised_joint(x, y, mask, group, from_logits, backend)
+    return reference.normalised(joint).to(reference.loss_type(x))
 
 
 def mutual_information_loss(
@@ -119,18 +117,5 @@ def floored_loss(
     backend: str,
 ) -> Tensor:
     """``mutual_information_loss`` with a chosen floor inside its logarithms."""
-    inputs, given = (x, y, None, None, mask), (1.0, 1.0, marginal_weight, log_floor)
-    if from_logits and (
-        ready := at_once.of_pair(at_once.INFORMATION, inputs, given, reduction, group, backend)
-    ):
-        return ready[0]
-    pair = _checked(x, y, mask, group, from_logits)
-    checks.reduction(reduction)
-    marginal_weight = checks.weight("marginal_weight", marginal_weight, x)
-    backend = backends.choose(backend, "mutual_information_loss", pair.anchor, x.shape[-1])
-    if backend != "reference":
-        weights = Weights(1.0, 1.0, marginal_weight, log_floor)
-        return fused_pair(pair, weights, Request("information", reduction, backend, group))[0]
-    joint = _reference_joint(pair, group)
-    losses = reference.mutual_information_loss(joint, marginal_weight, log_floor)
-    return reduced(losses, reduction).to(reference.loss_type(x))
+    options = Options(1.0, 1.0, marginal_weight, log_floor, reduction, bool(from_logits))
+    return dispatch(_LOSS, Inputs(x, y, mask=mask), options, group, backend)[0]

@@ -2,14 +2,41 @@
 
 from torch import Tensor
 
-from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import LOG_FLOOR, Pair, Weight, Weights
+from fuzzykernels.backends.interface import Losses
+from fuzzykernels.backends.kinds import Inputs, Kind, Options, Weight
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused import at_once
-from fuzzykernels.losses.fused.pair import Request, check_probabilities, fused_pair
+from fuzzykernels.losses.dispatch import Loss, dispatch
 from fuzzykernels.losses.terms import LossTerms, weighted
+
+
+def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
+    names = ("anchor", "positive", "negative")
+    anchor, positive, negative = checks.views(
+        names, (inputs.anchor, inputs.positive, inputs.negative)
+    )
+    checks.joint_size("anchor", anchor)
+    mask = checks.mask(inputs.mask, "anchor", anchor)
+    return Inputs(anchor, positive, negative, mask=mask), checks.term_weights(options, anchor)
+
+
+def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
+    assert inputs.positive is not None and inputs.negative is not None
+    anchor, positive, negative = (
+        reference.widened(view) for view in (inputs.anchor, inputs.positive, inputs.negative)
+    )
+    from_logits = options.from_logits
+    first, second = (
+        reference.inverse_cross_entropy(view, negative, inputs.mask, "mean", group, from_logits)
+        for view in (anchor, positive)
+    )
+    joint = reference.joint_distribution(anchor, positive, group, from_logits)
+    information = reference.mutual_information_loss(joint).mean()
+    return weighted(first / 2 + second / 2, information, options)
+
+
+_LOSS = Loss("overclustering_loss", Kind.OVERCLUSTERING, _check, _equation)
 
 
 def overclustering_loss(
@@ -41,35 +68,6 @@ def overclustering_loss(
     >>> overclustering_loss(same, same, same.flip(0)).total
     tensor(-0.6931)
     """
-    inputs = anchor, positive, negative, None, mask
-    given = supervised_weight, unsupervised_weight, 1.0, LOG_FLOOR
-    if from_logits and (
-        terms := at_once.of_pair(at_once.OVERCLUSTERING, inputs, given, "mean", group, backend)
-    ):
-        return LossTerms(*terms)
-    names = ("anchor", "positive", "negative")
-    anchor, positive, negative = checks.views(names, (anchor, positive, negative))
-    checks.joint_size("anchor", anchor)
-    checks.group(group)
-    mask = checks.mask(mask, "anchor", anchor)
-    weights = Weights(
-        checks.weight("supervised_weight", supervised_weight, anchor),
-        checks.weight("unsupervised_weight", unsupervised_weight, anchor),
-    )
-    backend = backends.choose(backend, "overclustering_loss", anchor, anchor.shape[-1])
-    pair = Pair(anchor, positive, negative, None, mask, bool(from_logits))
-    if backend != "reference":
-        return LossTerms(*fused_pair(pair, weights, Request("terms", "mean", backend, group)))
-    check_probabilities(pair, "terms")
-    # Widened once, so that a 16-bit input's gradients are added before they are rounded.
-    anchor, positive, negative = (
-        view.to(reference.loss_type(view)) for view in (anchor, positive, negative)
-    )
-    first, second = (
-        reference.inverse_cross_entropy(view, negative, mask, "mean", group, from_logits)
-        for view in (anchor, positive)
-    )
-    joint = reference.joint_distribution(anchor, positive, None, group, from_logits)
-    return weighted(
-        first / 2 + second / 2, reference.mutual_information_loss(joint).mean(), weights
-    )
+    inputs = Inputs(anchor, positive, negative, mask=mask)
+    options = Options(supervised_weight, unsupervised_weight, from_logits=bool(from_logits))
+    return LossTerms(*dispatch(_LOSS, inputs, options, group, backend))

@@ -3,25 +3,41 @@
 import torch
 from torch import Tensor
 
-from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Weight, Weights
+from fuzzykernels.backends.interface import Losses
+from fuzzykernels.backends.kinds import Inputs, Kind, Options, Weight
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.fused import at_once
-from fuzzykernels.losses.fused.temporal import fused_temporal
+from fuzzykernels.losses.dispatch import Loss, dispatch
 from fuzzykernels.losses.terms import LossTerms, weighted
 
 
-def reference_terms(
-    logits: Tensor, targets: Tensor, labels: Tensor, weight: Weight, group: Group
-) -> LossTerms:
-    """The loss on the reference backend, from checked arguments."""
-    # Widened once, so that a 16-bit input's gradients are added before they are rounded.
-    logits = logits.to(reference.loss_type(logits))
-    supervised = reference.cross_entropy(logits, labels, group, True)
-    unsupervised = reference.squared_error(logits, targets, group)
-    return weighted(supervised, unsupervised, Weights(1.0, weight))
+def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
+    logits, targets = inputs.anchor, inputs.targets
+    checks.scores("logits", logits, with_heads=False)
+    checks.alike("targets", targets, "logits", logits)
+    assert targets is not None
+    if targets.dtype not in (torch.float32, logits.dtype):
+        if logits.is_meta or not torch.is_autocast_enabled(logits.device.type):
+            raise TypeError(
+                f"targets has type {targets.dtype} but logits has {logits.dtype}; "
+                "pass targets in float32 or in the type of logits"
+            )
+        targets = targets.float()
+    labels = checks.integers("labels", inputs.labels, "logits", logits)
+    weight = checks.weight("weight", options.unsupervised_weight, logits)
+    return Inputs(logits, targets=targets.detach(), labels=labels), Options(1.0, weight)
+
+
+def equation(inputs: Inputs, options: Options, group: Group) -> Losses:
+    """Cross-entropy plus the weighted squared error, against ``inputs.targets``."""
+    assert inputs.targets is not None and inputs.labels is not None
+    logits = reference.widened(inputs.anchor)
+    supervised = reference.cross_entropy(logits, inputs.labels, group, True)
+    return weighted(supervised, reference.squared_error(logits, inputs.targets, group), options)
+
+
+_LOSS = Loss("temporal_ensembling_loss", Kind.TEMPORAL, _check, equation)
 
 
 def temporal_ensembling_loss(
@@ -50,22 +66,5 @@ def temporal_ensembling_loss(
     >>> temporal_ensembling_loss(torch.zeros(1, 2), targets, torch.tensor([-1])).total
     tensor(0.1600)
     """
-    if terms := at_once.against_targets(logits, labels, targets, weight, group, backend):
-        return LossTerms(*terms)
-    checks.scores("logits", logits, with_heads=False)
-    checks.alike("targets", targets, "logits", logits)
-    if targets.dtype not in (torch.float32, logits.dtype):
-        if logits.is_meta or not torch.is_autocast_enabled(logits.device.type):
-            raise TypeError(
-                f"targets has type {targets.dtype} but logits has {logits.dtype}; "
-                "pass targets in float32 or in the type of logits"
-            )
-        targets = targets.float()
-    labels = checks.integers("labels", labels, "logits", logits)
-    weight = checks.weight("weight", weight, logits)
-    checks.group(group)
-    backend = backends.choose(backend, "temporal_ensembling_loss", logits, logits.shape[1])
-    targets = targets.detach()
-    if backend == "reference":
-        return reference_terms(logits, targets, labels, weight, group)
-    return LossTerms(*fused_temporal(logits, labels, targets, weight, backend, group))
+    inputs = Inputs(logits, targets=targets, labels=labels)
+    return LossTerms(*dispatch(_LOSS, inputs, Options(1.0, weight), group, backend))

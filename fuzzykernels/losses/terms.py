@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from torch import Tensor
+from torch.utils import _pytree
 
-from fuzzykernels.backends.interface import Weights
+from fuzzykernels.backends.kinds import Options
 
 
 class LossTerms(NamedTuple):
@@ -15,8 +16,12 @@ class LossTerms(NamedTuple):
     unsupervised: Tensor
 
 
-def weighted(supervised: Tensor, unsupervised: Tensor, weights: Weights) -> LossTerms:
-    """Join the reference's two parts."""
+# torch.export.save needs a name for every container that a module returns.
+_pytree._register_namedtuple(LossTerms, serialized_type_name="fuzzykernels.LossTerms")
+
+
+def weighted(supervised: Tensor, unsupervised: Tensor, options: Options) -> tuple[Tensor, ...]:
+    """The total of an equation's two parts, and the parts."""
     unsupervised = unsupervised.to(supervised.dtype)
-    total = weights.supervised * supervised + weights.unsupervised * unsupervised
-    return LossTerms(total, supervised, unsupervised)
+    total = options.supervised_weight * supervised + options.unsupervised_weight * unsupervised
+    return total, supervised, unsupervised

@@ -1,17 +1,28 @@
 #pragma once
 
 #include <cstdint>
-#include <utility>
+#include <string>
 #include <vector>
 
 namespace emulator {
 
+struct Launch {
+  int device;
+  uintptr_t stream;
+  uintptr_t kernel;  // its address within the module, as nm prints it
+  unsigned blocks, threads;
+  size_t shared_bytes;    // dynamic
+  std::string arguments;  // as a GPU gets them: each at its own alignment
+};
+
 struct Controls {
   bool descending = false;  // the order of blocks, of warps, and of a warp's threads
   bool fails = false;       // whether launches are refused
+  bool records = true;      // whether launches are noted
+  bool runs = true;         // whether their kernels run
   int device = 0;
   uintptr_t stream = 0;
-  std::vector<std::pair<int, uintptr_t>> launches;  // the device and stream of each
+  std::vector<Launch> launches;
 };
 
 inline Controls controls;

@@ -6,6 +6,9 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <string>
+
+#include "controls.h"
 
 #define __global__
 #define __device__
@@ -30,6 +33,7 @@ using cudaStream_t = struct Stream*;
 struct cudaFuncAttributes {};
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
   cudaStream_t stream;
 };
 
@@ -41,7 +45,14 @@ enum class Wait { block, warp };
 void wait(Wait scope, int line);
 // Every thread of the warp gives a word, and gets the word of `lane`.
 uint64_t exchange(uint64_t word, unsigned lane, int line);
+void record(const cudaLaunchConfig_t&, const void* kernel, std::string arguments);
 cudaError_t run(const cudaLaunchConfig_t&, const std::function<void()>& kernel);
+
+template <class Parameter>
+void append(std::string& bytes, const Parameter& argument) {
+  bytes.resize((bytes.size() + alignof(Parameter) - 1) / alignof(Parameter) * alignof(Parameter));
+  bytes.append(reinterpret_cast<const char*>(&argument), sizeof argument);
+}
 
 inline int current_device = 0;
 
@@ -71,6 +82,12 @@ inline void atomicMax(unsigned long long* to, unsigned long long value) {
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                Arguments... arguments) {
+  if (emulator::controls.records) {
+    std::string bytes;
+    (emulator::append<Parameters>(bytes, arguments), ...);
+    emulator::record(*config, reinterpret_cast<const void*>(kernel), bytes);
+  }
+  if (!emulator::controls.runs) return cudaSuccess;
   return emulator::run(*config, [=] { kernel(arguments...); });
 }
 

@@ -2,13 +2,13 @@
 //
 // A warp runs as far as it can before the next one starts, and so does a thread within its warp.
 // A missing barrier therefore reads stale memory in one of the two orders.
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
 #include <cstdio>
 #include <cstdlib>
 
-#include "controls.h"
 #include "cuda_runtime.h"
 
 namespace emulator {
@@ -117,13 +117,20 @@ uint64_t exchange(uint64_t word, unsigned lane, int line) {
   return fibers[own / kWarp * kWarp + lane].words[turn];
 }
 
+void record(const cudaLaunchConfig_t& config, const void* kernel, std::string arguments) {
+  Dl_info module;
+  dladdr(kernel, &module);
+  controls.launches.push_back({current_device, uintptr_t(config.stream),
+                               uintptr_t(kernel) - uintptr_t(module.dli_fbase), config.gridDim.x,
+                               config.blockDim.x, config.dynamicSmemBytes, std::move(arguments)});
+}
+
 cudaError_t run(const cudaLaunchConfig_t& config, const std::function<void()>& kernel) {
   const unsigned blocks = config.gridDim.x, threads = config.blockDim.x;
   if (!blocks || !threads || threads > kMostThreads || threads % kWarp) {
     return cudaErrorInvalidConfiguration;
   }
   if (controls.fails) return cudaErrorLaunchFailure;
-  controls.launches.emplace_back(current_device, reinterpret_cast<uintptr_t>(config.stream));
   [[maybe_unused]] static const bool created = create_fibers();
   current_kernel = &kernel;
   gridDim = config.gridDim;

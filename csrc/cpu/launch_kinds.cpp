@@ -1,0 +1,25 @@
+// Hands each kind of loss to its launchers.
+#include "cpu/launch.h"
+
+namespace fk::cpu {
+
+bool Backend::forward(int threads, const Inputs& in, const Forward& call) {
+  if (is_temporal(in.kind)) return temporal::forward(threads, in, call);
+  if (call.gradients.any()) {
+    pair::forward_with_gradients(threads, in, call);
+  } else {
+    pair::sums(threads, in, call.sums);
+    finish(threads, call.finish);
+  }
+  return true;
+}
+
+void Backend::sums(int threads, const Inputs& in, const Sums& out) {
+  (is_temporal(in.kind) ? temporal::sums : pair::sums)(threads, in, out);
+}
+
+void Backend::backward(int threads, const Inputs& in, const Backward& call) {
+  (is_temporal(in.kind) ? temporal::backward : pair::backward)(threads, in, call);
+}
+
+}  // namespace fk::cpu

@@ -1,0 +1,144 @@
+"""Puts losses that the kernels have computed into autograd's graph."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fuzzykernels.backends.interface import Backward, Forward, Gradients, GradOutputs, Losses
+from fuzzykernels.backends.kinds import Inputs, Kind, Options
+from fuzzykernels.losses.dispatch import general
+
+# The fields of Inputs that a backward pass reads: all but an ensemble's.
+READ_BACKWARD = Inputs._fields[: Inputs._fields.index("index")]
+_READ_BACKWARD = slice(len(READ_BACKWARD))
+
+
+def refuse_second_derivative() -> None:
+    """Autograd cannot see into a kernel, so a gradient's gradient would be silently wrong."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "the fused kernels have no second derivative; "
+            'pass backend="reference" to use create_graph=True'
+        )
+
+
+def refuse_batched(grad_outputs: GradOutputs) -> None:
+    """A batch of gradients has no memory of its own for a kernel to read."""
+    functorch = torch._C._functorch
+    for given in grad_outputs:
+        if given is not None and (
+            functorch.is_legacy_batchedtensor(given) or functorch.is_batchedtensor(given)
+        ):
+            raise RuntimeError(
+                "the fused kernels take one gradient at a time; "
+                'pass backend="reference" to use is_grads_batched=True or vectorize=True'
+            ) from None
+
+
+def resolved(grad_outputs: GradOutputs) -> GradOutputs:
+    """The gradients, each with its values in its memory: a negation can be pending."""
+    return tuple([None if given is None else given.resolve_neg() for given in grad_outputs])
+
+
+def saveable(inputs: Inputs) -> Inputs:
+    """The inputs, with copies of those made under inference mode, which autograd cannot save."""
+    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        return inputs
+    copies = {
+        name: tensor.clone()
+        for name, tensor in zip(READ_BACKWARD, inputs, strict=False)
+        if tensor is not None and tensor.is_inference()
+    }
+    return inputs._replace(**copies) if copies else inputs
+
+
+def layouts(tensors: Sequence[Tensor | None]) -> list[Any]:
+    """What the kernels take on trust about saved tensors."""
+    return [None if each is None else (each.shape, each.dtype, each.device) for each in tensors]
+
+
+def unchanged_tensors(ctx: Any) -> tuple[Any, ...]:
+    """The saved tensors, which a hook or an assignment to ``.data`` may have changed."""
+    tensors = ctx.saved_tensors
+    if layouts(tensors) != ctx.layouts:
+        before, now = next(
+            pair for pair in zip(ctx.layouts, layouts(tensors), strict=True) if pair[0] != pair[1]
+        )
+        raise RuntimeError(
+            f"a tensor of the loss had the shape, type and device {before} but has {now} in "
+            "backward(); leave its .data alone, and let saved_tensors_hooks return what they got"
+        )
+    return tensors
+
+
+class _FusedLoss(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, ...], *views: Tensor | None) -> Any:
+        inputs, ctx.call, (losses, ctx.saved, intermediate, ctx.gradients) = call
+        tensors = (*inputs[_READ_BACKWARD], intermediate)
+        ctx.save_for_backward(*tensors)
+        ctx.layouts, ctx.precomputed = layouts(tensors), ctx.gradients is not None
+        ctx.set_materialize_grads(False)
+        return losses
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Tensor | None) -> Any:
+        refuse_second_derivative()
+        # Handed over for good, so that autograd need not copy them. A second call computes anew.
+        gradients, ctx.gradients = ctx.gradients, None
+        if len(grad_outputs) == 1 and grad_outputs[0] is None:
+            return None, None, None, None
+        try:
+            return None, *_gradients(ctx, grad_outputs, gradients)
+        except RuntimeError:
+            refuse_batched(grad_outputs)
+            raise
+
+
+def _gradients(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
+    """On the host, precomputed gradients are scaled. On a GPU, a kernel sees if they are right."""
+    first, *others = grad_outputs
+    _, _, backend, _ = ctx.call
+    if not (ctx.precomputed and backend == "cpu" and first is not None):
+        return _computed(ctx, grad_outputs, precomputed)
+    scale = first.item()
+    # A product with 0 or infinity would turn infinities or zeros into NaN.
+    if any(each is not None for each in others) or scale == 0 or not math.isfinite(scale):
+        return _computed(ctx, grad_outputs, precomputed)
+    gradients = precomputed or _computed(ctx, (torch.ones_like(first), *others), None)
+    if scale != 1:
+        torch._foreach_mul_([each for each in gradients if each is not None], scale)
+    return gradients
+
+
+def _computed(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
+    kind, options, backend, scale = ctx.call
+    anchor, positive, negative, targets, labels, mask, intermediate = unchanged_tensors(ctx)
+    # A hook may return the same values with other strides.
+    labels = None if labels is None else labels.contiguous()
+    mask = None if mask is None else mask.contiguous()
+    intermediate = None if intermediate is None else intermediate.contiguous()
+    inputs = Inputs(anchor, positive, negative, targets, labels, mask)
+    gradients = precomputed or general.empty_gradients(anchor, ctx.needs_input_grad[1:])
+    call = Backward(
+        ctx.saved, intermediate, resolved(grad_outputs), gradients, precomputed is not None, scale
+    )
+    general.backward(kind, inputs, options, backend, call)
+    return gradients
+
+
+# Function.apply less its handling of torch.func, which never gets here and takes 3 µs.
+_apply = super(torch.autograd.Function, _FusedLoss).apply
+
+
+def attach(
+    kind: Kind, inputs: Inputs, options: Options, backend: str, scale: int, forward: Forward
+) -> Losses:
+    """A forward pass's losses, differentiable in the views."""
+    if not torch.is_grad_enabled():
+        return forward[0]
+    call = inputs, (kind, options, backend, scale), forward
+    return _apply(call, inputs.anchor, inputs.positive, inputs.negative)

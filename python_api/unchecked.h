@@ -1,0 +1,207 @@
+// Reads arguments that nobody has checked, and gives nothing unless they are plainly right.
+#pragma once
+
+#include <algorithm>
+
+#include "structs.h"
+
+namespace fk::bindings {
+
+// A tensor that is no subclass, is not empty, and whose memory simply holds its values.
+struct Dense {
+  py::handle tensor, dtype;  // torch's types are never freed
+  Numbers shape, strides;
+  void* data;
+  bool requires_grad;
+
+  bool has_shape_of(const Dense& other) const {
+    return shape.count == other.shape.count && std::equal(shape.at, shape.at + 3, other.shape.at);
+  }
+
+  bool is_floating() const {
+    return dtype.is(torch->float32) || dtype.is(torch->bfloat16) || dtype.is(torch->float16);
+  }
+
+  bool is_contiguous() const {
+    int64_t stride = 1;
+    for (int64_t axis = shape.count - 1; axis >= 0; --axis) {
+      if (strides.at[axis] != stride) return false;
+      stride *= shape.at[axis];
+    }
+    return true;
+  }
+
+  View view() const { return view_of(data, dtype, strides); }
+
+  py::object contiguous_like(py::handle type) const {
+    if (type.is(dtype) && is_contiguous()) return empty_like(tensor);
+    return new_empty(tensor, type, py::getattr(tensor, torch->shape));
+  }
+};
+
+// The tensors of one call, which must lie on one device of the host's kind.
+template <class Host>
+class DenseReader {
+ public:
+  // With `saves`, autograd is going to keep the tensors, which it refuses for inference tensors.
+  explicit DenseReader(bool saves) : saves_(saves) {}
+
+  std::optional<Dense> read(py::handle tensor) {
+    const py::handle type = py::type::handle_of(tensor);
+    if (!type.is(torch->tensor) && !type.is(torch->parameter)) return {};
+    const std::optional<int> device = Host::device_of(tensor);
+    if (!device || *device != device_.value_or(*device)) return {};
+    device_ = device;
+    if (!py::getattr(tensor, torch->layout).is(torch->strided)) return {};
+    if (flag(call(tensor, torch->is_neg))) return {};
+    try {
+      const Dense dense{tensor,
+                        py::getattr(tensor, torch->dtype),
+                        shape_of(tensor),
+                        strides_of(tensor),
+                        reinterpret_cast<void*>(integer(call(tensor, torch->data_ptr))),
+                        flag(py::getattr(tensor, torch->requires_grad))};
+      const int64_t *sizes = dense.shape.at, axes = dense.shape.count;
+      if (!dense.data || axes > 3 || std::count(sizes, sizes + axes, 0)) return {};
+      if (saves_ && !dense.requires_grad && flag(call(tensor, torch->is_inference))) return {};
+      return dense;
+    } catch (const py::error_already_set& error) {
+      if (!error.matches(PyExc_RuntimeError)) throw;
+      return {};  // A nested tensor has no shape, and a wrapper no memory.
+    }
+  }
+
+  // The memory of one contiguous value for each of `rows`, or null.
+  template <class T>
+  T* per_row(py::handle tensor, py::handle dtype, int64_t rows) {
+    const auto dense = read(tensor);
+    const bool fits = dense && dense->dtype.is(dtype) && dense->shape.count == 1 &&
+                      dense->shape.at[0] == rows && dense->is_contiguous();
+    return fits ? static_cast<T*>(dense->data) : nullptr;
+  }
+
+  bool is_weight(py::handle value) {
+    if (is_number(value)) return true;
+    const auto dense = read(value);
+    return dense && dense->dtype.is(torch->float32) && dense->shape.count == 0;
+  }
+
+  int device() const { return *device_; }
+
+ private:
+  const bool saves_;
+  std::optional<int> device_;
+};
+
+// The arguments of one loss, if they are what its checks would let through unchanged.
+template <class Host>
+class Unchecked {
+ public:
+  Unchecked(Kind kind, const InputFields& given, const OptionFields& options, bool saves)
+      : reader_(saves) {
+    inputs.kind = kind;
+    inputs.from_logits = flag(options.from_logits);
+    is_valid = has_signature(given) && read_views(given) && read_rows(given) &&
+               read_options(options) && (kind != Kind::temporal || read_targets(given)) &&
+               (kind != Kind::ensemble || read_ensemble(given, options));
+  }
+
+  int device() const { return reader_.device(); }
+
+  bool is_valid;
+  Inputs inputs{};
+  Reduction reduction = Reduction::mean;
+  std::optional<Dense> views[3];
+
+ private:
+  // Well below the limit that Python's checks explain.
+  static constexpr int64_t kMostJointEntries = 1 << 24;
+
+  bool has_signature(const InputFields& given) const {
+    const Kind kind = inputs.kind;
+    const auto only_if = [](bool is_taken, py::handle field) {
+      return is_taken || field.is_none();
+    };
+    const bool is_ensemble = kind == Kind::ensemble;
+    return only_if(has_joint(kind), given.positive) &&
+           only_if(has_negative(kind), given.negative) &&
+           only_if(kind == Kind::temporal, given.targets) &&
+           only_if(has_labels(kind), given.labels) && only_if(!has_labels(kind), given.mask) &&
+           only_if(is_ensemble, given.index) && only_if(is_ensemble, given.averages) &&
+           only_if(is_ensemble, given.counts);
+  }
+
+  bool read_views(const InputFields& given) {
+    const auto& anchor = views[0] = reader_.read(given.anchor);
+    if (!anchor || !anchor->is_floating()) return false;
+    const Numbers& shape = anchor->shape;
+    if (shape.count < 2 || (shape.count == 3 && is_temporal(inputs.kind))) return false;
+    inputs.batch = shape.at[0];
+    inputs.heads = shape.count == 3 ? shape.at[1] : 1;
+    const int64_t k = inputs.classes = shape.at[shape.count - 1];
+    inputs.anchor = anchor->view();
+    if (k < 2 || k > Host::Backend::most_classes) return false;
+    const auto read_alike = [&](py::handle tensor, std::optional<Dense>& dense, View& view) {
+      dense = reader_.read(tensor);
+      if (dense) view = dense->view();
+      return dense && dense->dtype.is(anchor->dtype) && dense->has_shape_of(*anchor);
+    };
+    if (has_joint(inputs.kind)) {
+      if (k > Host::Backend::widest_joint || inputs.heads > kMostJointEntries / (k * k))
+        return false;
+      if (!read_alike(given.positive, views[1], inputs.positive)) return false;
+    }
+    return !has_negative(inputs.kind) || read_alike(given.negative, views[2], inputs.negative);
+  }
+
+  bool read_rows(const InputFields& given) {
+    if (has_labels(inputs.kind)) {
+      inputs.labels = reader_.template per_row<int64_t>(given.labels, torch->int64, inputs.batch);
+      return inputs.labels;
+    }
+    if (given.mask.is_none()) return true;
+    inputs.mask = reader_.template per_row<bool>(given.mask, torch->boolean, inputs.batch);
+    return inputs.mask;
+  }
+
+  bool read_options(const OptionFields& options) {
+    const auto given = reduction_of(options.reduction);
+    if (!given || (has_total(inputs.kind) && given != Reduction::mean)) return false;
+    reduction = *given;
+    const bool takes_probabilities =
+        !is_temporal(inputs.kind) && options.from_logits.ptr() == Py_False;
+    return (inputs.from_logits || takes_probabilities) && is_number(options.log_floor) &&
+           reader_.is_weight(options.supervised_weight) &&
+           reader_.is_weight(options.unsupervised_weight) &&
+           reader_.is_weight(options.marginal_weight);
+  }
+
+  bool read_targets(const InputFields& given) {
+    const auto targets = reader_.read(given.targets);
+    if (!targets || targets->requires_grad || !targets->has_shape_of(*views[0])) return false;
+    inputs.targets = targets->view();
+    return targets->dtype.is(torch->float32) || targets->dtype.is(views[0]->dtype);
+  }
+
+  bool read_ensemble(const InputFields& given, const OptionFields& options) {
+    const auto averages = reader_.read(given.averages);
+    if (!averages || !averages->dtype.is(torch->float32) || averages->shape.count != 2 ||
+        averages->shape.at[1] != inputs.classes || !averages->is_contiguous() ||
+        !is_number(options.momentum)) {
+      return false;
+    }
+    const int64_t samples = averages->shape.at[0];
+    const Ensemble& state = inputs.ensemble = {
+        static_cast<float*>(averages->data),
+        reader_.template per_row<int64_t>(given.counts, torch->int64, samples),
+        reader_.template per_row<int64_t>(given.index, torch->int64, inputs.batch),
+        samples,
+        number_of(options.momentum),
+        flag(options.of_logits)};
+    return state.counts && state.index && state.momentum >= 0 && state.momentum < 1;
+  }
+
+  DenseReader<Host> reader_;
+};
+
+}  // namespace fk::bindings
