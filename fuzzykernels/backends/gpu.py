@@ -43,6 +43,16 @@ def _triton_import_problem() -> str | None:
     return None
 
 
+def _module_problem(index: int) -> str | None:
+    # The module would switch to the device and back, and CUDA makes a context on each that it is
+    # switched to: 0.5 GB on GPU 0 for every process of a job. torch switches back without one.
+    try:
+        with torch.cuda.device(index):
+            return native.cuda_module.problem(index) or None
+    except RuntimeError as error:  # such as a GPU that another process holds exclusively
+        return str(error).partition("\n")[0]
+
+
 @functools.cache
 def _device_problem(name: str, index: int) -> str | None:
     if torch.version.hip is not None:
@@ -50,7 +60,7 @@ def _device_problem(name: str, index: int) -> str | None:
     if index >= torch.cuda.device_count():
         return f"torch finds no GPU cuda:{index}"
     if name == "cuda":
-        return native.cuda_module.problem(index) or None
+        return _module_problem(index)
     if torch.cuda.get_device_capability(index) < _OLDEST_FOR_TRITON:
         return "Triton needs a GPU of compute capability 8.0 or later"
     return _triton_import_problem()

@@ -1,10 +1,12 @@
 """Which backend serves a call."""
 
+import contextlib
 from types import SimpleNamespace
 
 import pytest
 import torch
 from parity.processes import run_code
+from parity.targets import select
 
 import fuzzykernels as fk
 from fuzzykernels import backends
@@ -66,6 +68,45 @@ def test_the_table_names_real_losses_and_backends():
         assert loss in LOSSES
         assert entries == sorted(entries)
         assert {backend for _, backend in entries} <= {"cuda", "triton"}
+
+
+@pytest.fixture
+def two_gpus(monkeypatch):
+    """The devices that were current each time that the module was asked for its problem."""
+    current, seen = [0], []
+
+    @contextlib.contextmanager
+    def device(index):
+        current.append(index)
+        yield
+        current.pop()
+
+    module = SimpleNamespace(problem=lambda index: seen.append(current[-1]) or "")
+    monkeypatch.setattr(native, "cuda_module", module)
+    monkeypatch.setattr(native, "CUDA_PROBLEM", None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "device", device)
+    monkeypatch.setattr(gpu, "_device_problem", gpu._device_problem.__wrapped__)
+    return seen
+
+
+def test_the_module_is_asked_with_its_device_current(two_gpus):
+    assert gpu.problem("cuda", "cuda", 1) is None
+    assert two_gpus == [1]
+
+
+def test_a_gpu_that_cannot_be_made_current(two_gpus, monkeypatch):
+    def busy(index):
+        raise RuntimeError("CUDA error: the device is busy\nFor debugging, consider")
+
+    monkeypatch.setattr(torch.cuda, "device", busy)
+    assert gpu.problem("cuda", "cuda", 1) == "CUDA error: the device is busy"
+
+
+def test_triton_draws_fewer_examples_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(fk, "available_backends", lambda device: ["cuda", "triton"])
+    assert [each.examples for each in select("cuda-gpu,triton-gpu")] == [60, 12]
 
 
 def test_a_gpu_that_is_not_there():

@@ -13,6 +13,7 @@ import torch
 from parity import losses
 from parity.cases import case_for
 from parity.losses import assert_exact, check, differentiate, each, upstream_for
+from parity.processes import run_code
 from parity.tolerances import assert_same
 
 import fuzzykernels as fk
@@ -187,6 +188,20 @@ def test_a_gpu_that_is_not_the_current_one(target, loss, classes):
         target = replace(target, device="cuda:1")
     check(loss, case_for(loss, target, classes=classes), target)
     assert target.device == "cpu" or torch.cuda.current_device() == 0
+
+
+@pytest.mark.spawns
+def test_work_on_the_second_gpu_makes_no_context_on_the_first(target):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs a second GPU")
+    code = (
+        "import torch, fuzzykernels as fk\n"
+        "fk.available_backends('cuda:1')\n"
+        "p, q = torch.randn(2, 9, 7, device='cuda:1', requires_grad=True)\n"
+        f"fk.inverse_cross_entropy(p, q, backend={target.backend!r}).backward()\n"
+        "print(*map(torch._C._cuda_hasPrimaryContext, (0, 1)))"
+    )
+    assert run_code(code) == ["False True"]
 
 
 @pytest.mark.parametrize(("rows", "classes"), [(130, 10), (390, 60), (8192, 70)])

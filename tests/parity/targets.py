@@ -9,12 +9,15 @@ import pytest
 import torch
 
 import fuzzykernels as fk
-from fuzzykernels import _cpu
+from fuzzykernels.backends import native
 from parity import emulated, interpreted
 
 _INTERPRETER_SIZES = {"examples": 12, "max_elements": 2**12, "activate": interpreted.activated}
 
 _EMULATOR_SIZES = {"examples": 40, "max_elements": 2**17}
+
+# On a GPU, Triton compiles about three kernels for each example.
+_COMPILER_SIZES = {"examples": 12}
 
 
 @dataclass(frozen=True)
@@ -44,20 +47,22 @@ class Target:
 
 @contextlib.contextmanager
 def _cpu_level(level):
-    before = _cpu.set_level(level)
+    before = native.cpu_module.set_level(level)
     try:
         yield
     finally:
-        _cpu.set_level(before)
+        native.cpu_module.set_level(before)
 
 
 def all_targets():
     targets = [Target("reference", "reference")]
-    for level in _cpu.levels():
+    # Triton needs no compiled module, so a GPU check tests it while the package builds.
+    for level in native.cpu_module.levels() if native.cpu_module else ():
         targets.append(Target(f"cpu-{level}", "cpu", activate=functools.partial(_cpu_level, level)))
     if torch.cuda.is_available():
         for backend in fk.available_backends("cuda"):
-            targets.append(Target(f"{backend}-gpu", backend, "cuda", checks_values=False))
+            sizes = _COMPILER_SIZES if backend == "triton" else {}
+            targets.append(Target(f"{backend}-gpu", backend, "cuda", checks_values=False, **sizes))
     if "triton" in fk.available_backends("cpu"):
         targets.append(
             Target("triton-interpreted", "triton", checks_values=False, **_INTERPRETER_SIZES)
