@@ -3,12 +3,21 @@
 import gc
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
 
 import torch
 
-_SYNC_WARNING = "called a synchronizing CUDA operation"
+
+@contextmanager
+def _syncs_refused() -> Iterator[None]:
+    """A host sync raises before it reaches CUDA, where it would invalidate the capture."""
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
 
 
 class CudaGraphs:
@@ -16,7 +25,7 @@ class CudaGraphs:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._stream = device, torch.cuda.Stream(device)
-        self._pool: Any = None
+        self._pool = torch.cuda.graph_pool_handle()
 
     @contextmanager
     def warming_up(self) -> Iterator[None]:
@@ -27,28 +36,27 @@ class CudaGraphs:
             yield
         usual.wait_stream(self._stream)
 
-    def makes_host_wait(self, work: Callable[[], object]) -> bool:
-        """Do ``work``, and watch for what would break a capture. A broken one is hard to undo."""
-        mode = torch.cuda.get_sync_debug_mode()
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            torch.cuda.set_sync_debug_mode(mode or "warn")
-            try:
-                work()
-            finally:
-                torch.cuda.set_sync_debug_mode(mode)
-        return any(_SYNC_WARNING in str(warning.message) for warning in caught or ())
-
     def capture(self, work: Callable[[], object]) -> Callable[[], None]:
-        """A function that does ``work`` again. Capturing does none, and draws no random number."""
+        """A function that does ``work`` again. Capturing does none, and draws no random number.
+
+        After a ``RuntimeError``, as from a host sync, the GPU is as it was and takes eager work.
+        """
         graph, generator = torch.cuda.CUDAGraph(), torch.cuda.default_generators[self._device.index]
         before = generator.clone_state()
         gc.collect()  # An old graph that was freed during the capture would break it.
         try:
             # If a capture fails, torch.cuda.graph leaves its stream current; the outer one ends it.
-            with self.warming_up(), torch.cuda.graph(graph, self._pool, self._stream):
+            with (
+                self.warming_up(),
+                torch.cuda.graph(graph, self._pool, self._stream),
+                _syncs_refused(),
+            ):
                 work()
         except RuntimeError:
-            generator.graphsafe_set_state(before)  # The old state may still think it is capturing.
+            # Some releases of torch leave the generator and the allocator in a capture that CUDA
+            # has invalidated. The others refuse to end it twice.
+            generator.graphsafe_set_state(before)
+            with suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(self._device.index, self._pool)
             raise
-        self._pool = graph.pool()
         return graph.replay

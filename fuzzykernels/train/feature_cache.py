@@ -80,6 +80,8 @@ class CachedFeatures(Features):
         described, device = self.network.architecture, self.images.device
         facts = [_FORMAT, torch.__version__, device.type, shape, self.images.store.shape]
         facts += [described.backbone, described.mean, described.deviation, repr(self.augmentation)]
+        if device.type == "cuda":  # The caller may have turned TF32 on for matrix products.
+            facts.append(torch.backends.cuda.matmul.fp32_precision == "tf32")
         digest = hashlib.sha256(json.dumps(facts).encode())
         for tensor in self.network.backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().tobytes())

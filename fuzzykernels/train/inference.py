@@ -10,6 +10,7 @@ from fuzzykernels.data import sources
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import files
 from fuzzykernels.train.features import Features, Images
+from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import predict_all
 from fuzzykernels.train.run_folder import RunFolder, prediction_columns
@@ -26,7 +27,8 @@ def infer(
     network, heads = folder.read_weights(backbone)
     channels, height, width = network.architecture.image_shape
     store, names = sources.read_new_images(images, (channels, height, width), progress.note)
-    prediction = predict_all(Features(network.to(where), Images(store, where)), progress)
+    with ieee_float32(where):
+        prediction = predict_all(Features(network.to(where), Images(store, where)), progress)
     columns = {"image": list(names)}
     columns |= prediction_columns(prediction, heads, network.architecture.classes)
     if out is not None:

@@ -57,7 +57,8 @@ class ReplayedStep(Step):
         if kind not in self._replays:
             self._taken[kind] += 1
             if self._taken[kind] <= _WARM_UP_STEPS:
-                self._warm_up(kind)
+                with self._graphs.warming_up():
+                    self._work_in_place(kind)
                 return self._names[kind]
             if not self._capture(kind):
                 return super()._take(rows, number)
@@ -69,13 +70,6 @@ class ReplayedStep(Step):
         self.state.optimiser.param_groups[0]["lr"] = self._rate
         with self.state.method.reading_weight_from(self._weight):
             self._names[kind] = self._work(self._rows, kind)
-
-    def _warm_up(self, kind: int) -> None:
-        with self._graphs.warming_up():
-            if self._taken[kind] < _WARM_UP_STEPS:  # Setting up may well wait for the device.
-                self._work_in_place(kind)
-            elif self._graphs.makes_host_wait(lambda: self._work_in_place(kind)):
-                self._give_up("the network makes the host wait for the GPU")
 
     def _capture(self, kind: int) -> bool:
         # Fused Adam computes the same either way, but warns if this is set outside a capture.

@@ -23,6 +23,7 @@ from fuzzykernels.train.loop import Loop
 from fuzzykernels.train.opening import Opening, incidental, open_run
 from fuzzykernels.train.orientation import has_an_up
 from fuzzykernels.train.page import write_page
+from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import write_results
 from fuzzykernels.train.run_folder import RunFolder
@@ -39,7 +40,7 @@ def run(
     image_set = job.read_data()
     if (metrics := team.decide(job.stored_metrics)) is not None:
         return metrics
-    with machine.made_current(job.device):
+    with machine.made_current(job.device), ieee_float32(job.device):
         return job.train(job.initial_state(image_set), image_set)
 
 

@@ -17,6 +17,7 @@ from fuzzykernels.train.features import Features, Images
 from fuzzykernels.train.loop import Loop, plan
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
+from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.seeds import seeded
 from fuzzykernels.train.settings import Settings
 
@@ -51,7 +52,7 @@ def measure(data: ImageSet, settings: Settings, backbone: nn.Module | None) -> P
     short = replace(settings, steps=_GPU_STEPS if device.type == "cuda" else _STEPS)
     state = assemble.initial_state(few, short, device, backbone)
     watch = _Stopwatch.for_timing(state, Images(few.images, device))
-    with torch.enable_grad(), seeded(device, "timing"):
+    with torch.enable_grad(), seeded(device, "timing"), ieee_float32(device):
         return watch.pace()
 
 

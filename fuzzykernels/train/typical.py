@@ -15,6 +15,7 @@ from fuzzykernels.train.control import fit_clusters
 from fuzzykernels.train.features import Features, Images
 from fuzzykernels.train.neighbours import reduced
 from fuzzykernels.train.network import Architecture, Network
+from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.seeds import seeded
 
@@ -46,7 +47,7 @@ class Selector:
             raise UserError(f"cannot select {count:,} images: there are {len(rows):,} to pick from")
         if len(rows) == 1:
             return rows
-        with seeded(self.images.device, seed, "selection"):
+        with seeded(self.images.device, seed, "selection"), ieee_float32(self.images.device):
             pool = rows[torch.randperm(len(rows))[:_POOL]]
             self.progress.note(f"Selecting {count:,} of {len(pool):,} images")
             chunks = self.progress.track(self._describe(pool), "Describing", len(pool), len)

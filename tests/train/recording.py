@@ -44,7 +44,7 @@ class _Recording(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
         options = options or {}
         if fault := _fault(operation, arguments):
-            raise AssertionError(f"{operation}: {fault}")
+            raise RuntimeError(f"{operation}: {fault}")
         if operation.namespace == "profiler" or torch.Tag.inplace_view in operation.tags:
             return operation(*arguments, **options)
         inputs = _tensors((arguments, options))
@@ -77,16 +77,15 @@ class RecordedGraphs:
     def warming_up(self):
         return contextlib.nullcontext()
 
-    def makes_host_wait(self, work):
-        work()
-        return False
-
     def capture(self, work):
         # A tensor made with no device would be on the host. Here it is on "meta", which shows.
-        with torch.random.fork_rng([]), torch.device("meta"), _Recording() as recording:
-            work()
-        for storage, before in recording.earlier:  # A capture executes nothing.
-            storage.copy_(before)
+        recording = _Recording()
+        try:
+            with torch.random.fork_rng([]), torch.device("meta"), recording:
+                work()
+        finally:
+            for storage, before in recording.earlier:  # A capture executes nothing.
+                storage.copy_(before)
         self.captures += 1
 
         def replay():

@@ -7,6 +7,7 @@ from fuzzykernels.train import files, loop
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Phase
 from fuzzykernels.train.run_folder import RunFolder
+from fuzzykernels.train.step import Step
 
 SHORT = {"epochs": 2, "steps": 5, "batch_size": 9}
 _STOCK = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())
@@ -23,6 +24,18 @@ CASES = {
     "stock module": ("supervised", {"backbone": _STOCK}, 1),
     "frozen": ("fixmatch", {"backbone": _STOCK, "pretrained": True}, 1),
 }
+
+
+def interrupt_steps(patch, interruption):
+    """Every step calls ``interruption`` with its loss, when it has only the update left to do."""
+    differentiate = Step._differentiate
+
+    def interrupted(*arguments):
+        terms = differentiate(*arguments)
+        interruption(terms["loss"].detach())
+        return terms
+
+    patch.setattr(Step, "_differentiate", interrupted)
 
 
 def replayed_and_eager(quick, folder, patch, method, settings):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 from train.recording import RecordedGraphs, act_as_a_gpu
-from train.replay_cases import CASES, SHORT, replayed_and_eager
+from train.replay_cases import CASES, SHORT, interrupt_steps, replayed_and_eager
 
 from fuzzykernels import backends, machine
 from fuzzykernels.data.sources import Source
@@ -38,9 +38,10 @@ def compare(quick, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_replayed_steps_equal_eager_ones(graphs, compare, case):
+def test_replayed_steps_equal_eager_ones(graphs, compare, capsys, case):
     method, settings, captures = CASES[case]
     steps = compare(method, **settings)
+    assert "No CUDA graph" not in capsys.readouterr().err
     assert (graphs.captures, graphs.replays) == (captures, steps - 3 * captures)
 
 
@@ -56,11 +57,11 @@ def test_replayed_steps_equal_eager_ones(graphs, compare, case):
 )
 def test_the_recording_refuses_what_a_capture_would(work, fault):
     ones = torch.ones(2)
-    with pytest.raises(AssertionError, match=fault):
+    with pytest.raises(RuntimeError, match=fault):
         RecordedGraphs().capture(lambda: work(ones))
 
 
-@pytest.mark.parametrize("reason", ["too many", "Python code", "host wait", "capture failed"])
+@pytest.mark.parametrize("reason", ["too many", "Python code", "by the host", "capture failed"])
 def test_steps_stay_eager_where_a_graph_cannot_work(graphs, compare, monkeypatch, capsys, reason):
     def failing(work):
         RecordedGraphs().capture(work)
@@ -68,8 +69,8 @@ def test_steps_stay_eager_where_a_graph_cannot_work(graphs, compare, monkeypatch
 
     if reason == "too many":
         monkeypatch.setattr(features, "fits_on", lambda device, size: False)
-    if reason == "host wait":
-        monkeypatch.setattr(graphs, "makes_host_wait", lambda work: work() or True)
+    if reason == "by the host":
+        interrupt_steps(monkeypatch, lambda loss: loss.item())
     if reason == "capture failed":
         monkeypatch.setattr(graphs, "capture", failing)
     compare("pi", **{"backbone": Counting(3, 4, 3)} if reason == "Python code" else {})

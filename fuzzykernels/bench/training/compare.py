@@ -8,6 +8,7 @@ from fuzzykernels.bench import timing
 from fuzzykernels.bench.training.plain import PlainTrainer
 from fuzzykernels.bench.training.recipes import RECIPES, Trainer
 from fuzzykernels.bench.training.split import shares
+from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.seeds import seeded
 
 OURS, PLAIN = "fuzzykernels", "plain"
@@ -16,7 +17,7 @@ OURS, PLAIN = "fuzzykernels", "plain"
 def compare_steps(name: str, device: torch.device, quick: bool) -> dict[str, Any]:
     """Time both trainers in turn, and then split each one's step into its parts."""
     recipe = RECIPES[name]
-    with torch.enable_grad(), seeded(device, "benchmark"):
+    with torch.enable_grad(), seeded(device, "benchmark"), ieee_float32(device):
         ours = Trainer.of(recipe, device, quick)
         preparing = timing.burst(lambda: ours.start(recipe.phase), 1, device)
         is_frozen = ours.epoch.phase.frozen

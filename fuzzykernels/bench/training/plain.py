@@ -2,6 +2,7 @@
 
 A DataLoader augments one image at a time with torchvision, each head is its own layer, the losses
 loop over the heads, and every layer and the optimiser are torch's own with default settings.
+The backbone computes in the same precision as ours.
 """
 
 import copy
@@ -59,9 +60,9 @@ def _stock(layers: Iterable[nn.Module]) -> nn.Sequential:
 class PlainNetwork(nn.Module):
     """A copy of a network's weights. It returns a list of logits, the normal heads' first."""
 
-    def __init__(self, network: Network, is_frozen: bool) -> None:
+    def __init__(self, network: Network, is_frozen: bool, precision: torch.dtype) -> None:
         super().__init__()
-        self._is_frozen = is_frozen
+        self._autocast_type = None if precision == torch.float32 else precision
         backbone = copy.deepcopy(network.backbone)
         if isinstance(backbone, StudyCnn):
             _, *layers = backbone
@@ -81,7 +82,10 @@ class PlainNetwork(nn.Module):
         self.backbone.requires_grad_(not is_frozen).train(not is_frozen)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        hidden = self.hidden(self.backbone(images))
+        is_mixed = self._autocast_type is not None
+        with torch.autocast(images.device.type, self._autocast_type, is_mixed):
+            features = self.backbone(images)
+        hidden = self.hidden(features.float())
         return [head(hidden) for head in self.heads]
 
 
@@ -92,7 +96,8 @@ class PlainTrainer:
         self._method, self._epoch, self._steps = ours.state.method, ours.epoch, steps
         network, store = ours.state.network, ours.images.store
         self._device = ours.images.device
-        self.network = PlainNetwork(network, ours.epoch.phase.frozen)
+        precision = getattr(torch, str(self._method.settings.precision))
+        self.network = PlainNetwork(network, ours.epoch.phase.frozen, precision)
         self.optimiser = torch.optim.Adam(self.network.parameters(), betas=self._method.adam_betas)
         self._views = _Views(store[torch.arange(len(store))], ours.features.augmentation, network)
         classes = self._method.data.classes
