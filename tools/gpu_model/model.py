@@ -1,0 +1,188 @@
+"""From a launch's counts to its figures and its time on an H100."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tools.gpu_model.recording import TorchOperation
+from tools.gpu_model.sass import Instruction
+from tools.gpu_model.threads import WARP, Launch
+from tools.gpu_model.tracer import Trace
+
+Figures = dict[str, Any]
+
+MULTIPROCESSORS, SCHEDULERS = 132, 4
+# The rates are for a microsecond.
+BYTES = 3.0e6
+CYCLES = 1.05e6 / (MULTIPROCESSORS * SCHEDULERS)
+ISSUE_SHARE = 0.7
+# Assumed, not from a data sheet: cuBLAS at 75% of float32's peak, and so on.
+TORCH_FLOPS = 50e6
+TENSOR_FLOPS = 300e6  # TF32; 16-bit factors go twice as fast
+LAUNCH_US = 2.0
+DEPENDENT_CYCLES = 3  # from one instruction of a warp to its next
+DRAM_CYCLES, L2_CYCLES, CACHED_BYTES = 600, 300, 10e6
+HARDWARE = (
+    f"H100 SXM: {MULTIPROCESSORS} SMs, {BYTES / 1e6} TB/s, 1.05e12 warp instructions/s at "
+    f"{ISSUE_SHARE:.0%} issue, {LAUNCH_US:g} us a launch, "
+    f"torch's float32 products at {TORCH_FLOPS / 1e6:g} TFLOP/s"
+)
+
+# A multiprocessor does 16 of these a cycle.
+_SPECIAL = ("MUFU", "F2F", "F2I", "I2F", "FRND")
+_TENSOR = ("HMMA", "HGMMA")
+_LOADS = ("LDS", "LDG", "LD", "LDSM")
+
+
+def resident_blocks(launch: Launch) -> int:
+    """On one multiprocessor. Each scheduler has 16,384 registers, given out 256 at a time."""
+    warps = launch.threads // WARP
+    by_registers = SCHEDULERS * (16384 // (256 * math.ceil(launch.kernel.registers / 8))) // warps
+    by_shared = (228 << 10) // (128 * math.ceil(launch.shared_bytes / 128))
+    return max(min(32, 64 // warps, by_registers, by_shared), 1)
+
+
+def _tensor_flops(i: Instruction) -> float:
+    """Of one warp, as TF32."""
+    if i.opcode == "HGMMA":
+        size = math.prod(map(int, i.modifiers[0].split("x"))) / 4
+    else:
+        size = 16 * 8 * int(i.modifiers[0][3:])
+    return size * (2 if "TF32" in i else 1)
+
+
+def product_loops(code: Sequence[Instruction], executed: Sequence[float]) -> tuple[float, float]:
+    """The FFMAs executed in matrix products, and all the instructions executed there.
+
+    A product is an innermost loop without a MUFU, or, if it was unrolled, a stretch of code between
+    MUFUs, shuffles, barriers and loops. It has 4 or 32 FFMAs, in that order, that multiply two
+    registers of which one comes straight from a load.
+    """
+    loaded, is_product = set[int](), []
+    for i in code:
+        factors = [each[1:] for each in i.operands[1:3] if each[0] == "R" and each[1:].isdigit()]
+        is_product.append(
+            i.opcode == "FFMA" and len(factors) == 2 and not loaded.isdisjoint(map(int, factors))
+        )
+        (loaded.update if i.opcode in _LOADS else loaded.difference_update)(i.results)
+    loops = [
+        range(i.target, end + 1)
+        for end, i in enumerate(code)
+        if i.opcode == "BRA" and i.target < end and executed[end]
+    ]
+    tight = [
+        loop
+        for loop in loops
+        if not any(other[-1] in loop[:-1] for other in loops)
+        and not any(code[n].opcode == "MUFU" and executed[n] for n in loop)
+    ]
+    cuts = {n for n, i in enumerate(code) if i.opcode in ("MUFU", "SHFL", "BAR", "EXIT")}
+    cuts -= {n for loop in tight for n in loop}
+    cuts |= {0, len(code), *(n for loop in loops for n in (loop.start, loop.stop))}
+    multiply_adds = total = 0.0
+    for part in itertools.starmap(range, itertools.pairwise(sorted(cuts))):
+        if sum(is_product[n] for n in part) >= (4 if part in tight else 32):
+            multiply_adds += sum(executed[n] for n in part if code[n].opcode == "FFMA")
+            total += sum(executed[n] for n in part)
+    return multiply_adds, total
+
+
+def _time(trace: Trace, figures: Figures) -> tuple[float, str]:
+    """Each wave of resident blocks takes as long as its slowest resource."""
+    launch, opcodes = trace.launch, figures["opcodes"]
+    blocks, warps = launch.blocks, launch.blocks * launch.threads // WARP
+    counted = zip(launch.kernel.code, trace.executed, strict=True)
+    flops = sum(_tensor_flops(i) * count for i, count in counted if i.opcode in _TENSOR)
+    cycles = {
+        "issue": figures["instructions"] / (SCHEDULERS * ISSUE_SHARE),
+        "shared": trace.memory.counts["shared_cycles"],
+        "special": 2 * sum(n for name, n in opcodes.items() if name.split(".")[0] in _SPECIAL),
+        "tensor": flops / TENSOR_FLOPS * MULTIPROCESSORS * CYCLES,
+    }
+    round_trip = L2_CYCLES if figures["bytes"] < CACHED_BYTES else DRAM_CYCLES
+    usual = DEPENDENT_CYCLES * figures["instructions"] + round_trip * trace.round_trips
+    slowest = DEPENDENT_CYCLES * trace.longest + round_trip * trace.most_round_trips
+    spent: dict[str, float] = dict.fromkeys((*cycles, "memory", "latency"), 0.0)
+    for first in range(0, blocks, figures["slots"]):
+        wave = min(figures["slots"], blocks - first)
+        share_of_busiest = math.ceil(wave / MULTIPROCESSORS) / blocks
+        times = {name: count * share_of_busiest / CYCLES for name, count in cycles.items()}
+        times["memory"] = figures["bytes"] * wave / blocks / BYTES
+        times["latency"] = (usual / warps if first else slowest) / CYCLES
+        spent[max(times, key=times.__getitem__)] += max(times.values())
+    return LAUNCH_US + sum(spent.values()), max(spent, key=spent.__getitem__)
+
+
+def launch_figures(trace: Trace | TorchOperation) -> Figures:
+    if isinstance(trace, TorchOperation):
+        memory, product = trace.bytes / BYTES, trace.flops / TORCH_FLOPS
+        return {
+            "kernel": trace.name,
+            "predicted_us": LAUNCH_US + max(memory, product),
+            "limit": "memory" if memory > product else "flops",
+            "bytes": trace.bytes,
+        }
+    launch, kernel = trace.launch, trace.launch.kernel
+    opcodes: Counter[str] = Counter()
+    for i, count in zip(kernel.code, trace.executed, strict=True):
+        is_move = i.opcode == "IMAD" and "MOV" in i
+        is_sized = i.opcode[:2] in ("LD", "ST") and i.access_bytes != 4
+        opcodes[i.opcode + ".MOV" * is_move + f".{8 * i.access_bytes}" * is_sized] += round(count)
+    multiply_adds, in_products = product_loops(kernel.code, trace.executed.tolist())
+    figures = {
+        "kernel": kernel.name,
+        "blocks": launch.blocks,
+        "slots": MULTIPROCESSORS * resident_blocks(launch),
+        "threads": launch.threads,
+        "registers": kernel.registers,
+        "shared_bytes": launch.shared_bytes,
+        "spilled_bytes": kernel.stack_bytes,
+        "instructions": opcodes.total(),
+        "bytes": round(trace.memory.dram_bytes()),
+        "widest_load": trace.memory.widest["load"],
+        "widest_store": trace.memory.widest["store"],
+        "product_multiply_adds": multiply_adds,
+        "product_instructions": in_products,
+        "tensor_cores": any(opcodes[name] for name in _TENSOR),
+        "opcodes": dict((+opcodes).most_common()),
+        **{name: float(count) for name, count in trace.memory.counts.items()},
+    }
+    figures["predicted_us"], figures["limit"] = _time(trace, figures)
+    return figures | _ratios([figures])
+
+
+def _ratios(launches: Sequence[Figures]) -> Figures:
+    def ratio(above: str, below: str, scale: int = 1) -> float | None:
+        top, bottom = (sum(each.get(name, 0) for each in launches) for name in (above, below))
+        return scale * top / bottom if bottom else None
+
+    return {
+        "instructions_per_byte": ratio("instructions", "bytes", WARP),
+        "sector_share": ratio("used_bytes", "sector_bytes"),
+        "conflicts_per_access": ratio("bank_conflicts", "shared_passes"),
+        "multiply_add_share": ratio("product_multiply_adds", "product_instructions"),
+    }
+
+
+def step_figures(launches: Sequence[Figures], least_bytes: int) -> Figures:
+    """Blocks are those of the slowest launch, and multiply-adds of the worst large product."""
+    ours = [each for each in launches if "opcodes" in each]
+    slowest = max(ours, key=lambda each: each["predicted_us"])
+    most = max(each["product_multiply_adds"] for each in ours)
+    large = [each for each in ours if each["product_multiply_adds"] > most / 10]
+    moved = sum(each["bytes"] for each in launches)
+    return {
+        "predicted_us": sum(each["predicted_us"] for each in launches),
+        "launches": len(launches),
+        "instructions": sum(each["instructions"] for each in ours),
+        "bytes": moved,
+        "least_bytes": least_bytes,
+        "bytes_over_least": moved / least_bytes,
+        **_ratios(ours),
+        "multiply_add_share": min((each["multiply_add_share"] for each in large), default=None),
+        "tensor_cores": any(each["tensor_cores"] for each in ours),
+        "spilled_bytes": max(each["spilled_bytes"] for each in ours),
+        **{name: slowest[name] for name in ("blocks", "slots", "limit")},
+    }

@@ -1,0 +1,201 @@
+"""Runs a benchmark's step on CPU tensors, with each GPU launch traced in its turn."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import struct
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from fuzzykernels.backends import gpu, native
+from fuzzykernels.bench.cases import Case
+from tools.gpu_model import sass, sources
+from tools.gpu_model.threads import Launch, TraceError
+from tools.gpu_model.tracer import SAMPLE_THREADS, Trace, trace
+
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+_FORMATS = {"i1": "?", "u1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "u32": "I"}
+_FORMATS |= {"u64": "Q", "fp32": "f", "fp64": "d"}
+
+
+@dataclass(frozen=True)
+class TorchOperation:
+    """One of torch's own kernels, such as a wide joint's product."""
+
+    name: str
+    bytes: int
+    flops: int
+
+
+class Recorder(TorchDispatchMode):
+    """Sees every tensor that is made and keeps it, since launches hold only its address."""
+
+    def __init__(self, binaries: Sequence[Path], sample_threads: int) -> None:
+        super().__init__()
+        self.binaries, self.sample_threads = binaries, sample_threads
+        self.storages: dict[int, torch.UntypedStorage] = {}
+        self.launches: list[Trace | TorchOperation] = []
+        self.emulator: Any = None
+
+    def keep(self, values: Any) -> list[Tensor]:
+        tensors = [each for each in tree_leaves(values) if isinstance(each, Tensor)]
+        for storage in (tensor.untyped_storage() for tensor in tensors):
+            self.storages[storage.data_ptr()] = storage
+        return tensors
+
+    def run(self, launch: Launch) -> None:
+        allocations = {start: each.nbytes() for start, each in self.storages.items() if start}
+        self.launches.append(trace(launch, allocations, self.sample_threads))
+
+    def run_cuda_launches(self) -> None:
+        if self.emulator is None:
+            return
+        for each in self.emulator.controls.launches:
+            name = _symbols(self.emulator.__file__)[each.kernel]
+            binary = next((path for path in self.binaries if name in sass.functions(path)), None)
+            if binary is None:
+                raise TraceError(f"no sm_90 code for {name}; build both modules from one source")
+            kernel, grid = sass.load(binary, name), (each.blocks, 1, 1)
+            self.run(Launch(kernel, grid, each.threads, each.shared_bytes, each.arguments))
+        self.emulator.controls.launches = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__
+        if func.namespace == "fuzzykernels":
+            raise TraceError(f"the step took the compiled operator {name}, not the eager path")
+        self.run_cuda_launches()
+        result = func(*args, **(kwargs or {}))
+        inputs, outputs = self.keep(args), self.keep(result)
+        if "empty" in name:
+            # What an untraced block would have written reads as 0, on every run.
+            outputs[0].zero_()
+        elif not func.is_view and name not in ("_unsafe_view", "set_", "resize_"):
+            flops = 2 * outputs[0].numel() * inputs[-1].shape[-2] if name in _PRODUCTS else 0
+            touched = {each.data_ptr(): each.nbytes for each in inputs + outputs}
+            self.launches.append(TorchOperation(f"torch.{name}", sum(touched.values()), flops))
+        return result
+
+
+@functools.cache
+def _emulator() -> Any:
+    """The emulated module has the same host code as the real one, and notes each launch."""
+    folder = os.environ.get("FK_CHECKED_BUILD", sources.ROOT / "build" / "emulated")
+    spec = PathFinder.find_spec("emulated._cuda", [str(folder)])
+    if spec is None or spec.loader is None:
+        raise TraceError(f"{folder} has no emulated module; run `tests/build.sh emulated`")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@functools.cache
+def _symbols(library: str) -> dict[int, str]:
+    lines = subprocess.check_output(["nm", "-C", "--defined-only", library], text=True).splitlines()
+    return {int(address, 16): name for address, _, name in (x.split(" ", 2) for x in lines)}
+
+
+@contextlib.contextmanager
+def _cuda(recorder: Recorder) -> Iterator[None]:
+    recorder.emulator = module = _emulator()
+    module.controls.runs, module.controls.launches = False, []
+    try:
+        with mock.patch.multiple(native, cuda_module=module, CUDA_PROBLEM=None):
+            yield
+    finally:
+        module.controls.runs = True
+
+
+def _pack(kinds: Any, values: Any, packed: bytearray) -> bytearray:
+    """Triton's arguments as a kernel gets them: each at its own alignment."""
+    for kind, value in zip(kinds, values, strict=True):
+        if isinstance(kind, tuple):
+            _pack(kind, value, packed)
+        elif kind != "constexpr":
+            value = value.data_ptr() if hasattr(value, "data_ptr") else value
+            data = struct.pack("Q" if kind[0] == "*" else _FORMATS[kind], value)
+            packed += bytes(-len(packed) % len(data)) + data
+    return packed
+
+
+class _TritonDriver:
+    """Stands where Triton's CUDA driver does, so its own JIT specialises and compiles each call."""
+
+    recorder: Recorder
+    get_current_device = get_current_stream = staticmethod(lambda *_: 0)
+
+    def __init__(self) -> None:
+        properties = {"max_shared_mem": 227 << 10, "multiprocessor_count": 132}
+        self.utils = SimpleNamespace(
+            load_binary=self._load,
+            unload_module=lambda _: None,
+            get_device_properties=lambda _: properties,
+        )
+
+    def get_current_target(self) -> Any:
+        return importlib.import_module("triton.backends.compiler").GPUTarget("cuda", 90, 32)
+
+    def _load(self, name: str, cubin: bytes, *_: Any) -> tuple[Any, ...]:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            Path(file.name).write_bytes(cubin)
+            kernel = sass.load(Path(file.name), name)
+        return kernel, kernel, kernel.registers, kernel.stack_bytes // 4, 1024
+
+    def launcher_cls(self, source: Any, metadata: Any) -> Any:
+        def launch(x: int, y: int, z: int, stream: int, kernel: sass.Kernel, *rest: Any) -> None:
+            arguments = _pack(source.signature.values(), rest[4:], bytearray())
+            # Two pointers to scratch memory follow, which these kernels do not use.
+            arguments += bytes(24)
+            threads = 32 * metadata.num_warps
+            if x * y * z:
+                self.recorder.run(
+                    Launch(kernel, (x, y, z), threads, metadata.shared, bytes(arguments))
+                )
+
+        return launch
+
+
+@contextlib.contextmanager
+def _triton(recorder: Recorder) -> Iterator[None]:
+    import triton
+
+    # Triton keeps each launcher with its compiled kernel, longer than one recorder lives.
+    _TritonDriver.recorder = recorder
+    triton.runtime.driver.set_active(_TritonDriver())
+    with (
+        mock.patch.object(gpu, "problem", return_value=None),
+        mock.patch.object(torch.cuda, "current_device", return_value=-1),
+    ):
+        yield
+
+
+def record(
+    case: Case, backend: str, cubins: Sequence[Path] = (), sample_threads: int = SAMPLE_THREADS
+) -> tuple[list[Trace | TorchOperation], Sequence[Tensor]]:
+    """The launches of one forward and backward pass, and its results as far as blocks ran."""
+    installed = [Path(native.cuda_module.__file__)] if native.cuda_module else []
+    recorder = Recorder([*cubins, *installed], sample_threads)
+    recorder.keep(case.inputs)
+    with (
+        (_cuda if backend == "cuda" else _triton)(recorder),
+        recorder,
+        # The losses would take the recorder for a compiler, and leave their eager path.
+        mock.patch.object(torch._C, "_len_torch_dispatch_stack", lambda: 0),
+    ):
+        step = case.fused(backend)
+        recorder.launches.clear()
+        results = step()
+        recorder.run_cuda_launches()
+    return recorder.launches, results
