@@ -50,6 +50,11 @@ class Recorder(TorchDispatchMode):
         self.launches: list[Trace | TorchOperation] = []
         self.emulator: Any = None
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Nothing is compiled here, and importing Dynamo to say so would take seconds."""
+        return False
+
     def keep(self, values: Any) -> list[Tensor]:
         tensors = [each for each in tree_leaves(values) if isinstance(each, Tensor)]
         for storage in (tensor.untyped_storage() for tensor in tensors):
