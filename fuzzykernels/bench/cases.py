@@ -28,7 +28,9 @@ class Loss:
     ``inputs`` has a letter an argument: ``x`` for logits that get a gradient, ``t`` for targets,
     ``l`` for labels and ``i`` for positions in the data set. ``passes`` counts the input-sized
     arrays that must be read or written at least once: the inputs, the gradients and any state.
-    ``extra_passes`` are those that a backward pass of its own adds, as it does on a GPU.
+    ``extra_passes`` are those that a GPU adds. A loss with a joint reads its inputs again in
+    backward. The others write their gradients in forward (except in float16, which is not timed),
+    and an ensemble also saves its differences from the targets.
     """
 
     inputs: str
@@ -43,7 +45,7 @@ class Loss:
 
 LOSSES = {
     "inverse_cross_entropy": Loss(
-        "xx", fk.inverse_cross_entropy, peers.inverse_cross_entropy, HEAD_SHAPES, 4, 2
+        "xx", fk.inverse_cross_entropy, peers.inverse_cross_entropy, HEAD_SHAPES, 4, 0
     ),
     "mutual_information_loss": Loss(
         "xx", fk.mutual_information_loss, peers.mutual_information, HEAD_SHAPES, 4, 2, True
@@ -67,9 +69,9 @@ LOSSES = {
         peers.temporal_ensembling,
         ROW_SHAPES,
         3,
-        2,
+        0,
     ),
-    "TemporalEnsemble": Loss("xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 4, 3),
+    "TemporalEnsemble": Loss("xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 4, 1),
     "ema_update": Loss(
         "xx", partial(fk.ema_update, step=3), partial(peers.ema_update, step=3), ROW_SHAPES, 8, 0
     ),
@@ -111,7 +113,7 @@ class Case:
 
     @property
     def two_pass_bytes(self) -> int:
-        """What they move if backward reads its inputs again."""
+        """What a GPU's forward and backward passes move, with an upstream gradient of 1."""
         return self.least_bytes // self.loss.passes * (self.loss.passes + self.loss.extra_passes)
 
     @property

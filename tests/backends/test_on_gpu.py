@@ -7,6 +7,7 @@ nothing special, and the rest of each test still runs.
 import contextlib
 import os
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -225,15 +226,15 @@ def test_overclustering_takes_four_launches(target, rows, classes):
 def chosen(target, monkeypatch):
     """The backends that calls were given, while the preferences name the target's."""
     monkeypatch.setattr(gpu, "PREFERENCES", {"default": target.backend, "losses": {}})
-    # The CPU's shortcut asks no one, and a GPU's tensors never take it.
-    monkeypatch.setattr("fuzzykernels.losses.fused.at_once._may_serve", lambda *_: False)
-    names, choose = [], backends.choose
+    names = []
 
-    def recording(*arguments):
-        names.append(choose(*arguments))
-        return names[-1]
+    def recording(choose, *arguments):
+        if name := choose(*arguments):
+            names.append(name)
+        return name
 
-    monkeypatch.setattr(backends, "choose", recording)
+    for way in ("choose_compiled", "choose"):  # for the fast path, and then the general one
+        monkeypatch.setattr(backends, way, partial(recording, getattr(backends, way)))
     return names
 
 
@@ -248,7 +249,7 @@ def test_auto_takes_another_past_4096_classes(target, loss, chosen):
     case = case_for(loss, target, rows=3, heads=None, classes=4097)
     check(loss, case, replace(target, backend="auto"))
     if target.device == "cuda":
-        assert set(chosen) == {"reference"}
+        assert chosen[-1] == "reference"
         with pytest.raises(RuntimeError, match="up to 4,096 classes"):
             check(loss, case, target)
 

@@ -1,15 +1,18 @@
 """The files that `make gpu-check` writes. The timings here are made up."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
+import torch
 
 from fuzzykernels.backends import gpu
-from fuzzykernels.bench.cases import LOSSES
-from tools.gpu_check import goals, preferences, report
+from fuzzykernels.bench.cases import LOSSES, Case
+from tools.gpu_check import goals, predictions, preferences, report
 from tools.gpu_check.journal import Check
 from tools.gpu_check.runner import Result
+from tools.gpu_model import sources
 
 
 def row(loss, shape, **times):
@@ -19,7 +22,8 @@ def row(loss, shape, **times):
         "two_pass_bytes": 10**9,
         "roofline": {"copy_gb_per_s": 1000.0, "empty_function_us": 50.0},
         "contenders": {
-            name: {"median_us": time, "quartiles_us": [time, time]} for name, time in times.items()
+            name.replace("_replay", ", graph replay"): {"median_us": us, "quartiles_us": [us, us]}
+            for name, us in times.items()
         },
     }
 
@@ -73,7 +77,7 @@ def test_targets_are_met_missed_or_not_measured(tmp_path):
         ("triton", 1.495, "missed"),
         (None, None, "not measured"),
     ]
-    assert "| 80% of a copy | 77% of a copy | cuda | missed |" in page
+    assert "| 80% of a copy | 77% of a copy, cuda | missed |  | not measured |" in page
     assert json.loads((tmp_path / "preferences.json").read_text())["measured_on"] == "Some GPU"
     written(tmp_path, {"doctor": Result("passed")})
     assert {path.name for path in tmp_path.iterdir()} == {"log.txt", "summary.json", "summary.md"}
@@ -82,6 +86,70 @@ def test_targets_are_met_missed_or_not_measured(tmp_path):
 def test_every_benchmark_case_has_a_target():
     cases = {(name, shape) for name, loss in LOSSES.items() for shape in loss.shapes}
     assert {(goal.loss, goal.shape) for goal in goals.GOALS if goal.against == "compile"} == cases
+
+
+def test_the_targets_are_the_same_for_every_loss():
+    for goal in goals.GOALS:
+        if goal.against == "copy":
+            assert goal.ratio == 0.8 and 4 * math.prod(goal.shape) > 256 * 2**20
+        else:
+            assert goal.ratio == (3 if goal.shape[0] < 1000 else 1.5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "passes"),
+    [("inverse_cross_entropy", 4), ("temporal_ensembling_loss", 3), ("TemporalEnsemble", 5)],
+)
+def test_bandwidth_counts_no_second_read_where_forward_writes_the_gradients(loss, passes):
+    assert Case(loss, (5, 10), torch.device("cpu")).two_pass_bytes == passes * 200
+
+
+def test_kernel_times_stand_until_the_benchmarks_replace_them(tmp_path):
+    case, times = ("ema_update", (100, 10)), {"cuda_replay": 8, "triton_replay": 5}
+    kernels = [timed(*case, cuda=50, triton=70), timed("ema_update", (4096, 1000), cuda=9)]
+    later = [timed(*case, cuda=40, triton=70, compile=160, compile_replay=10, **times)]
+    results = {"kernels": Result("passed", checks=kernels)}
+    assert written(tmp_path, results)[0]["benchmarks"] == [check.data for check in kernels]
+    assert (tmp_path / "preferences.json").exists()
+    summary, page = written(tmp_path, results | {"benchmarks": Result("running", checks=later)})
+    assert summary["benchmarks"] == [later[0].data, kernels[1].data]
+    assert "| 4.00× compile, cuda | met | 2.00× compile, triton | missed |" in page
+
+
+@pytest.mark.parametrize("stored", ["current", "older", "missing", "cut short", "a later format"])
+def test_predictions_stand_beside_the_measurements(tmp_path, monkeypatch, stored):
+    result = {"loss": "ema_update", "shape": [100, 10], "backend": "triton", "predicted_us": 4.0}
+    model = {
+        "format": 2 if stored == "a later format" else 1,
+        "sources": sources.digest() if stored == "current" else "0" * 64,
+        "results": [
+            result | {"dtype": "float32"},
+            result | {"dtype": "bfloat16", "predicted_us": 2},
+        ],
+    }
+    monkeypatch.setattr(predictions, "PATH", tmp_path / "model.json")
+    if stored != "missing":
+        predictions.PATH.write_text(json.dumps(model)[: 30 if stored == "cut short" else None])
+    checks = [timed("ema_update", (100, 10), cuda=40, cuda_replay=6, triton=70, triton_replay=5)]
+    written(tmp_path, {"kernels": Result("passed", checks=checks)})
+    printed, predicted = report.overview(tmp_path), "4.0" if stored in ("current", "older") else ""
+    assert "| triton replay | triton calculated |" in printed
+    assert f"| 100×10 | 40.0 | 6.0 |  | 70.0 | 5.0 | {predicted} | cuda |" in printed
+    assert ("for older kernels" in printed) == (stored == "older")
+    assert ("no prediction" in printed) == (not predicted)
+
+
+@pytest.mark.parametrize(
+    ("replays", "expected"),
+    [
+        ({"cuda_replay": 12, "triton_replay": 10}, "cuda"),
+        ({"cuda_replay": 20, "triton_replay": 10}, "triton"),
+        ({"triton_replay": 1}, "cuda"),
+    ],
+)
+def test_backends_are_ranked_by_wall_and_replay_time(replays, expected):
+    rows = [row("ema_update", (10, 10), cuda=100, triton=150, **replays)]
+    assert preferences.derive(rows, "Some GPU")["losses"] == {"ema_update": [[100, expected]]}
 
 
 def test_auto_follows_derived_preferences(monkeypatch):
@@ -111,6 +179,29 @@ def test_auto_follows_derived_preferences(monkeypatch):
     ],
 )
 def test_the_ensembling_run_is_judged_and_names_its_data(tmp_path, seconds, data, rehearsal, cells):
-    run = {"seconds": seconds, "data": data, "epochs": 300, "accuracy": 97.0}
+    run = {"seconds": seconds, "data": data, "epochs": 300, "timed_epochs": 300, "accuracy": 97.0}
     checks = [Check("temporal-ensembling", "passed", data=run)]
     assert cells in written(tmp_path, {"ensembling": Result("passed", checks=checks)}, rehearsal)[1]
+
+
+def test_a_stopped_ensembling_run_says_that_it_is_extrapolated(tmp_path):
+    run = {"data": None, "epochs": 300} | goals.extrapolate([5.0, 5.125, 5.5])
+    checks = [Check("temporal-ensembling", "passed", data=run)]
+    page = written(tmp_path, {"ensembling": Result("timed out", checks=checks)})[1]
+    assert "| 79.8, EXTRAPOLATED from 3 epochs, without the scoring | 60 | missed |" in page
+
+
+@pytest.mark.parametrize(
+    ("scores", "cells"),
+    [
+        ({"macro_f1": 90.0}, "| 90.0 | 90 | met |"),
+        ({"macro_f1": 89.9}, "| 89.9 | 90 | missed |"),
+        ({}, "|  | 90 | not measured |"),
+    ],
+)
+def test_the_whole_run_of_foc_is_judged(tmp_path, scores, cells):
+    run = {"data": "my/images", "backend": "cuda", "seconds": 30.0} | scores
+    page = written(tmp_path, {"foc": Result("passed", checks=[Check("foc", "passed", data=run)])})[
+        1
+    ]
+    assert f"| my/images | cuda | 30 {cells}" in page

@@ -24,8 +24,8 @@ def step(name, *lines, budget=30, **options):
     )
 
 
-def run(folder, *chosen, seconds=30, on_change=lambda results: None):
-    return runner.run(chosen, folder, seconds, 4, on_change)
+def run(folder, *chosen, seconds=30, cores=4, on_change=lambda results: None):
+    return runner.run(chosen, folder, seconds, cores, on_change)
 
 
 def statuses(results):
@@ -61,21 +61,55 @@ def test_a_timeout_keeps_the_counts_and_kills_the_steps_children(tmp_path):
     assert sizes[0] == sizes[1] > 0
 
 
-def test_time_is_kept_for_a_step_that_runs_alone(tmp_path):
-    seen, started = [], time.monotonic()
+def test_a_step_that_runs_alone_pauses_the_others_and_their_clocks(tmp_path):
+    beats = "while not os.path.exists('timed'): print(end='.', flush=True); time.sleep(0.01)"
+    size = "os.path.getsize('busy.log')"
     results = run(
         tmp_path,
-        step("first", HANG),
-        step("beside", HANG),
-        step("late", PASS, after=["first"]),
-        step("alone", PASS, alone=True, reserved=9.5),
-        seconds=10,
-        on_change=lambda results: seen.append(list(statuses(results).values())),
+        step("busy", beats, PASS, budget=2.5),
+        step("prepare", f"while not {size}: time.sleep(0.01)", PASS),
+        step(
+            "alone",
+            f"time.sleep(0.3); before = {size}; time.sleep(2.5)",
+            f"open('timed', 'w'); assert {size} == before",
+            PASS,
+            alone=True,
+            after=["prepare"],
+        ),
     )
-    assert time.monotonic() - started < 10
-    assert seen[0] == ["running", "running", "waiting", "waiting"]
-    assert ["timed out", "timed out", "not run", "running"] in seen
-    assert results["alone"].status == "passed"
+    assert set(statuses(results).values()) == {"passed"}
+
+
+def test_the_limit_ends_paused_steps_too(tmp_path):
+    chosen = [step("paused", HANG), step("alone", HANG, alone=True), step("late", PASS)]
+    results = run(tmp_path, *chosen, seconds=0.5)
+    assert list(statuses(results).values()) == ["timed out", "timed out", "not run"]
+
+
+def test_steps_start_in_order_as_cores_come_free(tmp_path):
+    seen = []
+    run(
+        tmp_path,
+        step("first", PASS, cores=3),
+        step("needs the first", PASS, after=["first"]),
+        step("has no room", PASS, cores=5),
+        step("would fit", PASS),
+        on_change=lambda results: seen.append(
+            [name for name, status in statuses(results).items() if status == "running"]
+        ),
+    )
+    assert seen[:4] == [["first"], ["needs the first"], ["has no room"], ["would fit"]]
+
+
+def test_a_running_steps_checks_are_reported(tmp_path, monkeypatch):
+    def interrupt_at_a_check(results):
+        if results["slow"].status == "running" and results["slow"].checks:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(runner, "_REPORT_SECONDS", 0.1)
+    assert (
+        run(tmp_path, step("slow", PASS, HANG), on_change=interrupt_at_a_check)["slow"].seconds < 20
+    )
 
 
 def test_an_interrupt_stops_the_steps_and_still_reports(tmp_path):
@@ -110,11 +144,33 @@ def test_a_journal_keeps_the_first_failure_and_survives_a_cut_line(tmp_path):
 @pytest.mark.parametrize("rehearsal", [False, True])
 def test_chosen_steps_bring_what_they_need(tmp_path, rehearsal):
     plan = steps.Plan(tmp_path, 16, rehearsal)
-    assert [each.name for each in plan.steps(steps.NAMES)][2:] == list(steps.NAMES)
-    build, cache, benchmarks = plan.steps(["benchmarks"])
-    assert (build.name, cache.name, benchmarks.alone) == ("build", "compile-cache", True)
-    assert benchmarks.obstacle() == "the package was not built"
+    names = [each.name for each in plan.steps(steps.NAMES)]
+    assert [name for name in names if name in steps.NAMES] == list(steps.NAMES)
+    for position, each in enumerate(plan.steps(steps.NAMES)):
+        assert set(each.after) <= set(names[:position])
+    *first, benchmarks = plan.steps(["benchmarks"])
+    assert [each.name for each in first] == ["build", "compile-triton", "compile-cache"]
+    assert benchmarks.alone and benchmarks.obstacle() == "the package was not built"
     assert benchmarks.variables["PYTHONPATH"].startswith(str(tmp_path / "site"))
+    (parity,) = plan.steps(["parity-triton"])
+    assert parity.obstacle() is None and str(tmp_path) not in parity.variables["PYTHONPATH"]
+
+
+def test_parity_and_kernel_times_come_before_all_else(tmp_path):
+    """On 16 cores, with the build as the slowest to prepare and no parity run ending."""
+    waiting, running, waves = steps.Plan(tmp_path, 16).steps(steps.NAMES), [], []
+    for ended in (None, "compile-triton", "build"):
+        running = [each for each in running if each.name != ended]
+        waves.append([])
+        while started := runner._next(waiting, running, 16):
+            waiting.remove(started)
+            running.append(started)
+            waves[-1].append(started.name)
+    assert waves == [
+        ["build", "compile-triton", "parity-triton"],
+        [],
+        ["doctor", "parity-cuda", "kernels"],
+    ]
 
 
 @pytest.mark.parametrize(("gpus", "visible", "has_two"), [(1, None, 0), (2, None, 1), (2, "1", 0)])

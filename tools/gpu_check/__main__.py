@@ -1,13 +1,12 @@
 """The command line: ``python -m tools.gpu_check``."""
 
 import argparse
-import os
 import signal
 import sys
 import time
 from pathlib import Path
 
-from tools.gpu_check import report, runner, steps
+from tools.gpu_check import machine, report, runner, steps
 
 
 def _step_names(text: str) -> list[str]:
@@ -27,7 +26,7 @@ def _folder(text: str) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m tools.gpu_check",
-        description="Build, test and time the GPU backends within eight minutes.",
+        description="Build, test and time the GPU backends within ten minutes.",
         allow_abbrev=False,
     )
     add, build = parser.add_argument, steps.ROOT / "build"
@@ -36,6 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--steps", type=_step_names, help=f"of {','.join(steps.NAMES)}")
     add("--loss", action="append", default=[], help="benchmark only this; may be repeated")
     add("--idx", type=_folder, action="append", default=[], help="MNIST's files; may be repeated")
+    add("--images", type=_folder, help="an image folder for the foc step (default: SYN-CE)")
     add("--seconds", type=float, default=steps.SECONDS, help="the limit (default: %(default)s)")
     add("--rehearse", action="store_true", help="run on the CPU, at a tiny size")
     add("--installed", action="store_true", help="skip the build: the package is editable here")
@@ -48,15 +48,16 @@ def main() -> int:
     out, work = arguments.out.resolve(), arguments.work.resolve()
     for folder in (out, work):
         folder.mkdir(parents=True, exist_ok=True)
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     plan = steps.Plan(
         work,
-        cores,
+        machine.cores(),
         arguments.rehearse,
         arguments.installed,
         arguments.loss,
         arguments.seconds,
         arguments.idx,
+        arguments.images,
+        rationed=not arguments.steps,
     )
     chosen = arguments.steps or steps.usual(arguments.rehearse)
     left_out = [name for name in steps.NAMES if name not in chosen]
@@ -73,8 +74,7 @@ def main() -> int:
     # The steps have their own process groups, which a signal to this one does not reach.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    at_once = cores if cores >= 8 else 1
-    results = runner.run(plan.steps(chosen), work, arguments.seconds, at_once, save)
+    results = runner.run(plan.steps(chosen), work, arguments.seconds, plan.cores, save)
     print(f"\n{report.overview(out)}\n\nThe rest is in {out / 'summary.md'}")
     return int(any(result.status != "passed" for result in results.values()))
 

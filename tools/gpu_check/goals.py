@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tools.gpu_check.preferences import faster
+from tools.gpu_check.preferences import faster, microseconds
 
 AGAINST_COMPILE, AGAINST_COPY = "compile", "copy"
 # Temporal ensembling on MNIST, as published, on an H100.
-ENSEMBLING_EPOCHS, ENSEMBLING_SECONDS = 300, 60
+ENSEMBLING_CHECK, ENSEMBLING_EPOCHS, ENSEMBLING_SECONDS = "temporal-ensembling", 300, 60
+FOC_MACRO_F1 = 90
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,11 @@ def _all_goals() -> list[Goal]:
         (without_heads, (100, 10), AGAINST_COMPILE, 3),
         # Each input is 280 MB or more.
         (["inverse_cross_entropy"], (210_000, 5, 70), AGAINST_COPY, 0.8),
-        (["ema_update"], (70_000, 1000), AGAINST_COPY, 0.8),
+        (["temporal_ensembling_loss", "ema_update"], (70_000, 1000), AGAINST_COPY, 0.8),
         (with_heads, (8192, 5, 70), AGAINST_COMPILE, 1.5),
         (without_heads, (4096, 1000), AGAINST_COMPILE, 1.5),
         (with_heads, (390, 5, 60), AGAINST_COMPILE, 3),
-        (["inverse_cross_entropy"], (4096, 1, 1000), AGAINST_COMPILE, 1.5),
-        # Mostly a matrix product, which both sides hand to cuBLAS.
-        (with_joint, (4096, 1, 1000), AGAINST_COMPILE, 1),
+        (with_heads, (4096, 1, 1000), AGAINST_COMPILE, 1.5),
     ]
     return [Goal(loss, *group[1:]) for group in groups for loss in group[0]]
 
@@ -54,27 +53,52 @@ REHEARSED_GOALS = [
 ]
 
 
-def judge(goal: Goal, row: dict[str, Any] | None) -> dict[str, Any]:
-    """The faster backend's ratio in a benchmark's row, and met, missed or not measured."""
-    backend, reached = faster(row) if row else None, None
-    if row and backend:
-        ours = row["contenders"][backend]["median_us"]
+def _verdict(is_met: bool | None) -> str:
+    return "not measured" if is_met is None else "met" if is_met else "missed"
+
+
+def _judge_times(goal: Goal, row: dict[str, Any] | None, replayed: bool) -> dict[str, Any]:
+    backend, reached = faster(row, replayed) if row else None, None
+    if row and backend and (ours := microseconds(row, backend, replayed)):
         if goal.against == AGAINST_COPY:
             reached = row["two_pass_bytes"] / (1e3 * ours) / row["roofline"]["copy_gb_per_s"]
-        elif "compile" in row["contenders"]:
-            reached = row["contenders"]["compile"]["median_us"] / ours
-    verdict = "not measured" if reached is None else "met" if reached >= goal.ratio else "missed"
+        elif theirs := microseconds(row, "compile", replayed):
+            reached = theirs / ours
+    return {
+        "backend": backend,
+        "reached": reached and round(reached, 3),
+        "verdict": _verdict(None if reached is None else reached >= goal.ratio),
+    }
+
+
+def judge(goal: Goal, row: dict[str, Any] | None) -> dict[str, Any]:
+    """The faster backend's ratio in a benchmark's row, by wall time and as a graph's replay."""
     return {
         "case": goal.name,
         "against": goal.against,
         "goal": goal.ratio,
-        "backend": backend,
-        "reached": reached and round(reached, 3),
-        "verdict": verdict,
+        **_judge_times(goal, row, replayed=False),
+        "graph_replay": _judge_times(goal, row, replayed=True),
     }
+
+
+def extrapolate(ends: Sequence[float]) -> dict[str, Any]:
+    """The ensembling run's seconds, from the times at which two or more of its epochs ended.
+
+    The first epoch also reads the data and captures the graph, so it counts only once.
+    """
+    each = (ends[-1] - ends[0]) / (len(ends) - 1)
+    return {"timed_epochs": len(ends), "seconds": ends[0] + each * (ENSEMBLING_EPOCHS - 1)}
 
 
 def judge_ensembling(run: dict[str, Any], rehearsal: bool) -> dict[str, Any]:
     """A timed run's figures, and met, missed or not measured."""
-    verdict = "met" if run["seconds"] <= ENSEMBLING_SECONDS else "missed"
-    return run | {"goal": ENSEMBLING_SECONDS, "verdict": "not measured" if rehearsal else verdict}
+    is_met = None if rehearsal else run["seconds"] <= ENSEMBLING_SECONDS
+    return run | {"goal": ENSEMBLING_SECONDS, "verdict": _verdict(is_met)}
+
+
+def judge_foc(run: dict[str, Any], rehearsal: bool) -> dict[str, Any]:
+    """A whole run's metrics, and met, missed or not measured."""
+    score = run.get("macro_f1")
+    is_met = None if rehearsal or score is None else score >= FOC_MACRO_F1
+    return run | {"goal": FOC_MACRO_F1, "verdict": _verdict(is_met)}

@@ -4,12 +4,16 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tools.gpu_check.goals import AGAINST_COPY
+from tools.gpu_check.preferences import microseconds, preferred
+from tools.gpu_check.steps import BACKENDS
 
 _FAILURES_NAMED, _FAILURES_QUOTED = 40, 5
 _REHEARSAL = (
     "**A rehearsal on the CPU, which says nothing about a GPU.** The `cpu` backend stands in for "
     "`cuda`. `triton` is interpreted, or in benchmarks the reference. No sanitizer runs."
 )
+_PREDICTION = "The calculated ones predict an H100's replay from the machine code."
+_NO_PREDICTION = "There is no prediction, as benchmarks/gpu-model.json is missing or unreadable."
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -34,27 +38,61 @@ def _steps(summary: dict[str, Any]) -> str:
 
 def _goal(goal: dict[str, Any]) -> list[str]:
     form = "{:.0%} of a copy" if goal["against"] == AGAINST_COPY else "{:.2f}× compile"
-    reached = "" if goal["reached"] is None else f"{form.format(goal['reached'])}"
-    return [
-        goal["case"],
-        form.format(goal["goal"]),
-        reached,
-        goal["backend"] or "",
-        goal["verdict"],
+    cells = [goal["case"], form.format(goal["goal"])]
+    for each in (goal, goal["graph_replay"]):
+        is_measured = each["reached"] is not None
+        reached = f"{form.format(each['reached'])}, {each['backend']}" if is_measured else ""
+        cells += [reached, each["verdict"]]
+    return cells
+
+
+def _kernels(rows: list[dict[str, Any]], predictions: dict[str, Any] | None) -> list[str]:
+    predicted = {
+        (each["loss"], *each["shape"], each["backend"]): each["predicted_us"]
+        for each in (predictions["calculated"] if predictions else ())
+    }
+    lines = []
+    for row in sorted(rows, key=lambda row: row["loss"]):
+        times: list[float | None] = []
+        for backend in BACKENDS:
+            times += [microseconds(row, backend), microseconds(row, backend, replayed=True)]
+            times.append(predicted.get((row["loss"], *row["shape"], backend)))
+        cells = ["" if time is None else f"{time:,.1f}" for time in times]
+        lines.append([row["loss"], "×".join(map(str, row["shape"])), *cells, preferred(row) or ""])
+    note = _NO_PREDICTION if predictions is None else _PREDICTION
+    if predictions and not predictions["for_these_kernels"]:
+        note += " **The prediction is for older kernels.**"
+    kinds = [
+        f"{backend} {kind}" for backend in BACKENDS for kind in ("wall", "replay", "calculated")
     ]
+    return [
+        "## Kernel times",
+        f"Forward + backward in µs. Wall and graph replay times are measured. {note}",
+        _table(["Loss", "Shape", *kinds, "auto"], lines),
+    ]
+
+
+def _foc(run: dict[str, Any]) -> list[str]:
+    header = ["Data", "Backend", "Seconds, on a shared machine", "Macro-F1", "Target", "Result"]
+    score = "" if run.get("macro_f1") is None else f"{run['macro_f1']:.1f}"
+    data = run["data"] or "SYN-CE Fuzzy, generated"
+    row = [data, run["backend"], f"{run['seconds']:.0f}", score, run["goal"], run["verdict"]]
+    return ["## A whole run of FOC", _table(header, [row])]
 
 
 def _ensembling(run: dict[str, Any]) -> list[str]:
     header = ["Data", "Epochs", "Accuracy", "Seconds", "Target on an H100", "Result"]
-    data, accuracy = run["data"], f"{run['accuracy']:.1f}"
-    if data is None:
-        data, accuracy = "generated images, NOT MNIST", ""
-    row = [data, run["epochs"], accuracy, f"{run['seconds']:.1f}", run["goal"], run["verdict"]]
-    return ["## Temporal ensembling", _table(header, [row])]
+    epochs, seconds, verdict = run["epochs"], f"{run['seconds']:.1f}", run["verdict"]
+    is_whole = run["timed_epochs"] == epochs
+    accuracy = f"{run['accuracy']:.1f}" if is_whole and run["data"] else ""
+    if not is_whole:
+        seconds += f", EXTRAPOLATED from {run['timed_epochs']} epochs, without the scoring"
+    row = [run["data"] or "generated images, NOT MNIST", epochs, accuracy, seconds, run["goal"]]
+    return ["## Temporal ensembling", _table(header, [[*row, verdict]])]
 
 
 def overview(summary: dict[str, Any]) -> str:
-    """The verdict, the machine, the steps and the speed targets."""
+    """The verdict, the machine, the steps, the kernels' times and the targets."""
     verdict = "Every chosen step passed" if summary["passed"] else "NOT every step passed"
     parts = [
         _REHEARSAL if summary["rehearsal"] else "",
@@ -62,9 +100,13 @@ def overview(summary: dict[str, Any]) -> str:
         ", ".join(f"{name} {value}" for name, value in summary["machine"].items()),
         _steps(summary),
     ]
+    if summary["benchmarks"]:
+        parts += _kernels(summary["benchmarks"], summary["predictions"])
     if summary["goals"]:
-        header = ["Forward + backward", "Target", "Reached", "By", "Result"]
+        header = ["Forward + backward", "Target", "Wall time", "Result", "Graph replay", "Result"]
         parts += ["## Speed targets", _table(header, map(_goal, summary["goals"]))]
+    if summary["foc"]:
+        parts += _foc(summary["foc"])
     if summary["ensembling"]:
         parts += _ensembling(summary["ensembling"])
     return "\n\n".join(filter(None, parts))

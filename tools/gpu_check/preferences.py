@@ -11,10 +11,32 @@ from tools.gpu_check.steps import BACKENDS
 _FORMAT = 1
 
 
-def faster(row: dict[str, Any]) -> str | None:
-    """The backend with the shortest wall time in a benchmark, of those that were timed."""
-    timed = [name for name in BACKENDS if name in row["contenders"]]
-    return min(timed, key=lambda name: row["contenders"][name]["median_us"], default=None)
+def microseconds(row: dict[str, Any], contender: str, replayed: bool = False) -> float | None:
+    """A contender's median wall time in a benchmark, or that of its graph's replay."""
+    timing = row["contenders"].get(f"{contender}, graph replay" if replayed else contender)
+    return timing and timing["median_us"]
+
+
+def faster(row: dict[str, Any], replayed: bool = False) -> str | None:
+    """The backend with the shortest time in a benchmark, of those that were timed."""
+    times = {name: time for name in BACKENDS if (time := microseconds(row, name, replayed))}
+    return min(times, key=times.__getitem__, default=None)
+
+
+def preferred(row: dict[str, Any]) -> str | None:
+    """The backend with the smaller product of wall and replay time, if both were timed.
+
+    One table serves eager calls and graphs, since a graph must capture the kernels that its
+    warm-up loaded. By the product, a backend may lose in one by less than it wins in the other.
+    """
+    scores = dict.fromkeys(BACKENDS, 1.0)
+    for replayed in (False, True):
+        times = {name: time for name in BACKENDS if (time := microseconds(row, name, replayed))}
+        if times.keys() == scores.keys():
+            scores = {name: scores[name] * times[name] for name in scores}
+        elif not replayed:
+            return None
+    return min(scores, key=scores.__getitem__)
 
 
 def _ranges(winners: list[tuple[int, str]]) -> list[list[Any]]:
@@ -31,8 +53,8 @@ def derive(rows: Sequence[dict[str, Any]], measured_on: str | None) -> dict[str,
     """What fuzzykernels/backends/preferences.json holds, or None if no case timed both backends."""
     winners: dict[str, list[tuple[int, str]]] = {}
     for row in rows:
-        if set(BACKENDS) <= row["contenders"].keys():
-            winners.setdefault(row["loss"], []).append((math.prod(row["shape"]), str(faster(row))))
+        if backend := preferred(row):
+            winners.setdefault(row["loss"], []).append((math.prod(row["shape"]), backend))
     if not winners:
         return None
     wins = Counter(backend for each in winners.values() for _, backend in each)

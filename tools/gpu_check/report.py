@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tools.gpu_check import goals, markdown, preferences
+from tools.gpu_check import goals, markdown, predictions, preferences
 from tools.gpu_check.runner import Result
 
 _FORMAT = 1
@@ -34,10 +34,13 @@ def summarise(
     results: Mapping[str, Result], left_out: Sequence[str], rehearsal: bool, seconds: float
 ) -> dict[str, Any]:
     """What summary.json holds."""
-    rows = _data(results, "benchmarks")
+    # Where a case was timed twice, the timing that was interleaved with its peers' counts.
+    rows = _data(results, "kernels") | _data(results, "benchmarks")
     machine = rows.pop("machine", None) or _data(results, "doctor").get("machine", {})
-    planned = {check.name for check in results.get("benchmarks", Result("")).checks}
-    timed = _data(results, "ensembling").get("temporal-ensembling")
+    timings = [results[step] for step in ("kernels", "benchmarks") if step in results]
+    planned = {check.name for result in timings for check in result.checks}
+    timed = _data(results, "ensembling").get(goals.ENSEMBLING_CHECK)
+    foc = _data(results, "foc").get("foc")
     return {
         "format": _FORMAT,
         "rehearsal": rehearsal,
@@ -52,6 +55,8 @@ def summarise(
             if goal.name in planned
         ],
         "benchmarks": list(rows.values()),
+        "predictions": predictions.read(),
+        "foc": foc and goals.judge_foc(foc, rehearsal),
         "training": _data(results, "training"),
         "ensembling": timed and goals.judge_ensembling(timed, rehearsal),
         "whole_steps": list(_data(results, "whole-steps").values()),

@@ -1,4 +1,4 @@
-"""Runs steps side by side within a time limit, and says what became of each."""
+"""Runs steps side by side, in order as cores come free, and says what became of each."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 from tools.gpu_check.journal import Check, Journal
 
 JOURNAL_VARIABLE = "GPU_CHECK_JOURNAL"
-_POLL_SECONDS = 0.05
+_POLL_SECONDS, _REPORT_SECONDS = 0.05, 10
 _LONGEST_LOG = 200_000
 
 
@@ -27,9 +27,9 @@ class Step:
     variables: Mapping[str, str] = field(default_factory=dict)
     # Steps that must have ended first, well or not.
     after: Sequence[str] = ()
-    # Nothing runs beside it, and the steps before it are stopped in time to leave it `reserved`.
+    cores: int = 1
+    # It takes timings, so the other steps are paused while it runs.
     alone: bool = False
-    reserved: float = 0
     # Asked when its turn comes: why it cannot run, or None.
     obstacle: Callable[[], str | None] = lambda: None
     # Patterns in the log that mean it could not run, and that it failed.
@@ -53,8 +53,8 @@ class Result:
 
 class _Running:
     def __init__(self, step: Step, folder: Path, deadline: float) -> None:
-        self.step, self._started = step, time.monotonic()
-        self._deadline = min(deadline, self._started + step.budget)
+        self.step, self._started, self._deadline = step, time.monotonic(), deadline
+        self._paused: float | None = None  # since when
         self._log, self._journal = folder / f"{step.name}.log", folder / f"{step.name}.jsonl"
         self._journal.unlink(missing_ok=True)
         self._log.unlink(missing_ok=True)
@@ -78,26 +78,49 @@ class _Running:
                 raise
 
     def is_over(self) -> bool:
-        return self._has_exited() or time.monotonic() > self._deadline
+        is_late = self._seconds() > self.step.budget or time.monotonic() > self._deadline
+        return is_late or self._has_exited()
+
+    def set_paused(self, paused: bool) -> None:
+        """Stop or continue its processes. A pause does not count as its time."""
+        if paused and self._paused is None:
+            self._signal(signal.SIGSTOP)
+            self._paused = time.monotonic()
+        elif not paused and self._paused is not None:
+            self._signal(signal.SIGCONT)
+            self._started, self._paused = self._started + time.monotonic() - self._paused, None
+
+    def so_far(self) -> Result:
+        """What it has checked by now, in case the whole check is killed."""
+        return Result("running", "", round(self._seconds(), 1), self._checks())
 
     def end(self) -> Result:
         """Stop whatever is left of the step, and judge it."""
         has_exited = self._has_exited()
         self._kill()
-        checks = list(Journal(self._journal).read().values())
+        checks = self._checks()
         log = self._log.read_text("utf-8", errors="replace")
         status, reason = self._verdict(has_exited, checks, log)
         if len(log) > _LONGEST_LOG:
             log = f"{log[: _LONGEST_LOG // 2]}\n[...]\n{log[-_LONGEST_LOG // 2 :]}"
-        return Result(status, reason, round(time.monotonic() - self._started, 1), checks, log)
+        return Result(status, reason, round(self._seconds(), 1), checks, log)
+
+    def _checks(self) -> list[Check]:
+        return list(Journal(self._journal).read().values())
+
+    def _seconds(self) -> float:
+        return (self._paused or time.monotonic()) - self._started
 
     def _has_exited(self) -> bool:
         return None not in [process.poll() for process in self._processes]
 
-    def _kill(self) -> None:
+    def _signal(self, number: int) -> None:
         for process in self._processes:
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(process.pid, number)
+
+    def _kill(self) -> None:
+        self._signal(signal.SIGKILL)
         # Not for long: a process that is stuck in the GPU's driver may never go.
         patience = time.monotonic() + 1
         while not self._has_exited() and time.monotonic() < patience:
@@ -120,47 +143,50 @@ class _Running:
         return ("passed", "") if "passed" in outcomes else ("not run", "it checked nothing")
 
 
-def _may_start(step: Step, waiting: list[Step], running: list[_Running], at_once: int) -> bool:
-    if step.alone:
-        return not running and step is waiting[0]
-    open_steps = [*waiting, *(each.step for each in running)]
-    return (
-        len(running) < at_once
-        and not any(each.step.alone for each in running)
-        and not any(other.name in step.after for other in open_steps)
-    )
+def _next(waiting: list[Step], running: list[Step], cores: int) -> Step | None:
+    """The first step that waits for no other, if there is room for it. No later one overtakes."""
+    if any(step.alone for step in running):
+        return None
+    unfinished = {step.name for step in (*waiting, *running)}
+    step = next((step for step in waiting if unfinished.isdisjoint(step.after)), None)
+    if step is None or step.alone or not running:
+        return step
+    return step if step.cores + sum(other.cores for other in running) <= cores else None
 
 
 def run(
     steps: Sequence[Step],
     folder: Path,
     seconds: float,
-    at_once: int,
+    cores: int,
     on_change: Callable[[dict[str, Result]], None],
 ) -> dict[str, Result]:
     """Run the steps, which come after those that they name, with ``folder`` for their files."""
     deadline = time.monotonic() + seconds
     results = {step.name: Result("waiting") for step in steps}
-    waiting, running, shown = list(steps), list[_Running](), None
+    waiting, running = list(steps), list[_Running]()
+    shown, shown_at = None, 0.0
     try:
         while waiting or running:
             for each in [each for each in running if each.is_over()]:
                 results[each.step.name] = each.end()
                 running.remove(each)
-            for step in list(waiting):
-                if not _may_start(step, waiting, running, at_once):
-                    continue
+            while step := _next(waiting, [each.step for each in running], cores):
                 waiting.remove(step)
-                latest = deadline - sum(later.reserved for later in waiting)
-                obstacle = "no time was left" if time.monotonic() >= latest else step.obstacle()
+                obstacle = "no time was left" if time.monotonic() >= deadline else step.obstacle()
                 if obstacle is None:
                     try:
-                        running.append(_Running(step, folder, latest))
+                        running.append(_Running(step, folder, deadline))
                     except OSError as error:
                         obstacle = str(error)
                 results[step.name] = Result("not run", obstacle) if obstacle else Result("running")
-            if results != shown:
+            is_timing = any(each.step.alone for each in running)
+            for each in running:
+                each.set_paused(is_timing and not each.step.alone)
+            if results != shown or time.monotonic() > shown_at + _REPORT_SECONDS:
+                results |= {each.step.name: each.so_far() for each in running}
                 on_change(shown := dict(results))
+                shown_at = time.monotonic()
             time.sleep(_POLL_SECONDS)
     except KeyboardInterrupt:
         results |= {step.name: Result("not run", "interrupted") for step in waiting}

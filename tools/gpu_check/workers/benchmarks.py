@@ -1,4 +1,7 @@
-"""Times both backends beside their peers, case by case. Arguments: the losses, if not all."""
+"""Times both backends, case by case.
+
+Arguments: "all" with their peers or "ours" without, and the losses if not all.
+"""
 
 import functools
 import os
@@ -16,7 +19,8 @@ from tools.gpu_check.steps import BACKENDS
 from tools.gpu_check.workers.common import DEVICE, REHEARSAL, journal, run_checks, serving
 from tools.gpu_check.workers.doctor import describe
 
-_SECONDS = 0.1 if REHEARSAL else 1.0
+# For each case. Timing goes on for at least seven rounds, which with the peers is about a second.
+_SECONDS = 0.1 if REHEARSAL else 0.4
 
 
 def chosen_goals(losses: Sequence[str]) -> list[Goal]:
@@ -31,14 +35,14 @@ def _limits() -> roofline.Roofline:
     return roofline.measure(DEVICE, _SECONDS)
 
 
-def _time(goal: Goal) -> dict[str, Any]:
+def _time(goal: Goal, with_peers: bool) -> dict[str, Any]:
     def on_failure(contender: str, error: Exception) -> None:
         message = "".join(traceback.format_exception(error))
         journal().record(f"{goal.name}: {contender}", "failed", message)
 
     limits, case = _limits(), Case(goal.loss, goal.shape, DEVICE)
     makers: Makers = {name: functools.partial(case.fused, serving(name)) for name in BACKENDS}
-    if goal.against == AGAINST_COMPILE:
+    if with_peers and goal.against == AGAINST_COMPILE:
         makers |= peer_makers(case, compiled=True)
     row = compare_these(case, makers, limits, _SECONDS, on_failure)
     return row | {"roofline": limits.stored()}
@@ -50,9 +54,10 @@ def _forget_tuning() -> None:
         choice.unlink()
 
 
-def main(*losses: str) -> None:
-    _forget_tuning()
-    cases = {goal.name: functools.partial(_time, goal) for goal in chosen_goals(losses)}
+def main(contenders: str, *losses: str) -> None:
+    if with_peers := contenders == "all":
+        _forget_tuning()
+    cases = {goal.name: functools.partial(_time, goal, with_peers) for goal in chosen_goals(losses)}
     run_checks({"machine": describe, **cases})
 
 

@@ -1,7 +1,10 @@
 """Spreads the parity suite over pytest-xdist's workers, and journals each test as it ends."""
 
 import os
+import re
 from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from hypothesis.internal.conjecture import engine
@@ -13,10 +16,18 @@ engine.MAX_SHRINKING_SECONDS = 10
 
 # Fixtures that only one worker should make: two more processes, and 4 GiB of the GPU.
 _COSTLY_FIXTURES = ("launch", "reserve")
+_IMPORTS_CPU = re.compile(r"^from fuzzykernels import .*\b_cpu\b", re.MULTILINE)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--sample", type=int, metavar="N", help="run one in N of the quick tests")
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """The tests of the compiled CPU module, where there is none, as before the build has ended."""
+    if collection_path.suffix == ".py" and _IMPORTS_CPU.search(collection_path.read_text("utf-8")):
+        return find_spec("fuzzykernels._cpu") is None or None
+    return None
 
 
 def _can_use_a_gpu(item: pytest.Item) -> bool:

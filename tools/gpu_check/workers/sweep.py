@@ -1,11 +1,13 @@
-"""Small calls that reach every kernel, for compute-sanitizer. Arguments: the order, the backend.
+"""Small calls that reach every kernel, for compute-sanitizer.
 
-Sizes are odd, so that every kernel has a last block that is only partly filled.
+Arguments: the order, the backend, which share of the calls, of how many.
 """
 
+import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 from unittest import mock
 
 import torch
@@ -14,70 +16,152 @@ from torch import Tensor
 import fuzzykernels as fk
 from fuzzykernels.backends import gpu
 from fuzzykernels.bench.cases import LOSSES, Case
-from tools.gpu_check.workers.common import DEVICE, REHEARSAL, run_checks, serving
+from tools.gpu_check.workers.common import DEVICE, run_checks, serving
 
-# Rows and classes: one for each width that the CUDA kernels are compiled for. Triton compiles at
-# run time, so it gets one narrow joint, one tiled, one that goes to cuBLAS, and the widest rows.
-_SIZES = {
-    "cuda": ((37, 7), (301, 7), (37, 19), (37, 41), (301, 70), (37, 101), (19, 301), (3, 2101)),
-    "triton": ((37, 7), (301, 70), (19, 301), (3, 2101)),
-}
+DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+LAYOUTS = ("dense", "misaligned", "strided")
+# On both sides of 512, where a batch changes kernels. Odd, so that the last block is ragged.
+ROWS = (37, 515)
+
+# The most classes of each CUDA kernel: classes a lane times lanes a row, and the joints' tiles.
+_ROW_WIDTHS = {slots * 2**power for slots in (5, 9, 13, 19, 33) for power in range(1, 8)}
+_CUDA_WIDTHS = sorted({min(width, 4096) for width in _ROW_WIDTHS} | {*range(16, 129, 16)})
+# Triton compiles at run time, so it gets a narrow joint, a tiled one, a wide one and wide rows.
+_TRITON_WIDTHS = (10, 72, 304, 2112)
+_WIDTHS_WITH_OPTIONS = _TRITON_WIDTHS[:3]
+_COSTLY_JOINT = 1100  # classes, from which a joint has over a million entries
 
 
-def _loss(name: str, rows: int, classes: int, backend: str) -> None:
-    heads = [3 if classes < 1000 else 1] * (len(LOSSES[name].shapes[0]) - 2)
-    Case(name, (rows, *heads, classes), DEVICE).fused(backend)()
+class Variant(NamedTuple):
+    """The inputs of one call."""
+
+    rows: int
+    classes: int
+    dtype: torch.dtype
+    layout: str
+
+    def laid_out(self, tensor: Tensor) -> Tensor:
+        """A leaf that ends where its memory does, so that a read past its end shows."""
+        if not tensor.is_floating_point():
+            return tensor
+        if self.layout == "strided":
+            room = tensor.new_empty(tensor.shape[::-1]).permute(*range(tensor.dim())[::-1])
+        else:
+            start = int(self.layout == "misaligned")
+            room = tensor.new_empty(start + tensor.numel())[start:].view(tensor.shape)
+        return room.copy_(tensor.detach()).requires_grad_(tensor.requires_grad)
+
+    def probabilities(self, *heads: int) -> Tensor:
+        values = torch.rand(self.rows, *heads, self.classes, device=DEVICE) / self.classes
+        return self.laid_out(values.to(self.dtype).requires_grad_())
 
 
 def _backward(*outputs: Tensor) -> None:
     torch.autograd.backward(outputs, [torch.rand_like(output) for output in outputs])
 
 
-def _options(rows: int, classes: int, backend: str) -> None:
-    """Masks, probabilities, 16 bits, strides, and the results that the defaults do not ask for."""
-    scores = torch.rand(2, classes, 2, rows, device=DEVICE).bfloat16() / classes
-    x, y = (view.permute(2, 1, 0).requires_grad_() for view in scores)
-    mask = torch.arange(rows, device=DEVICE) % 3 > 0
+def _loss(name: str, variant: Variant, backend: str) -> None:
+    loss, (rows, classes, dtype, layout) = LOSSES[name], variant
+    heads = [3 if classes < 300 else 1] * (len(loss.shapes[0]) - 2)
+    inputs = [*map(variant.laid_out, Case(name, (rows, *heads, classes), DEVICE, dtype).inputs)]
+    function: Callable[..., object] = partial(loss.fused, backend=backend)
+    if name == "TemporalEnsemble":
+        function = fk.TemporalEnsemble(int(inputs[1].max()) + 1, classes, backend=backend)
+        function.to(DEVICE).counts[::2] = 1
+
+    def outputs() -> Sequence[Tensor]:
+        results = function(*inputs)
+        return results if isinstance(results, tuple) else [torch.as_tensor(results)]
+
+    _backward(*outputs())
+    if layout == "dense":
+        # With an upstream gradient of 1, those that the forward pass wrote are kept.
+        (first := outputs()[0]).backward(torch.ones_like(first))
+        with torch.no_grad():
+            outputs()
+
+
+def _options(variant: Variant, backend: str) -> None:
+    """Masks, probabilities, mixed types, and the results that the defaults do not ask for."""
+    x, y = variant.probabilities(2), variant.probabilities(2)
+    counts = torch.arange(1, variant.rows + 1, device=DEVICE)
+    mask = counts % 3 > 0
     for function in (fk.inverse_cross_entropy, fk.mutual_information_loss):
         _backward(function(x, y, mask=mask, reduction="none", from_logits=False, backend=backend))
     _backward(fk.mutual_information_loss(x, y, marginal_weight=1.5, backend=backend))
     _backward(fk.joint_distribution(x, y, mask=mask, backend=backend))
-    _backward(*fk.ema_update(x, y, step=torch.arange(1, rows + 1, device=DEVICE), backend=backend))
+    _backward(*fk.ema_update(x, y, step=counts, backend=backend))
+    logits, labels = variant.probabilities(), counts % 3 - 1
+    _backward(
+        *fk.temporal_ensembling_loss(logits, logits.detach().float(), labels, backend=backend)
+    )
 
 
-def _high_floor(rows: int, classes: int, backend: str) -> None:
+def _high_floor(variant: Variant, backend: str) -> None:
     """Only ``IID_loss`` sets the logarithms' floor, and it always leaves the backend to auto."""
-    views = torch.rand(2, rows, classes, device=DEVICE, requires_grad=True)
-    with mock.patch.object(gpu, "PREFERENCES", {"default": backend, "losses": {}}):
-        _backward(*fk.compat.IID_loss(views[0], views[1], 1.5, EPS=0.01))
+    views = variant.probabilities(), variant.probabilities()
+    with mock.patch.dict(gpu.PREFERENCES, default=backend, losses={}):
+        _backward(*fk.compat.IID_loss(*views, 1.5, EPS=0.01))
 
 
-def _bad_rows(rows: int, classes: int, backend: str) -> None:
+def _bad_rows(variant: Variant, backend: str) -> None:
     """Duplicates, and labels and indices out of range, which must touch no memory."""
-    logits = torch.randn(rows, classes, device=DEVICE, requires_grad=True)
-    index = torch.arange(rows, device=DEVICE) % 5
+    logits, index = variant.probabilities(), torch.arange(variant.rows, device=DEVICE) % 5
     labels = index.clone()
     if backend != "cpu":  # which refuses them
-        index[0], index[1], labels[2] = -1, 5, classes
-    ensemble = fk.TemporalEnsemble(5, classes, average="logits", backend=backend).to(DEVICE)
+        index[0], index[1], labels[2] = -1, 5, variant.classes
+    ensemble = fk.TemporalEnsemble(5, variant.classes, average="logits", backend=backend)
     for _ in range(2):
-        _backward(*ensemble(logits, index, labels))
+        _backward(*ensemble.to(DEVICE)(logits, index, labels))
     _backward(*fk.classification_loss(logits, logits, labels, backend=backend))
+
+
+def _variants(width: int, count: int, turn: int) -> list[Variant]:
+    """``count`` of the 9 pairs of type and layout, of which any three in a row have every type.
+
+    Rows take turns, and so do the width itself and the odd number of classes below it.
+    """
+    return [
+        Variant(
+            ROWS[at % 2], width - (at // 2 % 3 > 0), DTYPES[at % 3], LAYOUTS[(at + at // 3) % 3]
+        )
+        for at in range(turn, turn + count)
+    ]
+
+
+def planned(name: str) -> Iterator[tuple[str, int, list[Variant]]]:
+    """Each kind of call at each width, with its variants, for the GPU backend ``name``."""
+    widths = _CUDA_WIDTHS if name == "cuda" else _TRITON_WIDTHS
+    for (turn, width), (number, kind) in itertools.product(enumerate(widths), enumerate(_KINDS)):
+        if kind in LOSSES or width in _WIDTHS_WITH_OPTIONS:
+            is_costly = kind in LOSSES and LOSSES[kind].has_joint and width > _COSTLY_JOINT
+            count = 1 if name == "triton" else 3 if is_costly else 9
+            yield kind, width, _variants(width, count, turn + number)
+
+
+_KINDS: dict[str, Callable[[Variant, str], None]] = {
+    **{loss: partial(_loss, loss) for loss in LOSSES},
+    "options": _options,
+    "high floor": _high_floor,
+    "bad rows": _bad_rows,
+}
 
 
 def calls(name: str, backend: str) -> dict[str, Callable[[], None]]:
     """The sweep for the GPU backend ``name``, as ``backend`` runs it."""
-    kinds: dict[str, Callable[..., None]] = {loss: partial(_loss, loss) for loss in LOSSES}
-    more = {"options": _options, "high floor": _high_floor, "bad rows": _bad_rows}
-    found: dict[str, Callable[[], None]] = {}
-    for rows, classes in _SIZES[name][: 1 if REHEARSAL else None]:
-        for kind, call in (kinds | more if classes in (7, 70, 301) else kinds).items():
-            found[f"{name}: {kind} {rows}×{classes}"] = partial(call, rows, classes, backend)
-    return found
+
+    def call(kind: str, variants: list[Variant]) -> None:
+        for variant in variants:
+            _KINDS[kind](variant, backend)
+
+    return {
+        f"{name}: {kind}, up to {width} classes": partial(call, kind, variants)
+        for kind, width, variants in planned(name)
+    }
 
 
-def main(order: str, name: str) -> None:
-    checks = list(calls(name, serving(name)).items())
+def main(order: str, name: str, part: str, parts: str) -> None:
+    checks = list(calls(name, serving(name)).items())[int(part) :: int(parts)]
     # A new process would not be under the sanitizer.
     run_checks(dict(checks if order == "forward" else checks[::-1]), restart=False)
 
