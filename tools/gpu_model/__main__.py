@@ -78,7 +78,7 @@ def main() -> None:
         if by_launch:
             _print_launches(result, options)
         del result["kernels"]
-        results.append({k: round(v, 3) if type(v) is float else v for k, v in result.items()})
+        results.append({k: round(v, 3) if isinstance(v, float) else v for k, v in result.items()})
     if not results:
         sys.exit("none of these losses takes a shape with that number of dimensions")
     if options.json:
