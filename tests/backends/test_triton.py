@@ -13,7 +13,8 @@ from parity.targets import Target
 from parity.tolerances import Bounded, assert_same, assert_within
 
 import fuzzykernels as fk
-from fuzzykernels.backends.interface import Memory, Weights
+from fuzzykernels.backends import values
+from fuzzykernels.backends.kinds import Inputs, Kind, Options
 from fuzzykernels.bench.cases import Case
 
 kernels = pytest.importorskip("fuzzykernels.backends.triton")
@@ -53,7 +54,7 @@ def test_the_tiles_of_a_gpu_without_a_joint(loss, rows, classes):
 def test_more_tallies_than_one_load_holds():
     tallies = torch.rand(1100, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     out = tuple(torch.empty(()) for _ in range(3))
-    kernels.finish(tallies, None, Weights(2.0, 3.0), True, out)
+    kernels.finish(Kind.TEMPORAL, tallies, None, Options(2.0, 3.0), out)
     terms = tallies[:, ::2].sum(0) / tallies[:, 1::2].sum(0)
     exact = torch.stack([2 * terms[0] + 3 * terms[1], *terms])
     assert_within(torch.stack(out), Bounded(exact, 1e-7 * exact))
@@ -72,9 +73,8 @@ def test_the_last_duplicate_that_is_in_range_updates(rows, with_loss):
         if with_loss:
             ensemble(logits, index, labels)
         else:
-            kernels.ensemble_update(
-                logits, Memory(ensemble.averages, ensemble.counts, index, 0.6, False)
-            )
+            inputs = Inputs(logits, index=index, averages=ensemble.averages, counts=ensemble.counts)
+            kernels.ensemble_update(inputs, Options(momentum=0.6))
         in_range = (index >= 0) & (index < 90) & (labels < 9)
         exact.update(logits[in_range].double(), index[in_range])
         assert ensemble.counts.tolist() == exact.counts
@@ -98,7 +98,8 @@ def test_a_subnormal_probability_has_a_finite_cross_entropy():
         ("overclustering_loss", (8192, 5, kernels.widest_joint), 4),
         ("classification_loss", (390, 5, 60), 4),
         ("temporal_ensembling_loss", (100, 10), 3),
-        ("TemporalEnsemble", (100, 10), 4),
+        ("temporal_ensembling_loss", (4096, 10), 4),
+        ("TemporalEnsemble", (100, 10), 3),
         ("TemporalEnsemble", (4096, 10), 5),
         ("ema_update", (100, 10), 2),
     ],
@@ -110,12 +111,15 @@ def test_launches_of_forward_and_backward(name, shape, launches):
     torch.use_deterministic_algorithms(False)
     with (
         mock.patch.object(InterpretedFunction, "run") as run,
+        # Only CPU tensors have their values checked.
+        mock.patch.object(values, "check_scores"),
         torch.autograd.profiler.profile() as profile,
     ):
         step()
     assert run.call_count == launches
     operators = {event.name for event in profile.function_events if "aten::" in event.name}
-    assert {name for name in operators if "empty" not in name} <= {"aten::detach"}
+    views = {"aten::detach", "aten::resolve_neg"}
+    assert {name for name in operators if "empty" not in name} <= views
 
 
 @pytest.mark.parametrize("current", [0, 1])
@@ -132,5 +136,5 @@ def test_a_launch_goes_to_the_device_of_its_tensors(monkeypatch, current):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: devices[-1])
     monkeypatch.setattr(torch.cuda, "device", on)
     kernel = {(5,): lambda *arguments, num_warps: launched_on.append((devices[-1], num_warps))}
-    kernels.launching.launch(kernel, mock.Mock(get_device=lambda: 1), 5, 8)
+    kernels.launching.launch(kernel, mock.Mock(get_device=lambda: 1), 5, {"num_warps": 8})
     assert (launched_on, devices) == ([(1, 8)], [current])

@@ -25,9 +25,8 @@ from triton.backends.compiler import GPUTarget
 
 import fuzzykernels as fk
 from fuzzykernels.backends import gpu
-from fuzzykernels.backends.interface import Memory, Pair, Weights
+from fuzzykernels.backends.kinds import Inputs, Kind, Options
 from fuzzykernels.bench.cases import LOSSES, Case
-from fuzzykernels.losses.fused.pair import Request, fused_pair
 
 CPU = torch.device("cpu")
 
@@ -128,15 +127,15 @@ def branches():
             logits, index, index
         )
 
-    def floored(x, y):
-        weights = Weights(log_floor=1e-3)
-        pair = Pair(x, y, None, None, None, False)
-        return fused_pair(pair, weights, Request("information", "mean", "triton", None))
+    def floored():
+        tallies, joints = torch.zeros(1, 4, dtype=torch.float64), torch.zeros(1, 1, 2, 2)
+        options, out = Options(log_floor=1e-3), (torch.zeros(()),)
+        gpu.triton_kernels().finish(Kind.MUTUAL_INFORMATION, tallies, joints, options, out)
 
     def update_alone():
-        counts, samples = torch.zeros(1, dtype=torch.int64), torch.zeros(300, dtype=torch.int64)
-        memory = Memory(torch.zeros(1, 2), counts, samples, 0.0, False)
-        gpu.triton_kernels().ensemble_update(torch.zeros(300, 2), memory)
+        counts, index = torch.zeros(1, dtype=torch.int64), torch.zeros(300, dtype=torch.int64)
+        inputs = Inputs(torch.zeros(300, 2), index=index, averages=torch.zeros(1, 2), counts=counts)
+        gpu.triton_kernels().ensemble_update(inputs, Options())
 
     def with_targets(logits):
         return temporal(logits, logits.detach(), labels, weight=weight)
@@ -149,7 +148,7 @@ def branches():
         "most classes": step(overclustering, (1, 1, 4096), 3, brain),
         "probabilities": step(classification, (3, 90), 2, half, labels=labels, **given),
         "joint": step(joint, (1, 2), 2),
-        "floor": step(floored, (1, 2), 2),
+        "floor": floored,
         "targets": step(with_targets, (3, 2), 1, half, True),
         "averaged logits": step(ensemble, (1, 4096), 1, brain, average="logits"),
         "update alone": update_alone,

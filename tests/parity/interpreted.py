@@ -8,11 +8,9 @@ from unittest import mock
 import numpy as np
 
 
-def _exp_of_a_gpu(builder, x):
-    """Triton's float32 exp is a power of 2, after a product that rounds."""
-    if x.data.dtype != np.float32:
-        return builder.unary_op(x, np.exp)
-    return builder.unary_op(x, lambda values: np.exp2(values * np.float32(np.log2(np.e))))
+def _exp2_of_a_gpu(builder, x):
+    """It flushes subnormal results."""
+    return builder.unary_op(x, lambda values: np.exp2(np.where(values < -126, -np.inf, values)))
 
 
 @contextlib.contextmanager
@@ -55,7 +53,7 @@ def with_real_tiles():
         mock.patch.object(core.tensor, "__init__", _tensors(core.tensor.__init__)),
         mock.patch.object(interpreter.InterpretedFunction, "__call__", call),
         mock.patch.object(interpreter, "_get_np_dtype", _remembered(interpreter._get_np_dtype)),
-        mock.patch.object(interpreter.InterpreterBuilder, "create_exp", _exp_of_a_gpu),
+        mock.patch.object(interpreter.InterpreterBuilder, "create_exp2", _exp2_of_a_gpu),
     ):
         yield
 
@@ -101,10 +99,10 @@ def activated():
     with (
         with_real_tiles(),
         planned(
-            _row_tile=lambda width: (max(512 // width, 64), 4),
-            _JOINT_TILES=dict.fromkeys((16, 32, 64, 128), (32, 4)),
+            _tile_rows=lambda lanes, warps: 64 if lanes <= 32 else 16,
             _band_tile=lambda width: (min(width, 256), min(width, 512)),
             _MOST_TALLIES=3,
+            _ONE_WAVE=2,
             _ENOUGH_JOINTS=12,
         ),
     ):

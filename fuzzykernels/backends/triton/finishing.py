@@ -1,11 +1,11 @@
 """From partial sums to the losses and the coupling matrices."""
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.interface import SAVED_HEADER, Terms, Weights
+from fuzzykernels.backends.interface import SAVED_HEADER, Losses
+from fuzzykernels.backends.kinds import Kind, Options, as_terms, has_row_losses
 from fuzzykernels.backends.triton.information import (
     ROW_SUMS,
     add_joints,
@@ -13,27 +13,20 @@ from fuzzykernels.backends.triton.information import (
     couple,
     summarise,
 )
-from fuzzykernels.backends.triton.launching import launch
+from fuzzykernels.backends.triton.launching import kernel, launch
 from fuzzykernels.backends.triton.plans import BAND_WARPS, WIDEST_JOINT, band_plan, divide_up
-from fuzzykernels.backends.triton.terms import (
-    SUPERVISED,
-    UNSUPERVISED,
-    add_tallies,
-    value_of,
-    write_term,
-)
+from fuzzykernels.backends.triton.terms import add_tallies, value_of, write_terms
 
 _PARTS_AT_ONCE = 8
+_OPTIONS = {"num_warps": BAND_WARPS}
 
 
-@triton.jit(do_not_specialize=["parts"])
+@kernel("supervised_weight", "unsupervised_weight", "marginal_weight", "parts")
 def conclude(
     tallies: tl.tensor,
     saved: tl.tensor,
     row_sums: tl.tensor,
-    total_out: tl.tensor,
-    supervised_out: tl.tensor,
-    unsupervised_out: tl.tensor,
+    out: tl.tuple,
     heads_out: tl.tensor,
     supervised_weight: tl.tensor,
     unsupervised_weight: tl.tensor,
@@ -49,7 +42,7 @@ def conclude(
 ) -> None:
     """The first program writes the losses, and each other one a band of a coupling matrix."""
     program = tl.program_id(0)
-    weight, floor = value_of(marginal_weight), tl.full((), log_floor, tl.float64)
+    weight, floor = value_of(marginal_weight).to(tl.float64), tl.full((), log_floor, tl.float64)
     if program == 0:
         supervised, labelled, unsupervised, compared = add_tallies(tallies, parts)
         if row_sums is not None:
@@ -62,29 +55,20 @@ def conclude(
                 if heads_out is not None:
                     tl.store(heads_out + head, loss, head < HEADS)
             compared += HEADS
-        total = write_term(
-            supervised_out, saved, SUPERVISED, supervised, labelled, supervised_weight, AVERAGE
-        ) + write_term(
-            unsupervised_out,
-            saved,
-            UNSUPERVISED,
-            unsupervised,
-            compared,
-            unsupervised_weight,
-            AVERAGE,
-        )
-        if total_out is not None:
-            tl.store(total_out, total)
+        sums = supervised, labelled, unsupervised, compared
+        write_terms(sums, saved, out, (supervised_weight, unsupervised_weight), AVERAGE)
     elif row_sums is not None:
         couple(program - 1, saved, row_sums, weight, floor, CLASSES, ROWS, COLUMNS, SPAN)
 
 
 def finish(
-    tallies: Tensor, joints: Tensor | None, weights: Weights, average: bool, out: Terms
+    kind: Kind, tallies: Tensor, joints: Tensor | None, options: Options, out: Losses
 ) -> Tensor:
-    total, supervised, unsupervised = out
+    total, supervised, unsupervised = as_terms(kind, out)
     per_head = None
-    if unsupervised is not None and unsupervised.dim():
+    if has_row_losses(kind, options):
+        supervised = None
+    elif unsupervised is not None and unsupervised.dim():
         unsupervised, per_head = None, unsupervised
     parts, heads, classes, _ = (0, 0, 0, 0) if joints is None else joints.shape
     saved = tallies.new_empty(SAVED_HEADER + heads * classes * classes, dtype=torch.float32)
@@ -92,28 +76,28 @@ def finish(
     bands, row_sums = heads * divide_up(classes, rows), None
     if joints is not None:
         row_sums = tallies.new_empty(heads * ROW_SUMS * classes)
-        # A narrow joint came from `sum_pairs` in symmetric parts, a wide one from BLAS in one.
+        # A narrow joint came from `sum_joint` in symmetric parts, a wide one from BLAS in one.
         is_narrow = classes <= WIDEST_JOINT
         shape = (classes, rows, columns)
         launch(
             add_joints,
             saved,
             bands,
-            BAND_WARPS,
+            _OPTIONS,
             *(joints, saved, row_sums, parts, heads, *shape),
             *(_PARTS_AT_ONCE if is_narrow else 1, is_narrow),
         )
         # The k² entries below a floor f move the loss by less than k² f. Only IID_loss sets f.
-        if weights.log_floor * classes * classes > 1e-8:
-            launch(
-                apply_floor, saved, bands, BAND_WARPS, saved, row_sums, weights.log_floor, *shape
-            )
+        if options.log_floor * classes * classes > 1e-8:
+            launch(apply_floor, saved, bands, _OPTIONS, saved, row_sums, options.log_floor, *shape)
     launch(
         conclude,
         saved,
         1 + bands,
-        BAND_WARPS,
-        *(tallies, saved, row_sums, total, supervised, unsupervised, per_head, *weights),
-        *(tallies.shape[0], average, heads, classes, rows, columns, span),
+        _OPTIONS,
+        *(tallies, saved, row_sums, (total, supervised, unsupervised), per_head),
+        *(options.supervised_weight, options.unsupervised_weight, options.marginal_weight),
+        *(options.log_floor, tallies.shape[0], options.reduction == "mean"),
+        *(heads, classes, rows, columns, span),
     )
     return saved

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from fuzzykernels.backends.interface import SAVED_HEADER
-from fuzzykernels.backends.triton.tiles import row_sum
+from fuzzykernels.backends.triton.launching import kernel
 
 # Each head has this many vectors of k numbers in `row_sums`, in the order below.
 ROW_SUMS = 4
@@ -24,6 +24,11 @@ _FLOORED = tl.constexpr(3)  # Σ E over the entries below the floor
 _HEADER = tl.constexpr(SAVED_HEADER)
 # Far below any float32, so it only keeps 0 · ln 0 from being NaN.
 _TINY = tl.constexpr(1e-300)
+
+
+@triton.jit
+def _row_sum(values: tl.tensor) -> tl.tensor:
+    return tl.sum(values, 1, keep_dims=True)
 
 
 @triton.jit
@@ -47,7 +52,7 @@ def band_of(program: tl.tensor, CLASSES: tl.constexpr, ROWS: tl.constexpr) -> tl
     return program // BANDS, program % BANDS * ROWS + tl.arange(0, ROWS)[:, None]
 
 
-@triton.jit(do_not_specialize=["parts"])
+@kernel("parts")
 def add_joints(
     joints: tl.tensor,
     saved: tl.tensor,
@@ -82,10 +87,10 @@ def add_joints(
         entries = stored.to(tl.float64)
         mass += entries
         entropy += entries * _floored_log(entries, _TINY)
-    row_mass, is_row = row_sum(mass), i < CLASSES
+    row_mass, is_row = _row_sum(mass), i < CLASSES
     tl.store(_vector(row_sums, head, _MASS, CLASSES) + i, row_mass, is_row)
     tl.store(_vector(row_sums, head, _LOG_MASS, CLASSES) + i, _floored_log(row_mass, _TINY), is_row)
-    tl.store(_vector(row_sums, head, _ENTROPY, CLASSES) + i, row_sum(entropy), is_row)
+    tl.store(_vector(row_sums, head, _ENTROPY, CLASSES) + i, _row_sum(entropy), is_row)
     tl.store(_vector(row_sums, head, _FLOORED, CLASSES) + i, 0.0, is_row)
 
 
@@ -98,7 +103,7 @@ def _mass_of(
     for first in range(0, CLASSES, SPAN):
         i = first + tl.arange(0, SPAN)[None, :]
         masses += tl.load(_vector(row_sums, head, _MASS, CLASSES) + i, i < CLASSES, 0.0)
-    return row_sum(masses)
+    return _row_sum(masses)
 
 
 @triton.jit
@@ -119,8 +124,8 @@ def apply_floor(
         j = first + tl.arange(0, COLUMNS)[None, :]
         at = saved + _HEADER + (head * CLASSES + i) * CLASSES + j
         entries = tl.load(at, (i < CLASSES) & (j < CLASSES), 0.0).to(tl.float64)
-        entropy += row_sum(entries * _floored_log(entries, floor))
-        below += row_sum(tl.where(entries < floor, entries, 0.0))
+        entropy += _row_sum(entries * _floored_log(entries, floor))
+        below += _row_sum(tl.where(entries < floor, entries, 0.0))
     tl.store(_vector(row_sums, head, _ENTROPY, CLASSES) + i, entropy, i < CLASSES)
     tl.store(_vector(row_sums, head, _FLOORED, CLASSES) + i, below, i < CLASSES)
 
@@ -162,8 +167,8 @@ def summarise(
         below = tl.load(_vector(row_sums, head, _FLOORED, CLASSES) + i, i < CLASSES, 0.0)
         losses += row_mass * (2 * log + log_mass) - entropy
         slopes += below - 2 * row_mass * slope
-    loss = inverse * row_sum(losses)
-    return loss, loss + inverse * row_sum(slopes), constants
+    loss = inverse * _row_sum(losses)
+    return loss, loss + inverse * _row_sum(slopes), constants
 
 
 @triton.jit

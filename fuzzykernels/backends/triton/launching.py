@@ -1,45 +1,77 @@
 """The host's side of a launch: the device, and tensors as arguments.
 
-An argument that is None is known to the compiler, which drops the code that would use it.
+Triton compiles a kernel anew when an argument is None, 1, or a multiple of 16 for the first time.
+Only the large tensors gain from that.
 """
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 from torch import Tensor
 
 # Triton reads this as it decorates each kernel, and all are decorated as the package loads.
 is_interpreted = bool(triton.knobs.runtime.interpret)
 
+Strides = tuple[int, int, int] | None
+
+# Triton looks inside a tuple whatever it is told, so a stride travels as an odd 64-bit number.
+_DISGUISE = 2**62 + 1
+_DISGUISE_IN_KERNEL = tl.constexpr(_DISGUISE)
+
+
+def kernel(*small: str) -> Callable[[Callable[..., None]], Any]:
+    """Decorate a kernel that is compiled once for all values and addresses of these arguments."""
+    return triton.jit(do_not_specialize=small)
+
 
 def launch(
-    kernel: Any, like: Tensor, programs: int, warps: int, *arguments: object, **options: int
+    function: Any, like: Tensor, programs: int, options: dict[str, Any], *arguments: object
 ) -> None:
     """Queue a kernel on the current stream of the device that holds ``like``."""
     if programs == 0:
         return
-    run = kernel[(programs,)]
+    run = function[(programs,)]
     if is_interpreted:
         # NumPy warns of every infinity and NaN, which are ordinary values in unused lanes.
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             run(*arguments)
     elif (device := like.get_device()) == torch.cuda.current_device():
-        run(*arguments, num_warps=warps, **options)
+        run(*arguments, **options)
     else:
         with torch.cuda.device(device):
-            run(*arguments, num_warps=warps, **options)
+            run(*arguments, **options)
 
 
-def strides_of(view: Tensor | None) -> tuple[int, ...] | None:
-    """The strides of rows, heads and classes, or None where the shape already gives them."""
+def disguised(row: int, head: int, column: int) -> Strides:
+    return _DISGUISE + 2 * row, _DISGUISE + 2 * head, _DISGUISE + 2 * column
+
+
+@triton.jit
+def stride(strides: tl.tuple, AXIS: tl.constexpr) -> tl.tensor:
+    return (strides[AXIS] - _DISGUISE_IN_KERNEL) >> 1
+
+
+def _strides(view: Tensor | None) -> Strides:
     if view is None:
         return None
-    # A freed storage keeps its tensor's shape.
-    if not view.data_ptr() and view.numel():
-        raise ValueError("an input tensor has no memory")
-    if view.is_contiguous():
-        return None
     strides = view.stride()
-    return strides if len(strides) == 3 else (strides[0], 0, strides[1])
+    return disguised(strides[0], strides[1] if len(strides) == 3 else 0, strides[-1])
+
+
+def layout_of(*views: Tensor | None) -> tuple[bool, tuple[Strides, ...]]:
+    """Whether all views are dense, which is contiguous from a multiple of 16 bytes, and the
+    strides of their rows, heads and classes. Dense views need none."""
+    is_dense = True
+    for view in views:
+        if view is not None:
+            address = view.data_ptr()
+            # A freed storage keeps its tensor's shape.
+            if not address and view.numel():
+                raise ValueError("an input tensor has no memory")
+            if address % 16 or not view.is_contiguous():
+                is_dense = False
+    return is_dense, (None,) * len(views) if is_dense else tuple(map(_strides, views))

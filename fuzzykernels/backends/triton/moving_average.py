@@ -6,11 +6,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.triton.launching import launch, strides_of
+from fuzzykernels.backends.triton.launching import kernel, launch, layout_of
 from fuzzykernels.backends.triton.plans import divide_up, power_of_two
-from fuzzykernels.backends.triton.tiles import load, numbers, store
+from fuzzykernels.backends.triton.tiles import load, store
 
-_TILE, _WARPS = 1024, 4
+_TILE, _OPTIONS = 1024, {"num_warps": 4}
 
 
 def log_of(momentum: float) -> float:
@@ -26,12 +26,11 @@ def correction_at(step: tl.tensor, log_momentum: tl.tensor) -> tl.tensor:
     return tl.where(step < 1, float("nan"), 1 / bias)
 
 
-@triton.jit(do_not_specialize=["rows"])
+@kernel("steps", "rows")
 def average(
     first: tl.tensor,
     second: tl.tensor,
-    first_strides: tl.tuple,
-    second_strides: tl.tuple,
+    strides: tl.tuple,
     first_out: tl.tensor,
     second_out: tl.tensor,
     steps: tl.tensor,
@@ -47,12 +46,12 @@ def average(
 ) -> None:
     """Elementwise, so a long row is cut into pieces, and a program has one tile of them."""
     pieces = tl.cast((columns - 1) // WIDTH + 1, tl.int32)
-    row = numbers(tl.program_id(0) // pieces, ROWS)
+    row = (tl.program_id(0) // pieces).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = (tl.program_id(0) % pieces).to(tl.int64) * WIDTH + tl.arange(0, WIDTH)[None, :]
     is_present = row < rows
-    tile = row, row * 0, column, row * columns + column, column < columns
-    x = 0.0 if first is None else load(first, first_strides, tile, is_present, 0.0)
-    y = 0.0 if second is None else load(second, second_strides, tile, is_present, 0.0)
+    tile = row, 0, column, row * columns, column < columns
+    x = 0.0 if first is None else load(first, strides[0], tile, is_present, 0.0)
+    y = 0.0 if second is None else load(second, strides[1], tile, is_present, 0.0)
     if steps is not None:
         factor = correction_at(tl.load(steps + row, is_present, 1), log_momentum).to(tl.float32)
     else:
@@ -81,21 +80,21 @@ def ema(
     like = second if first is None else first
     assert like is not None
     rows, columns = like.shape
-    first_strides, second_strides = strides_of(first), strides_of(second)
+    is_dense, strides = layout_of(first, second)
     log_momentum, width = log_of(momentum), min(power_of_two(columns), _TILE)
     if isinstance(step, Tensor):
         steps, correction = step, 0.0
     else:
         steps, correction = None, -1 / math.expm1(step * log_momentum)
-        if first_strides is None and second_strides is None:
+        if is_dense:
             # As one long row, no lane is padding.
             rows, columns, width = 1, rows * columns, _TILE
     launch(
         average,
         like,
         divide_up(rows, _TILE // width) * divide_up(columns, width),
-        _WARPS,
-        *(first, second, first_strides, second_strides, first_out, second_out, steps),
+        _OPTIONS,
+        *(first, second, strides, first_out, second_out, steps),
         *(momentum, 1 - momentum, correction, log_momentum),
         *(rows, columns, backward, _TILE // width, width),
     )

@@ -1,37 +1,58 @@
-"""How rows are spread over programs.
+"""How rows are spread over programs and lanes.
 
-A plan depends on shapes alone, not on the GPU, so the order of every sum does too. A kernel is
-compiled for its heads and classes, which a model never changes, and takes any batch.
+A plan depends on shapes and types alone, not on the GPU, so the order of every sum does too. A
+kernel is compiled for a ``Tiling``, which holds nothing of the batch size.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 WIDEST_JOINT = 128
 BAND_WARPS = 8
+# `tl.dot` multiplies at least this many terms at a time.
+DOT_DEPTH = 16
 
-# Several waves on the largest GPU, and few enough tallies for one program to add up.
-_MOST_TALLIES = 4096
-_ENOUGH_JOINTS = 256
+_WARPS = 4
+# A lane's share of a row. More would take too many registers; less, more shuffles an element.
+_LANE_CLASSES, _MOST_LANE_CLASSES = 20, 32
+# Two waves on the largest GPU, and few enough tallies for one program to add up.
+_MOST_TALLIES = 2048
+_ONE_WAVE = 528
+# An H100 holds 3 programs that sum a joint on each of its 132 multiprocessors.
+_ENOUGH_JOINTS = 384
 _WIDEST_BLOCK = 64
 # A part of a joint is summed in float32, so its error grows with its rows.
 _MOST_ROWS_OF_A_PART = 128
 
-# The rows and warps of a program with a joint, by its width. `tl.dot` needs 16 on every side.
-_JOINT_TILES = {16: (32, 4), 32: (32, 4), 64: (16, 8), 128: (16, 8)}
+
+class Tiling(NamedTuple):
+    """A tile is ``(chunks, rows, width)``: each row cut into chunks, a lane to each ``vector``.
+
+    Triton gives lanes to the last axes first, so a lane holds a vector of every chunk.
+    """
+
+    heads: int
+    classes: int
+    chunks: int
+    rows: int
+    width: int
+    vector: int
+    # A narrow joint's classes are two blocks, so that 70 cost as much as 72, not 128.
+    low: int = 0
+    high: int = 0
 
 
 class Plan(NamedTuple):
-    """A tile of ``rows`` by ``width``, and the programs of a pass that sums and one that maps."""
+    """A tiling, its number of tiles, the programs of a pass that sums, and Triton's options."""
 
-    rows: int
-    width: int
-    warps: int
-    summing: int
-    mapping: int
-    # The sides of the blocks in which a joint is summed. One block has no second side.
-    low: int = 0
-    high: int = 0
+    tiling: Tiling
+    tiles: int
+    parts: int
+    options: dict[str, Any]
+
+    def backward_programs(self, precomputed: bool) -> int:
+        """Few, if they will most likely find the gradients right and return."""
+        return min(self.tiles, _ONE_WAVE) if precomputed else self.tiles
 
 
 def divide_up(value: int, step: int) -> int:
@@ -43,34 +64,54 @@ def power_of_two(value: int) -> int:
     return 1 << max(value - 1, 0).bit_length()
 
 
-def _row_tile(width: int) -> tuple[int, int]:
-    """Triton spreads a row over all the warps it can, and sums across warps need barriers."""
-    if width <= 32:
-        return 1024 // width, 4
-    return (512 // width, 1) if width <= 512 else (1, width // 256)
+def _vector(classes: int, itemsize: int) -> int:
+    """The most elements, up to 16 bytes, that every row's start is aligned to."""
+    return min(classes & -classes, 16 // itemsize) if itemsize else 1
+
+
+def _lanes(classes: int, itemsize: int) -> int:
+    """A row stays in one warp while it can, since sums across warps need barriers."""
+    # Each strided element also takes two registers for its address.
+    weight = classes if itemsize else 2 * classes
+    lanes = min(max(power_of_two(divide_up(weight, _LANE_CLASSES)), 2), 32)
+    return max(lanes, power_of_two(divide_up(weight, _MOST_LANE_CLASSES)))
+
+
+def _tile_rows(lanes: int, warps: int) -> int:
+    return 32 * warps // lanes
 
 
 @functools.lru_cache(maxsize=256)
-def row_plan(items: int, classes: int) -> Plan:
-    """Without a joint, the rows of all heads are one list, in the order of memory."""
-    width = power_of_two(classes)
-    rows, warps = _row_tile(width)
-    tiles = divide_up(items, rows)
-    return Plan(rows, width, warps, min(max(tiles, 1), _MOST_TALLIES), tiles)
+def row_plan(batch: int, heads: int, classes: int, itemsize: int) -> Plan:
+    """The rows of all heads as one list. ``itemsize`` is 0 for rows that are not dense."""
+    vector, padded = _vector(classes, itemsize), power_of_two(classes)
+    lanes = min(_lanes(classes, itemsize), padded // vector)
+    warps, width = max(lanes // 32, _WARPS), lanes * vector
+    tiling = Tiling(heads, classes, padded // width, _tile_rows(lanes, warps), width, vector)
+    tiles = divide_up(batch * heads, tiling.rows)
+    rounds = max(divide_up(tiles, _MOST_TALLIES), 1)
+    # Left to fuse products and sums, the compiler could round forward's gradients and backward's
+    # differently.
+    options = {"num_warps": warps, "enable_fp_fusion": False}
+    return Plan(tiling, tiles, max(divide_up(tiles, rounds), 1), options)
 
 
 @functools.lru_cache(maxsize=256)
-def joint_plan(batch: int, heads: int, classes: int) -> Plan:
-    """With a joint, a program has one head."""
-    width = max(power_of_two(classes), 16)
-    rows, warps = _JOINT_TILES[width]
+def joint_plan(batch: int, heads: int, classes: int, itemsize: int) -> Plan:
+    """With a narrow joint, a program has one head."""
+    vector, padded = _vector(classes, itemsize), max(power_of_two(classes), DOT_DEPTH)
+    lanes = min(_lanes(classes, itemsize), padded // vector)
+    low = min(padded, _WIDEST_BLOCK)
+    high = max(power_of_two(classes - low), 8) if classes > low else 0
+    # A product is dense once a thread has a block of 4 × 4 sums.
+    warps, width = min(low // DOT_DEPTH, _WARPS), lanes * vector
+    rows = max(_tile_rows(lanes, warps), DOT_DEPTH)
+    tiling = Tiling(heads, classes, padded // width, rows, width, vector, low, high)
     # Each part costs a k×k matrix, written and read again, so it should not have too few rows.
-    wanted = min(max(batch * heads // _ENOUGH_JOINTS, classes // 2), _MOST_ROWS_OF_A_PART)
+    wanted = max(divide_up(batch * heads, _ENOUGH_JOINTS), classes // 2, 1)
     tiles = divide_up(batch, rows)
-    parts = max(divide_up(tiles, divide_up(wanted, rows)), 1)
-    low = min(width, _WIDEST_BLOCK)
-    high = max(power_of_two(classes - low), 16) if classes > low else 0
-    return Plan(rows, width, warps, parts * heads, tiles * heads, low, high)
+    parts = max(divide_up(tiles, divide_up(min(wanted, _MOST_ROWS_OF_A_PART), rows)), 1)
+    return Plan(tiling, tiles * heads, parts * heads, {"num_warps": warps})
 
 
 def _band_tile(width: int) -> tuple[int, int]:

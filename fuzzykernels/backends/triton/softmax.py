@@ -3,7 +3,30 @@
 import triton
 import triton.language as tl
 
-from fuzzykernels.backends.triton.tiles import load, row_max, row_sum
+from fuzzykernels.backends.triton.launching import is_interpreted
+from fuzzykernels.backends.triton.tiles import columns, load, row_max, row_sum
+
+_IS_INTERPRETED = tl.constexpr(is_interpreted)
+_LOG2_E = tl.constexpr(1.4426950408889634)
+
+
+@triton.jit
+def exp(x: tl.tensor) -> tl.tensor:
+    """`tl.exp` without its three instructions for subnormal results. It is off by about |x|
+    roundings, which is what the subtraction before it already costs."""
+    return tl.exp2(x * _LOG2_E)
+
+
+@triton.jit
+def reciprocal(x: tl.tensor) -> tl.tensor:
+    """1 / x to one unit in the last place, in one instruction. A subnormal x counts as 0."""
+    if _IS_INTERPRETED:
+        result = 1 / x
+    else:
+        result = tl.inline_asm_elementwise(
+            "rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, is_pure=True, pack=1
+        )
+    return result
 
 
 @triton.jit
@@ -15,72 +38,65 @@ def load_scores(
 
 
 @triton.jit
-def softmax(logits: tl.tensor, wanted: tl.tensor) -> tl.tuple:
-    """The probabilities, 0 in a row that was not loaded, and the normaliser: (maximum, 1 / sum).
+def softmax(logits: tl.tensor, wanted: tl.tensor, T: tl.constexpr) -> tl.tuple:
+    """The probabilities, 0 in a row that was not loaded, and the normaliser: (maximum, sum).
 
-    As one log-sum-exp, a large maximum would swallow the sum's digits. On a GPU `tl.exp(x)` is
-    off by about |x| roundings, which is what the subtraction before it already costs.
+    As one log-sum-exp, a large maximum would swallow the sum's digits.
     """
-    largest = tl.where(wanted, row_max(logits), 0.0)
-    exps = tl.exp(logits - largest)
-    scale = tl.where(wanted, tl.div_rn(1.0, row_sum(exps)), 0.0)
-    return exps * scale, (largest, scale)
+    largest = tl.where(wanted, row_max(logits, T), 0.0)
+    exps = exp(logits - largest)
+    total = row_sum(exps, T)
+    return exps * tl.where(wanted, reciprocal(total), 0.0), (largest, total)
 
 
 @triton.jit
-def softmax_backward(p: tl.tensor, u: tl.tensor) -> tl.tensor:
+def softmax_backward(p: tl.tensor, u: tl.tensor, T: tl.constexpr) -> tl.tensor:
     """A gradient by probabilities as one by logits: p (u − ⟨p, u⟩).
 
     On a confident row ⟨p, u⟩ nearly equals the top class's u. Taking that off first changes
     nothing in exact arithmetic, and keeps the digits of their difference.
     """
-    u -= row_sum(tl.where(p > 0.5, u, 0.0))
-    return p * (u - row_sum(p * u))
+    u -= row_sum(tl.where(p > 0.5, u, 0.0), T)
+    return p * (u - row_sum(p * u, T))
 
 
 @triton.jit
 def load_labels(
-    labels: tl.tensor, row: tl.tensor, is_present: tl.tensor, CLASSES: tl.constexpr
+    labels: tl.tensor, row: tl.tensor, is_present: tl.tensor, T: tl.constexpr
 ) -> tl.tensor:
-    """In 32 bits: −1 for no label, and CLASSES for any that is out of range."""
+    """In 32 bits: −1 for no label, and the number of classes for any that is out of range."""
     label = tl.load(labels + row, is_present, -1)
-    return tl.minimum(tl.maximum(label, -1), CLASSES).to(tl.int32)
+    return tl.minimum(tl.maximum(label, -1), T.classes).to(tl.int32)
 
 
 @triton.jit
-def pick(scores: tl.tensor, column: tl.tensor, label: tl.tensor) -> tl.tensor:
-    return row_sum(tl.where(column == label, scores, 0.0))
-
-
-@triton.jit
-def cross_entropy(picked: tl.tensor, normaliser: tl.tuple) -> tl.tensor:
-    """Of a logit, or with no normaliser of a probability, which float32's log may read as 0."""
+def cross_entropy(
+    scores: tl.tensor, normaliser: tl.tuple, label: tl.tensor, T: tl.constexpr
+) -> tl.tensor:
+    """Of logits, or with no normaliser of probabilities. 0 without a label, NaN with a bad one."""
+    picked = row_sum(tl.where(columns(T) == label, scores, 0.0), T)
     if normaliser is None:
+        # The logarithm of float32 reads a subnormal probability as 0.
         loss = -tl.log(picked.to(tl.float64))
     else:
-        loss = (normaliser[0] - picked) - tl.log(normaliser[1])
-    return loss
-
-
-@triton.jit
-def if_labelled(loss: tl.tensor, label: tl.tensor, CLASSES: tl.constexpr) -> tl.tensor:
-    """0 without a label, and NaN with one out of range."""
-    return tl.where(label < 0, 0.0, tl.where(label < CLASSES, loss, float("nan")))
+        loss = (normaliser[0] - picked) + tl.log(normaliser[1])
+    return tl.where(label < 0, 0.0, tl.where(label < T.classes, loss, float("nan")))
 
 
 @triton.jit
 def label_gradient(
     p: tl.tensor,
-    column: tl.tensor,
     label: tl.tensor,
     coefficient: tl.tensor,
     FROM_LOGITS: tl.constexpr,
-    CLASSES: tl.constexpr,
+    T: tl.constexpr,
 ) -> tl.tensor:
     """The gradient of cross-entropy times `coefficient`, and exactly 0 if that is."""
-    coefficient = tl.where((label >= 0) & (label < CLASSES), coefficient, 0.0)
+    coefficient = tl.where((label >= 0) & (label < T.classes), coefficient, 0.0)
+    is_label = columns(T) == label
     if FROM_LOGITS:
-        gradient = coefficient * tl.where(column == label, p - 1, p)
+        gradient = coefficient * tl.where(is_label, p - 1, p)
     else:
-        gradient = tl.where(column == label, -tl.div_rn(coefficient, p), 0.0)
+        picked = row_sum(tl.where(is_label, p, 0.0), T)
+        gradient = tl.where(is_label, -tl.div_rn(coefficient, picked), 0.0)
     return tl.where(coefficient == 0, 0.0, gradient)

@@ -1,38 +1,44 @@
 """From rows to tallies, from tallies to the terms of a loss, and back to a row's coefficient."""
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
+
+from fuzzykernels.backends.triton.launching import stride
 
 SUPERVISED = tl.constexpr(0)
 UNSUPERVISED = tl.constexpr(1)
 
+# A tally has a sum and a divisor for each term. The header of `saved` has scales, then weights.
+_TALLY_SIZE, _SCALES, _WEIGHTS = tl.constexpr(4), tl.constexpr(0), tl.constexpr(2)
 _TALLIES_AT_ONCE = tl.constexpr(512)
+
+
+def empty_tallies(like: Tensor, parts: int) -> Tensor:
+    return like.new_empty((parts, _TALLY_SIZE.value), dtype=torch.float64)
 
 
 @triton.jit
 def store_tally(tallies: tl.tensor, TERM: tl.constexpr, total: tl.tensor, count: tl.tensor) -> None:
     """Leave this program's sum of a term, and its divisor."""
-    own = tallies + tl.program_id(0).to(tl.int64) * 4 + 2 * TERM
+    own = tallies + tl.program_id(0).to(tl.int64) * _TALLY_SIZE + 2 * TERM
     tl.store(own, total)
     tl.store(own + 1, count)
 
 
 @triton.jit
 def add_tallies(tallies: tl.tensor, parts: tl.tensor) -> tl.tuple:
-    field = tl.arange(0, 4)
-    sums = tl.full((_TALLIES_AT_ONCE, 4), 0, tl.float64)
+    field = tl.arange(0, _TALLY_SIZE)
+    sums = tl.full((_TALLIES_AT_ONCE, _TALLY_SIZE), 0, tl.float64)
     first = tl.full((), 0, tl.int64)
     while first < parts:
         part = first + tl.arange(0, _TALLIES_AT_ONCE)[:, None]
-        sums += tl.load(tallies + part * 4 + field[None, :], part < parts, 0.0)
+        sums += tl.load(tallies + part * _TALLY_SIZE + field[None, :], part < parts, 0.0)
         first += _TALLIES_AT_ONCE
-    tally = tl.sum(sums, 0)
-    return (
-        tl.sum(tl.where(field == 0, tally, 0.0)),
-        tl.sum(tl.where(field == 1, tally, 0.0)),
-        tl.sum(tl.where(field == 2, tally, 0.0)),
-        tl.sum(tl.where(field == 3, tally, 0.0)),
-    )
+    totals, counts = tl.split(tl.reshape(tl.sum(sums, 0), (2, 2)))
+    (supervised, unsupervised), (labelled, compared) = tl.split(totals), tl.split(counts)
+    return supervised, labelled, unsupervised, compared
 
 
 @triton.jit
@@ -44,11 +50,17 @@ def value_of(weight: tl.tensor) -> tl.tensor:
     # The interpreter passes a number as it is.
     given = weight + 0
     value = tl.load(given) if given.dtype.is_ptr() else given
-    return value.to(tl.float64)
+    return value.to(tl.float32)
 
 
 @triton.jit
-def write_term(
+def scale_of(count: tl.tensor) -> tl.tensor:
+    """The factor of a mean in its gradient. Both passes take it from here, for the same bits."""
+    return tl.div_rn(1.0, tl.maximum(count.to(tl.float32), 1.0))
+
+
+@triton.jit
+def _write_term(
     out: tl.tensor,
     saved: tl.tensor,
     TERM: tl.constexpr,
@@ -57,37 +69,60 @@ def write_term(
     weight: tl.tensor,
     AVERAGE: tl.constexpr,
 ) -> tl.tensor:
-    """Write a term and what its gradient needs, and return it weighted."""
-    scale = tl.full((), 1, tl.float64)
-    if AVERAGE:
-        scale /= tl.maximum(count, 1.0)
-    factor = value_of(weight)
+    term, factor = total / tl.maximum(count, 1.0) if AVERAGE else total, value_of(weight)
     if out is not None:
-        tl.store(out, total * scale)
-    tl.store(saved + TERM, scale)
-    tl.store(saved + 2 + TERM, factor)
-    return factor * (total * scale)
+        tl.store(out, term)
+    tl.store(saved + _SCALES + TERM, scale_of(count) if AVERAGE else 1.0)
+    tl.store(saved + _WEIGHTS + TERM, factor)
+    return factor * term
+
+
+@triton.jit
+def write_terms(
+    sums: tl.tuple, saved: tl.tensor, out: tl.tuple, weights: tl.tuple, AVERAGE: tl.constexpr
+) -> None:
+    """Write the total and the two terms, where `out` has room, and the header of `saved`."""
+    total = _write_term(out[1], saved, SUPERVISED, sums[0], sums[1], weights[0], AVERAGE)
+    total += _write_term(out[2], saved, UNSUPERVISED, sums[2], sums[3], weights[1], AVERAGE)
+    if out[0] is not None:
+        tl.store(out[0], total)
+
+
+@triton.jit
+def grad_output_at(
+    grad_output: tl.tensor, strides: tl.tuple, tile: tl.tuple, wanted: tl.tensor
+) -> tl.tensor:
+    """The gradient of a term: none, a scalar, or a value a row and head."""
+    if grad_output is None:
+        value = tl.full((), 0, tl.float32)
+    elif strides is None:
+        value = tl.load(grad_output)
+    else:
+        at = tile[0] * stride(strides, 0) + tile[1] * stride(strides, 1)
+        value = tl.load(grad_output + at, wanted, 0.0)
+    return value
 
 
 @triton.jit
 def coefficient_of(
-    saved: tl.tensor, TERM: tl.constexpr, of_total: tl.tensor, of_term: tl.tensor, scale: tl.tensor
+    saved: tl.tensor,
+    TERM: tl.constexpr,
+    grad_total: tl.tensor,
+    grad_term: tl.tensor,
+    scale: tl.tensor,
 ) -> tl.tensor:
     """The derivative of the result by one summand of a term, given that by the term itself."""
-    if of_total is not None:
-        of_term += tl.load(of_total) * tl.load(saved + 2 + TERM)
-    return of_term * (tl.load(saved + TERM) * scale)
+    if grad_total is not None:
+        grad_term += tl.load(grad_total) * tl.load(saved + _WEIGHTS + TERM)
+    return grad_term * (tl.load(saved + _SCALES + TERM) * scale)
 
 
 @triton.jit
-def seed_at(
-    seed: tl.tensor, strides: tl.tuple, row: tl.tensor, head: tl.tensor, wanted: tl.tensor
+def was_assumed(
+    coefficient: tl.tensor, saved: tl.tensor, TERM: tl.constexpr, IS_WEIGHTED: tl.constexpr
 ) -> tl.tensor:
-    """A term's upstream gradient: none, a scalar, or a value a row and head."""
-    if seed is None:
-        value = tl.full((), 0, tl.float32)
-    elif strides is None:
-        value = tl.load(seed)
-    else:
-        value = tl.load(seed + row * strides[0] + head * strides[1], wanted, 0.0)
-    return value
+    """Whether the forward pass wrote its gradients with this coefficient."""
+    assumed = tl.load(saved + _SCALES + TERM)
+    if IS_WEIGHTED:
+        assumed *= tl.load(saved + _WEIGHTS + TERM)
+    return coefficient == assumed

@@ -1,41 +1,53 @@
-"""A tile is some whole rows in registers, padded to a power of two. Here it meets memory.
+"""A tile is some whole rows in registers, shaped as ``plans.Tiling`` says. Here it meets memory.
 
-A value that a row has once, such as its label, is a column of shape (ROWS, 1).
+A value that a row has once, such as its label, has the shape (1, rows, 1). Which chunks are all
+padding is known to the compiler. They reach no sum and no store, so their code is dropped.
 """
 
 import triton
 import triton.language as tl
 
-from fuzzykernels.backends.triton.launching import is_interpreted
+from fuzzykernels.backends.triton.launching import is_interpreted, stride
 
 _IS_INTERPRETED = tl.constexpr(is_interpreted)
 
 
 @triton.jit
-def numbers(block: tl.tensor, ROWS: tl.constexpr) -> tl.tensor:
-    """The rows of a block. They are 64-bit, and so is every offset that comes from them."""
-    return block.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+def columns(T: tl.constexpr) -> tl.tensor:
+    # The hint sets how many neighbours a lane holds, and with that the layout of every tile.
+    within = tl.max_contiguous(tl.arange(0, T.width), T.vector)
+    return tl.arange(0, T.chunks)[:, None, None] * T.width + within[None, None, :]
 
 
 @triton.jit
-def rows_of(
-    block: tl.tensor, ONE_HEAD: tl.constexpr, HEADS: tl.constexpr, ROWS: tl.constexpr
-) -> tl.tuple:
-    """A block's rows and heads. Neighbouring blocks are neighbours in memory either way."""
-    if ONE_HEAD:
-        row, head = numbers(block // HEADS, ROWS), (block % HEADS).to(tl.int64)
+def count_tiles(batch: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    if T.low > 0:
+        tiles = (batch.to(tl.int64) + (T.rows - 1)) // T.rows * T.heads
     else:
-        item = numbers(block, ROWS)
-        row, head = item // HEADS, item % HEADS
-    return row, head
+        tiles = (batch.to(tl.int64) * T.heads + (T.rows - 1)) // T.rows
+    return tiles
 
 
 @triton.jit
-def tile_of(
-    row: tl.tensor, head: tl.tensor, column: tl.tensor, HEADS: tl.constexpr, CLASSES: tl.constexpr
-) -> tl.tuple:
-    """What `load` and `store` need to know of a tile."""
-    return row, head, column, (row * HEADS + head) * CLASSES + column, column < CLASSES
+def tile_at(number: tl.tensor, batch: tl.tensor, T: tl.constexpr) -> tl.tuple:
+    """What `load` and `store` need to know of a tile, then its rows and which of them exist.
+
+    With a narrow joint a tile has one head. Neighbouring tiles are neighbours in memory either way.
+    """
+    within = tl.arange(0, T.rows)[None, :, None]
+    if T.low > 0:
+        row, head = (number // T.heads).to(tl.int64) * T.rows + within, number % T.heads
+        item, is_present = row * T.heads + head, row < batch
+    else:
+        item = number.to(tl.int64) * T.rows + within
+        row, head, is_present = item // T.heads, item % T.heads, item < batch.to(tl.int64) * T.heads
+    column = columns(T)
+    return (row, head, column, item * T.classes, column < T.classes), row, is_present
+
+
+@triton.jit
+def in_mask(mask: tl.tensor, row: tl.tensor, is_present: tl.tensor) -> tl.tensor:
+    return is_present if mask is None else tl.load(mask + row, is_present, 0) != 0
 
 
 @triton.jit
@@ -43,10 +55,11 @@ def load(
     view: tl.tensor, strides: tl.tuple, tile: tl.tuple, wanted: tl.tensor, padding: tl.constexpr
 ) -> tl.tensor:
     """A tile in float32. A row that is not wanted is never read, and is all padding."""
-    row, head, column, offset, is_class = tile
+    row, head, column, start, is_class = tile
     if strides is not None:
-        offset = row * strides[0] + head * strides[1] + column.to(tl.int64) * strides[2]
-    return tl.load(view + offset, wanted & is_class, padding).to(tl.float32)
+        start = row * stride(strides, 0) + head * stride(strides, 1)
+        column = column * stride(strides, 2)
+    return tl.load(view + start + column, wanted & is_class, padding).to(tl.float32)
 
 
 @triton.jit
@@ -57,15 +70,25 @@ def store(out: tl.tensor, tile: tl.tuple, wanted: tl.tensor, values: tl.tensor) 
         bits = values.to(tl.uint32, bitcast=True)
         bits = tl.where(values == values, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
         values = bits.to(tl.uint16).to(tl.bfloat16, bitcast=True)
-    tl.store(out + tile[3], values, wanted & tile[4])
+    tl.store(out + tile[3] + tile[2], values, wanted & tile[4])
 
 
 @triton.jit
-def row_sum(values: tl.tensor) -> tl.tensor:
-    return tl.sum(values, 1, keep_dims=True)
+def without_padding(values: tl.tensor, neutral: tl.constexpr, T: tl.constexpr) -> tl.tensor:
+    """Replace the chunks that are all padding by a constant."""
+    USED: tl.constexpr = (T.classes + T.width - 1) // T.width
+    if T.chunks > USED:
+        values = tl.where(tl.arange(0, T.chunks)[:, None, None] < USED, values, neutral)
+    return values
 
 
 @triton.jit
-def row_max(values: tl.tensor) -> tl.tensor:
+def row_sum(values: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    return tl.sum(tl.sum(without_padding(values, 0.0, T), 0, keep_dims=True), 2, keep_dims=True)
+
+
+@triton.jit
+def row_max(values: tl.tensor, T: tl.constexpr) -> tl.tensor:
     """Skips NaN, which still reaches every sum that follows."""
-    return tl.max(values, 1, keep_dims=True)
+    values = without_padding(values, float("-inf"), T)
+    return tl.max(tl.max(values, 0, keep_dims=True), 2, keep_dims=True)

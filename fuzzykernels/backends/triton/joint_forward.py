@@ -1,0 +1,112 @@
+"""The pass over the rows of the losses that have a joint."""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from fuzzykernels.backends.kinds import Inputs, Kind, Options, extents
+from fuzzykernels.backends.triton.complement import inverse_cross_entropy
+from fuzzykernels.backends.triton.launching import Strides, kernel, launch, layout_of
+from fuzzykernels.backends.triton.plans import WIDEST_JOINT, Plan, divide_up, joint_plan, row_plan
+from fuzzykernels.backends.triton.products import own_scratch, stage, sum_joint
+from fuzzykernels.backends.triton.softmax import cross_entropy, load_labels, load_scores, softmax
+from fuzzykernels.backends.triton.terms import SUPERVISED, UNSUPERVISED, empty_tallies, store_tally
+from fuzzykernels.backends.triton.tiles import count_tiles, in_mask, store, tile_at
+
+OVERCLUSTERING = tl.constexpr(Kind.OVERCLUSTERING.value)
+CLASSIFICATION = tl.constexpr(Kind.CLASSIFICATION.value)
+
+
+@kernel("labels", "mask", "batch")
+def joint_forward(
+    views: tl.tuple,
+    strides: tl.tuple,
+    labels: tl.tensor,
+    mask: tl.tensor,
+    tallies: tl.tensor,
+    probabilities: tl.tensor,
+    joints: tl.tensor,
+    batch: tl.int64,
+    KIND: tl.constexpr,
+    FROM_LOGITS: tl.constexpr,
+    T: tl.constexpr,
+) -> None:
+    """A program takes every so many tiles. With a narrow joint, that step keeps it on one head.
+
+    It multiplies their probabilities afterwards, when the joint's sums have all the registers.
+    """
+    losses, counts = tl.full((1, T.rows, 1), 0, tl.float64), tl.full((1, T.rows, 1), 0, tl.int32)
+    number, tiles, taken = tl.program_id(0).to(tl.int64), count_tiles(batch, T), 0
+    if T.low > 0:
+        probabilities = own_scratch(probabilities, tiles, T)
+    while number < tiles:
+        tile, row, is_present = tile_at(number, batch, T)
+        is_counted = in_mask(mask, row, is_present)
+        is_viewed = is_present if KIND == OVERCLUSTERING else is_counted
+        # All are asked for before any is used, so that they travel together.
+        scores = load_scores(views[0], strides[0], tile, is_viewed, FROM_LOGITS)
+        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS)
+        if KIND == OVERCLUSTERING:
+            negative = load_scores(views[2], strides[2], tile, is_counted, FROM_LOGITS)
+        if KIND == CLASSIFICATION:
+            label = load_labels(labels, row, is_present, T)
+        if FROM_LOGITS:
+            p, normaliser = softmax(scores, is_viewed, T)
+            q = softmax(q, is_viewed, T)[0]
+        else:
+            p, normaliser = scores, None
+
+        if T.low > 0:
+            stage(probabilities, taken, p, q, T)
+        else:
+            store(probabilities, tile, is_present, p)
+            store(probabilities + batch.to(tl.int64) * (T.heads * T.classes), tile, is_present, q)
+        if KIND == CLASSIFICATION:
+            losses += cross_entropy(scores, normaliser, label, T)
+            counts += (label >= 0).to(tl.int32)
+        if KIND == OVERCLUSTERING:
+            # The loss is linear in p, so two views share one pass as their sum.
+            loss = inverse_cross_entropy(p + q, negative, FROM_LOGITS, T)[0]
+            losses += tl.where(is_counted, 0.5 * loss, 0.0)
+            counts += is_counted.to(tl.int32)
+        number += tl.num_programs(0)
+        taken += 1
+
+    store_tally(tallies, SUPERVISED, tl.sum(losses), tl.sum(counts))
+    store_tally(tallies, UNSUPERVISED, 0.0, 0.0)
+    if T.low > 0:
+        # Threads now read what others of the program have written.
+        tl.debug_barrier()
+        sum_joint(probabilities, joints, taken, T)
+
+
+def plan_with_joint(inputs: Inputs) -> tuple[Plan, tuple[Strides, ...]]:
+    """The plan of both passes, and the strides of the three views."""
+    batch, heads, classes = extents(inputs.anchor)
+    is_dense, strides = layout_of(*inputs[:3])
+    # Whatever the views' type, their probabilities are stored in float32.
+    plan = joint_plan if classes <= WIDEST_JOINT else row_plan
+    return plan(batch, heads, classes, is_dense * 4), strides
+
+
+def joint_sums(
+    kind: Kind, inputs: Inputs, options: Options, probabilities: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    """Return the tallies, and a narrow joint's parts. A wide one fills ``probabilities``."""
+    anchor, joints = inputs.anchor, None
+    plan, strides = plan_with_joint(inputs)
+    tiling, tallies = plan.tiling, empty_tallies(anchor, plan.parts)
+    if tiling.low:
+        shape = (plan.parts // tiling.heads, tiling.heads, tiling.classes, tiling.classes)
+        joints = anchor.new_empty(shape, dtype=torch.float32)
+        rows = plan.parts * divide_up(plan.tiles, plan.parts) * tiling.rows
+        probabilities = joints.new_empty(rows * 2 * (tiling.low + tiling.high))
+    launch(
+        joint_forward,
+        anchor,
+        plan.parts,
+        plan.options,
+        *(inputs[:3], strides, inputs.labels, inputs.mask, tallies, probabilities, joints),
+        *(anchor.shape[0], int(kind), bool(options.from_logits), tiling),
+    )
+    return tallies, joints

@@ -1,0 +1,81 @@
+"""Which kernels serve each kind of loss."""
+
+import torch
+from torch import Tensor
+
+from fuzzykernels.backends.interface import SAVED_HEADER, Backward, Forward, Gradients
+from fuzzykernels.backends.kinds import (
+    SIGNATURES,
+    Inputs,
+    Kind,
+    Options,
+    empty_losses,
+    has_row_losses,
+)
+from fuzzykernels.backends.triton.ensemble import room_for_last_rows, update_cleared
+from fuzzykernels.backends.triton.finishing import finish
+from fuzzykernels.backends.triton.inverse import inverse_gradients, inverse_sums
+from fuzzykernels.backends.triton.joint_backward import joint_gradients
+from fuzzykernels.backends.triton.joint_forward import joint_sums
+from fuzzykernels.backends.triton.plans import WIDEST_JOINT
+from fuzzykernels.backends.triton.temporal_backward import temporal_gradient
+from fuzzykernels.backends.triton.temporal_forward import temporal_sums
+
+
+def _room_for_gradients(inputs: Inputs, options: Options) -> Gradients | None:
+    """None where only the backward pass can write them."""
+    anchor = inputs.anchor
+    if anchor.dtype == torch.float16 or options.reduction == "none":
+        return None
+    needed = [view is not None and view.requires_grad for view in inputs[:3]]
+    if not any(needed):
+        return None
+    return tuple([anchor.new_empty(anchor.shape) if need else None for need in needed])
+
+
+def forward(kind: Kind, inputs: Inputs, options: Options, with_gradients: bool) -> Forward | None:
+    anchor = inputs.anchor
+    if SIGNATURES[kind].has_joint:
+        if anchor.shape[-1] > WIDEST_JOINT:
+            return None
+        tallies, joints = joint_sums(kind, inputs, options, None)
+        losses = empty_losses(kind, anchor, options)
+        return losses, finish(kind, tallies, joints, options, losses), None, None
+
+    losses, differences = empty_losses(kind, anchor, options), None
+    gradients = _room_for_gradients(inputs, options) if with_gradients else None
+    if kind == Kind.INVERSE_CROSS_ENTROPY:
+        rows = losses[0] if has_row_losses(kind, options) else None
+        tallies = inverse_sums(inputs, options, rows, gradients)
+    else:
+        if kind == Kind.ENSEMBLE:
+            differences = anchor.new_empty(anchor.shape, dtype=torch.float32)
+        updates = kind == Kind.ENSEMBLE and options.update
+        last_rows = room_for_last_rows(inputs) if updates else None
+        gradient = gradients[0] if gradients else None
+        tallies = temporal_sums(kind, inputs, options, differences, gradient, last_rows)
+        if updates:
+            # Its own launch, since a sample's duplicates in other programs all read the old target.
+            saved = losses[0].new_empty(SAVED_HEADER)
+            update_cleared(inputs, options, last_rows, (tallies, saved, losses))
+            return losses, saved, differences, gradients
+    return losses, finish(kind, tallies, None, options, losses), differences, gradients
+
+
+def sums(
+    kind: Kind, inputs: Inputs, options: Options, rows: Tensor | None, intermediate: Tensor | None
+) -> tuple[Tensor, Tensor | None]:
+    if SIGNATURES[kind].has_joint:
+        return joint_sums(kind, inputs, options, intermediate)
+    if kind == Kind.INVERSE_CROSS_ENTROPY:
+        return inverse_sums(inputs, options, rows, None), None
+    return temporal_sums(kind, inputs, options, intermediate), None
+
+
+def backward(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
+    if SIGNATURES[kind].has_joint:
+        joint_gradients(kind, inputs, options, call)
+    elif kind == Kind.INVERSE_CROSS_ENTROPY:
+        inverse_gradients(inputs, options, call)
+    else:
+        temporal_gradient(kind, inputs, call)
