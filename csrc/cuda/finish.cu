@@ -4,7 +4,7 @@
 //
 //   L = 2λ Σ m ln m − Σ P ln P,   m = r / M,   Σ P ln P = (Σ E ln E) / M − ln M
 //
-// The first launch finds those before anyone knows M. In the second, every warp adds them up for
+// The first launch finds those before anyone knows M. In the second, every block adds them up for
 // itself, so no block waits for another.
 #include <float.h>
 
@@ -13,6 +13,8 @@
 
 namespace fk::cuda {
 namespace {
+
+constexpr int kThreads = 256, kWarps = kThreads / kWarp;
 
 struct RowSums {
   double mass, log_mass;
@@ -24,60 +26,95 @@ FK_DEVICE RowSums* row_sums_of(const Finish& in, int64_t head) {
   return static_cast<RowSums*>(in.workspace) + head * in.classes;
 }
 
-FK_DEVICE double mass_of(const Group& warp, const RowSums* rows, int k) {
+FK_DEVICE double mass_of(const Group& group, const RowSums* rows, int k) {
   double own = 0;
-  for (int i = warp.lane; i < k; i += kWarp) own += rows[i].mass;
-  return warp.sum(own);
+  for (int i = group.lane; i < k; i += group.lanes) own += rows[i].mass;
+  return group.sum(own);
 }
 
-// Adds up the parts into E, which waits in the coupling matrix's place, and sums along its rows.
-// A row has `splits` warps, which share out the parts.
-__global__ void __launch_bounds__(kThreads) symmetrise(Finish in, int splits, bool is_symmetric) {
+FK_DEVICE int warp_number() { return int(threadIdx.x) / kWarp; }
+
+// Stores an entry of E in the coupling matrix's place, and returns its mass and entropy. They are
+// those of the stored value, so that its rounding cancels against its marginals'.
+FK_DEVICE Both<double> store_entry(const Finish& in, int64_t position, double sum) {
+  const double entry = coupling_of(in.saved)[position] = float(sum);
+  return {entry, entry * log(floored(entry, DBL_MIN))};
+}
+
+FK_DEVICE RowSums row_sums(Both<double> sums) {
+  return {sums.first, log(floored(sums.first, DBL_MIN)), sums.second, 0};
+}
+
+// Adds up symmetric parts into E, and sums along its rows. A row has `splits` warps, which share
+// out the parts.
+__global__ void __launch_bounds__(kThreads) add_parts(const Finish in, int splits) {
   __shared__ double shares[kWarps][kWarp];
-  const Group warp(kWarp, nullptr);
-  const int k = int(in.classes), split = warp.number % splits;
-  const int64_t row = int64_t{blockIdx.x} * (kWarps / splits) + warp.number / splits;
+  const Group warp(kWarp);
+  const int k = int(in.classes), number = warp_number(), split = number % splits;
+  const int64_t row = int64_t{blockIdx.x} * (kWarps / splits) + number / splits;
   const bool is_present = row < in.heads * k;
-  const int64_t head = row / k, i = row % k, part_size = in.heads * k * k;
-  double mass = 0, entropy = 0;
+  Both<double> own{};
   for (int first = 0; first < k; first += kWarp) {
     const int j = first + warp.lane;
     double sum = 0;
     if (is_present && j < k) {
-      const float *along = in.joints + row * k + j, *down = in.joints + (head * k + j) * k + i;
 #pragma unroll 4
-      for (int64_t part = split; part < in.joint_parts; part += splits) {
-        const double entry = along[part * part_size];
-        sum += entry + (is_symmetric ? entry : down[part * part_size]);
+      for (int64_t part = split; part < in.parts.joints; part += splits) {
+        sum += in.joints[(part * in.heads * k + row) * k + j];
       }
     }
     if (splits > 1) {
-      shares[warp.number][warp.lane] = sum;
+      shares[number][warp.lane] = sum;
       __syncthreads();
       for (int other = 1; split == 0 && other < splits; ++other) {
-        sum += shares[warp.number + other][warp.lane];
+        sum += shares[number + other][warp.lane];
       }
       __syncthreads();
     }
-    if (is_present && j < k && split == 0) {
-      // Summed as it is stored, so that its rounding cancels against its marginals'.
-      const double entry = coupling_of(in.saved)[row * k + j] = float(sum);
-      mass += entry;
-      entropy += entry * log(floored(entry, DBL_MIN));
+    if (is_present && j < k && split == 0) own = own + store_entry(in, row * k + j, 2 * sum);
+  }
+  own = warp.sum(own);
+  if (is_present && split == 0 && warp.lane == 0) row_sums_of(in, 0)[row] = row_sums(own);
+}
+
+// The same from a wide joint's one part, which is J itself. A block has a sector's worth of rows,
+// and a thread takes a column of them all, so that its reads of Jᵀ use whole sectors too.
+__global__ void __launch_bounds__(kThreads) symmetrise(const Finish in) {
+  __shared__ Both<double> shares[kWarps][kThreads / 2];
+  const int k = int(in.classes), bands = divide_up(k, kWarps), first = blockIdx.x % bands * kWarps;
+  const int64_t head = blockIdx.x / bands, corner = head * k * k;
+  Both<double> own[kWarps] = {};
+  for (int j = threadIdx.x; j < k; j += kThreads) {
+    double sums[kWarps];
+#pragma unroll
+    for (int n = 0; n < kWarps; ++n) {
+      const int i = smaller(first + n, k - 1);
+      sums[n] = double{in.joints[corner + i * k + j]} + in.joints[corner + j * k + i];
+    }
+#pragma unroll
+    for (int n = 0; n < kWarps; ++n) {
+      if (first + n < k) own[n] = own[n] + store_entry(in, corner + (first + n) * k + j, sums[n]);
     }
   }
-  mass = warp.sum(mass);
-  entropy = warp.sum(entropy);
-  if (is_present && split == 0 && warp.lane == 0) {
-    row_sums_of(in, head)[i] = {mass, log(floored(mass, DBL_MIN)), entropy, 0};
+#pragma unroll
+  for (int n = 0; n < kWarps; ++n) {
+    own[n] = own[n] + from_other_lane(own[n], 1);
+    if (threadIdx.x % 2 == 0) shares[n][threadIdx.x / 2] = own[n];
   }
+  __syncthreads();
+  const Group warp(kWarp);
+  Both<double> sums{};
+  for (int n = warp.lane; n < kThreads / 2; n += kWarp) sums = sums + shares[warp_number()][n];
+  sums = warp.sum(sums);
+  const int i = first + warp_number();
+  if (warp.lane == 0 && i < k) row_sums_of(in, head)[i] = row_sums(sums);
 }
 
 // Sums a row's entropy again, with a floor that is too large to neglect. A warp has a row.
-__global__ void __launch_bounds__(kThreads) apply_floor(Finish in) {
-  const Group warp(kWarp, nullptr);
+__global__ void __launch_bounds__(kThreads) apply_floor(const Finish in) {
+  const Group warp(kWarp);
   const int k = int(in.classes);
-  const int64_t row = int64_t{blockIdx.x} * kWarps + warp.number;
+  const int64_t row = int64_t{blockIdx.x} * kWarps + warp_number();
   if (row >= in.heads * k) return;
   RowSums* rows = row_sums_of(in, row / k);
   const double floor = floored(in.log_floor * mass_of(warp, rows, k), DBL_MIN);
@@ -92,24 +129,25 @@ __global__ void __launch_bounds__(kThreads) apply_floor(Finish in) {
   if (warp.lane == 0) rows[row % k].entropy = entropy, rows[row % k].floored = below;
 }
 
-// What a warp works out about a head from its row sums.
+// What a group works out about a head from its row sums.
 class Head {
  public:
-  FK_DEVICE Head(const Finish& in, const Group& warp, int64_t head)
+  FK_DEVICE Head(const Finish& in, const Group& group, int64_t head)
       : rows_(row_sums_of(in, head)), floor_(in.log_floor), weight_(value_of(in.marginal_weight)) {
     const int k = int(in.classes);
-    const double mass = mass_of(warp, rows_, k);
+    const double mass = mass_of(group, rows_, k);
     inverse_ = inverse_mass(mass);
     log_mass_ = log(floored(mass, DBL_MIN));
     log_floor_ = log(floor_);
     double own_loss = 0, own_slope = 0;
-    for (int i = warp.lane; i < k; i += kWarp) {
+    for (int i = group.lane; i < k; i += group.lanes) {
       const RowSums row = rows_[i];
       own_loss += row.mass * (2 * marginal_log(i) + log_mass_) - row.entropy;
       own_slope += row.floored - 2 * row.mass * marginal_slope(i);
     }
-    loss = inverse_ * warp.sum(own_loss);
-    mean_slope_ = loss + inverse_ * warp.sum(own_slope);
+    const Both<double> sums = group.sum(Both<double>{own_loss, own_slope});
+    loss = inverse_ * sums.first;
+    mean_slope_ = loss + inverse_ * sums.second;
   }
 
   // dL/dJ at an entry of E.
@@ -134,52 +172,71 @@ class Head {
   double inverse_, log_mass_, log_floor_, mean_slope_;
 };
 
-FK_DEVICE void sum_terms(const Finish& in, const Group& warp, Exchange* exchange) {
+// A warp, or for a wide joint the whole block.
+FK_DEVICE Group group_for_head(const Finish& in) {
+  return Group(in.classes > Backend::widest_joint ? kThreads : kWarp);
+}
+
+FK_DEVICE void sum_terms(const Finish& in) {
   Tally own{};
-  for (int64_t part = threadIdx.x; part < in.tally_parts; part += kThreads) {
+#pragma unroll 4
+  for (int64_t part = threadIdx.x; part < in.parts.tallies; part += kThreads) {
     add(own, in.tallies[part]);
   }
-  for (int64_t head = warp.number; in.joints && head < in.heads; head += kWarps) {
-    const double loss = Head(in, warp, head).loss;
-    if (warp.lane != 0) continue;
+  const Group group = group_for_head(in);
+  const int groups = kThreads / group.lanes;
+  for (int64_t head = threadIdx.x / group.lanes; in.joints && head < in.heads; head += groups) {
+    const double loss = Head(in, group, head).loss;
+    if (group.lane != 0) continue;
     add(own, {0, 0, loss, 1});
     if (in.per_head) in.unsupervised[head] = float(loss);
   }
-  const Tally tally = block_sum(own, exchange);
+  const Tally tally = block_sum(own, kThreads);
   if (threadIdx.x == 0) write_terms(in, tally);
 }
 
 // The first block writes the losses. In the others, a warp turns a row of E into its coupling.
-__global__ void __launch_bounds__(kThreads) conclude(Finish in) {
-  __shared__ Exchange exchange;
-  const Group warp(kWarp, nullptr);
-  if (blockIdx.x == 0) return sum_terms(in, warp, &exchange);
-  const int k = int(in.classes);
-  const int64_t row = (int64_t{blockIdx.x} - 1) * kWarps + warp.number;
-  if (row >= in.heads * k) return;
-  const Head head(in, warp, row / k);
-  float* entries = coupling_of(in.saved) + row * k;
-  for (int j = warp.lane; j < k; j += kWarp)
-    entries[j] = head.coupling(int(row % k), j, entries[j]);
+__global__ void __launch_bounds__(kThreads) conclude(const Finish in) {
+  if (blockIdx.x == 0) return sum_terms(in);
+  const int k = int(in.classes), bands = divide_up(k, kWarps);
+  const int64_t number = (blockIdx.x - 1) / bands;
+  const Head head(in, group_for_head(in), number);
+  const int i = (blockIdx.x - 1) % bands * kWarps + warp_number();
+  if (i >= k) return;
+  float* entries = coupling_of(in.saved) + (number * k + i) * k;
+  // Loaded in fours, since a load cannot pass the store before it.
+  for (int first = threadIdx.x % kWarp; first < k; first += 4 * kWarp) {
+    float four[4];
+#pragma unroll
+    for (int n = 0; n < 4; ++n) four[n] = first + n * kWarp < k ? entries[first + n * kWarp] : 0;
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      if (const int j = first + n * kWarp; j < k) entries[j] = head.coupling(i, j, four[n]);
+    }
+  }
 }
 
 }  // namespace
 
 int64_t Backend::finish_workspace(int64_t heads, int64_t classes) {
-  return heads * classes * int64_t{sizeof(RowSums) / 8};
+  return heads * classes * int64_t{sizeof(RowSums)};
 }
 
 void Backend::finish(Place place, const Finish& in) {
-  const int64_t rows = in.joints ? in.heads * in.classes : 0;
-  int splits = 1;
-  while (splits < kWarps && 4 * splits < in.joint_parts) splits *= 2;
-  const bool is_symmetric = in.classes <= widest_joint;
-  launch(place, divide_up(rows, kWarps / splits), symmetrise, in, splits, is_symmetric);
+  const int64_t heads = in.joints ? in.heads : 0, rows = heads * in.classes;
+  const int64_t bands = heads * divide_up(in.classes, kWarps);
+  if (in.classes > widest_joint) {
+    launch(place, {bands, kThreads}, symmetrise, in);
+  } else {
+    int splits = 1;
+    while (splits < kWarps && 4 * splits < in.parts.joints) splits *= 2;
+    launch(place, {divide_up(rows, kWarps / splits), kThreads}, add_parts, in, splits);
+  }
   // The k² entries below a floor f move the loss by less than k² f. Only IID_loss can set f.
   if (in.log_floor * double(in.classes * in.classes) > 1e-8) {
-    launch(place, divide_up(rows, kWarps), apply_floor, in);
+    launch(place, {divide_up(rows, kWarps), kThreads}, apply_floor, in);
   }
-  launch(place, 1 + divide_up(rows, kWarps), conclude, in);
+  launch(place, {1 + bands, kThreads}, conclude, in);
 }
 
 std::string Backend::problem(int device) try {

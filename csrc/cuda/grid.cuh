@@ -1,29 +1,31 @@
-// The host's side of a launch: how rows are spread over threads and blocks, and errors.
+// The host's side of a launch: the device, the grid, and errors.
 #pragma once
 
 #include <cuda_runtime.h>
 
 #include <algorithm>
 #include <stdexcept>
-#include <type_traits>
 
 #include "cuda/launch.h"
 
+#define FK_DEVICE __device__ __forceinline__
+
 namespace fk::cuda {
 
-constexpr int kThreads = 256, kWarp = 32, kWarps = kThreads / kWarp;
+constexpr int kWarp = 32, kMostWarps = 8;
 
-// Several waves on the largest GPU. It does not depend on the GPU at hand, so neither do the sums.
+// Grids are sized for an H100's, and never for the GPU at hand, so the sums do not depend on that.
+constexpr int kMultiprocessors = 132;
 constexpr int64_t kMostBlocks = 4096;
 
-FK_INLINE constexpr int64_t divide_up(int64_t value, int64_t step) {
-  return (value + step - 1) / step;
+template <class Number>
+FK_INLINE constexpr Number divide_up(Number value, int64_t step) {
+  return (value + Number(step) - 1) / Number(step);
 }
 
-// How many blocks should fit a multiprocessor, if a thread works on this many values of the inputs.
-// Left to itself, the compiler spills a few registers to fit one block more.
-FK_INLINE constexpr int resident_blocks(int values) {
-  return values <= 10 ? 3 : values <= 30 ? 2 : 1;
+template <class Number>
+FK_INLINE constexpr Number smaller(Number one, Number other) {
+  return one < other ? one : other;
 }
 
 inline void check(cudaError_t error) {
@@ -48,66 +50,37 @@ class OnDevice {
   int device_, before_ = 0;
 };
 
+struct Grid {
+  int64_t blocks;
+  int threads, shared_bytes = 0;
+};
+
+// A block's `shared_bytes`.
+FK_DEVICE char* shared_memory() {
+#ifdef FK_EMULATED
+  return emulator::shared_memory;
+#else
+  extern __shared__ uint4 memory[];
+  return reinterpret_cast<char*>(memory);
+#endif
+}
+
 template <class... Parameters, class... Arguments>
-void launch(Place place, int64_t blocks, void (*kernel)(Parameters...), Arguments... arguments) {
-  if (blocks > INT32_MAX) throw std::invalid_argument("the batch is too large for one launch");
-  if (blocks == 0) return;
+void launch(Place place, Grid grid, void (*kernel)(Parameters...), const Arguments&... arguments) {
+  // A kernel gets 48 KB unasked, and sm_75 has 64 KB. Reductions take up to 1 KB of either.
+  constexpr int kUnaskedShared = 47 << 10, kMostShared = 63 << 10;
+  if (grid.blocks > INT32_MAX) throw std::invalid_argument("the batch is too large for one launch");
+  if (grid.blocks == 0) return;
   const OnDevice current(place.device);
+  if (grid.shared_bytes > kUnaskedShared) {
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostShared));
+  }
   cudaLaunchConfig_t config{};
-  config.gridDim = dim3(unsigned(blocks));
-  config.blockDim = dim3(kThreads);
+  config.gridDim = dim3(unsigned(grid.blocks));
+  config.blockDim = dim3(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(place.stream);
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
-
-template <int kValue>
-using Constant = std::integral_constant<int, kValue>;
-
-// Kernels without a joint hold a row in the fewest threads that have registers for it.
-struct RowPlan {
-  static constexpr int kFewSlots = 5, kSlots = 8, kMostSlots = 16;
-  static_assert(kMostSlots * kThreads == Backend::most_classes);
-
-  const int64_t classes;
-  int width = 1;
-
-  explicit RowPlan(int64_t count) : classes(count) {
-    while (width < kThreads && width * kSlots < classes) width *= 2;
-  }
-
-  int64_t blocks(int64_t rows) const {
-    return std::clamp<int64_t>(divide_up(rows, kThreads / width), 1, kMostBlocks);
-  }
-
-  template <class Launch>
-  void with_slots(Launch launch) const {
-    if (classes <= width * kFewSlots) return launch(Constant<kFewSlots>());
-    if (classes <= width * kSlots) return launch(Constant<kSlots>());
-    launch(Constant<kMostSlots>());
-  }
-};
-
-// Kernels with a joint give a block one head, as a square of threads: a row of the batch in each
-// row of the square, and a share of the k×k matrix in each thread.
-struct JointPlan {
-  static constexpr int kSide = 16;
-  static_assert(kSide * kSide == kThreads && 8 * kSide == Backend::widest_joint);
-
-  template <class Launch>
-  static void with_slots(int64_t classes, Launch launch) {
-    if (classes <= kSide) return launch(Constant<1>());
-    if (classes <= 2 * kSide) return launch(Constant<2>());
-    if (classes <= 4 * kSide) return launch(Constant<4>());
-    if (classes <= 5 * kSide) return launch(Constant<5>());
-    launch(Constant<8>());
-  }
-
-  // Few enough to fill the GPU, and to add up in float32. Each part costs a k×k matrix, though.
-  static int rows_per_part(int64_t batch, int64_t heads, int64_t classes) {
-    constexpr int64_t kEnoughBlocks = 256, kMostRows = 128;
-    const int64_t rows = std::max(batch * heads / kEnoughBlocks, classes / 2);
-    return int(std::min(divide_up(rows, kSide) * kSide, kMostRows));
-  }
-};
 
 }  // namespace fk::cuda

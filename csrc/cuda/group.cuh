@@ -1,45 +1,53 @@
-// A group is the adjacent threads that share a row: a power of two, from one to the whole block.
+// A group is the adjacent threads that share a row: a power of two up to a warp, or a whole block.
 //
-// Reductions go in a fixed order and leave the same bits in every thread. They use barriers, so
-// the whole block must reach them: a kernel branches around one only on its own arguments.
+// Reductions go in a fixed order and leave the same bits in every thread. The whole warp must reach
+// them, and for a whole block the whole block.
 #pragma once
 
+#include "common/half.h"
 #include "common/terms.h"
 #include "cuda/grid.cuh"
 
-#define FK_DEVICE __device__ __forceinline__
-
 namespace fk::cuda {
 
-constexpr unsigned kWholeWarp = 0xffffffffu;
+// Two values that are reduced together, in one chain of shuffles.
+template <class T>
+struct Both {
+  T first, second;
 
-// A block's shared memory for reductions across its warps.
-struct Exchange {
-  double values[kWarps];
+  FK_DEVICE Both operator+(const Both& other) const {
+    return {first + other.first, second + other.second};
+  }
 };
+
+template <class T>
+FK_DEVICE T from_other_lane(const T& value, int distance) {
+  return __shfl_xor_sync(0xffffffffu, value, distance);
+}
+
+template <class T>
+FK_DEVICE Both<T> from_other_lane(const Both<T>& both, int distance) {
+  return {from_other_lane(both.first, distance), from_other_lane(both.second, distance)};
+}
 
 class Group {
  public:
-  FK_DEVICE Group(int threads, Exchange* exchange)
-      : width(threads),
-        lane(int(threadIdx.x) & (threads - 1)),
-        number(int(threadIdx.x) / threads),
-        exchange_(exchange) {}
+  FK_DEVICE explicit Group(int threads) : lanes(threads), lane(int(threadIdx.x) & (threads - 1)) {}
 
   template <class T, class Combine>
   FK_DEVICE T reduce(T value, Combine combine) const {
-#pragma unroll
-    for (int distance = 1; distance < kWarp; distance *= 2) {
-      if (distance < width) value = combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
-    }
-    if (width <= kWarp) return value;
-    if (threadIdx.x % kWarp == 0) exchange_->values[threadIdx.x / kWarp] = value;
+    int distance = smaller(lanes, kWarp) / 2;
+#pragma unroll 1
+    do {
+      value = combine(value, from_other_lane(value, distance));
+    } while (distance >>= 1);
+    if (lanes <= kWarp) return value;
+    __shared__ T of_warps[kMostWarps];
+    if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
     __syncthreads();
-    const int warps = width / kWarp, first = number * warps;
-    value = T(exchange_->values[first]);
-    for (int warp = 1; warp < warps; ++warp) {
-      value = combine(value, T(exchange_->values[first + warp]));
-    }
+    value = of_warps[0];
+#pragma unroll 1
+    for (int warp = 1; warp < lanes / kWarp; ++warp) value = combine(value, of_warps[warp]);
     __syncthreads();
     return value;
   }
@@ -54,33 +62,28 @@ class Group {
     return reduce(value, [](float a, float b) { return fmaxf(a, b); });
   }
 
-  // Calls step(item, is_present) for this group's share of `items`, as often as every other group
-  // of the block does.
-  template <class Step>
-  FK_DEVICE void for_items(int64_t items, Step step) const {
-    const int groups = kThreads / width;
-    for (int64_t first = int64_t{blockIdx.x} * groups; first < items;
-         first += int64_t{gridDim.x} * groups) {
-      step(first + number, first + number < items);
+  // Orders the shared memory of the group's warp, or of its block.
+  FK_DEVICE void sync() const {
+    if (lanes > kWarp) {
+      __syncthreads();
+    } else {
+      __syncwarp();
     }
   }
 
-  const int width, lane, number;
-
- private:
-  Exchange* exchange_;
+  const int lanes, lane;
 };
 
-// The sum of every thread's tally.
-FK_DEVICE Tally block_sum(const Tally& own, Exchange* exchange) {
-  const Group block(kThreads, exchange);
-  return {block.sum(own.supervised), block.sum(own.supervised_count), block.sum(own.unsupervised),
-          block.sum(own.unsupervised_count)};
+// The sum of the tallies of a block's threads.
+FK_DEVICE Tally block_sum(const Tally& own, int threads) {
+  const auto [supervised, unsupervised] = Group(threads).sum(Both<Both<double>>{
+      {own.supervised, own.supervised_count}, {own.unsupervised, own.unsupervised_count}});
+  return {supervised.first, supervised.second, unsupervised.first, unsupervised.second};
 }
 
 // Leaves a block's sum in its place among the partial sums.
-FK_DEVICE void write_tally(const Tally& own, Exchange* exchange, Tally* tallies) {
-  const Tally sum = block_sum(own, exchange);
+FK_DEVICE void write_tally(const Tally& own, int threads, Tally* tallies) {
+  const Tally sum = block_sum(own, threads);
   if (threadIdx.x == 0) tallies[blockIdx.x] = sum;
 }
 

@@ -1,4 +1,7 @@
-// Inverse cross-entropy on a row in registers. `p(slot)` gives the probabilities that weigh it.
+// Inverse cross-entropy on a row in registers: Σ p · u, with u = −ln(1 − q).
+//
+// Each function turns the negative's row into u, which is also the gradient by p. If `is_wanted`,
+// they first call take(gradient) with the negative's own: times `coefficient`, and 0 if that is.
 #pragma once
 
 #include "common/complement.h"
@@ -6,69 +9,82 @@
 
 namespace fk::cuda {
 
-// Fills `exps` with e_c, which is 0 for the top class.
+// For 1 − q ≤ ½, where the hardware's logarithm errs by less than 1e-6 of the result.
+struct HardwareLog {
+  static FK_INLINE float log(float x) {
+#ifdef __CUDA_ARCH__
+    return __logf(x);
+#else
+    return logf(x);
+#endif
+  }
+};
+
 template <int kSlots>
-FK_DEVICE Complement<Math> complement_of(const Classes<kSlots>& classes, const Row<kSlots>& logits,
-                                         Row<kSlots>& exps) {
-  float first = -INFINITY, second = -INFINITY;
+FK_DEVICE Complement<Math> complement_of(const Classes<kSlots>& classes,
+                                         const Row<kSlots>& logits) {
+  Both<float> own{-INFINITY, -INFINITY};
   classes.each([&](int slot) {
-    second = fmaxf(second, fminf(first, logits[slot]));
-    first = fmaxf(first, logits[slot]);
+    own = {fmaxf(own.first, logits[slot]), fmaxf(own.second, fminf(own.first, logits[slot]))};
   });
-  const Group& group = classes.group;
-  const float largest = group.max(first);
-  // If several threads hold the largest logit, it is the second largest too.
-  const bool is_tied = group.sum(first == largest ? 1.0f : 0.0f) > 1;
-  const float next = group.max(first == largest && !is_tied ? second : first);
-  Complement<Math> row(largest, next);
-  row.set_rest_sum(classes.sum([&](int slot) { return exps[slot] = row.rest_exp(logits[slot]); }));
-  return row;
+  const auto [first, second] = classes.group.reduce(own, [](Both<float> a, Both<float> b) {
+    return Both<float>{fmaxf(a.first, b.first),
+                       fmaxf(fminf(a.first, b.first), fmaxf(a.second, b.second))};
+  });
+  return {first, second};
 }
 
-template <int kSlots, class Weights>
-FK_DEVICE float inverse_cross_entropy(const Classes<kSlots>& classes, Weights p,
-                                      const Row<kSlots>& negative, bool from_logits) {
-  if (!from_logits) {
-    return classes.sum(
-        [&](int slot) { return p(slot) * given_complement_loss<Math>(p(slot), negative[slot]); });
-  }
-  Row<kSlots> exps{};
-  const auto row = complement_of(classes, negative, exps);
-  return classes.sum([&](int slot) {
-    return p(slot) * (row.is_top(negative[slot])
-                          ? row.counted_top_loss(p(slot))
-                          : small_complement_loss(exps[slot] * row.rest_scale));
+template <int kSlots, class Take>
+FK_DEVICE void oppose_logits(const Classes<kSlots>& classes, const Row<kSlots>& p,
+                             Row<kSlots>& negative, bool is_wanted, float coefficient, Take take) {
+  Complement<Math> row = complement_of(classes, negative);
+  // The top class's e_c is −0, which marks it without a register for every logit.
+  Row<kSlots>& exps = negative;
+  const auto is_top = [&](int slot) { return bit_cast<uint32_t>(exps[slot]) == 0x80000000u; };
+  Both<float> own{};
+  classes.each([&](int slot) {
+    const bool leads = row.is_top(negative[slot]);
+    const float e = Math::exp(negative[slot] - row.shift);
+    exps[slot] = leads ? -0.0f : e;
+    own = {own.first + exps[slot], leads ? p[slot] : own.second};
   });
-}
-
-// Overwrites `negative` with its gradient, and calls by_p(slot, gradient) for the gradient by p.
-// Both are times `coefficient`, and exactly 0 if that is.
-template <int kSlots, class Weights, class Take>
-FK_DEVICE void inverse_cross_entropy_backward(const Classes<kSlots>& classes, Weights p,
-                                              Row<kSlots>& negative, bool from_logits,
-                                              float coefficient, Take by_p) {
-  const auto scaled = [=](float slope) { return coefficient == 0 ? 0.0f : coefficient * slope; };
-  if (!from_logits) {
-    classes.each([&](int slot) {
-      by_p(slot, scaled(given_complement_loss<Math>(p(slot), negative[slot])));
-      negative[slot] = scaled(given_complement_slope(p(slot), negative[slot]));
+  const Both<float> sums = classes.group.sum(own);
+  const float top_p = sums.second;
+  row.set_rest_sum(sums.first);
+  if (is_wanted) {
+    Row<kSlots> w;
+    const float w_sum = classes.sum([&](int slot) {
+      const float q = exps[slot] * row.rest_scale;
+      return w[slot] = p[slot] * q * Math::inverse(1 - q);
     });
-    return;
+    const float slope = row.rest_slope(top_p, w_sum), top = row.top_gradient(top_p, w_sum);
+    classes.each([&](int slot) {
+      w[slot] = coefficient * (is_top(slot) ? top : w[slot] - exps[slot] * slope);
+    });
+    classes.clear_unless(coefficient != 0, w);
+    take(w);
   }
-  Row<kSlots> exps{}, w{};
-  const auto row = complement_of(classes, negative, exps);
-  const float top_p =
-      classes.sum([&](int slot) { return row.is_top(negative[slot]) ? p(slot) : 0.0f; });
-  const float w_sum = classes.sum([&](int slot) {
-    const float q = exps[slot] * row.rest_scale;
-    return w[slot] = __fdividef(p(slot) * q, 1 - q);  // q ≤ ½, so the quick division is accurate
-  });
-  const float pull = row.rest_pull(top_p, w_sum), top_gradient = row.top_gradient(top_p, w_sum);
+  const float top_loss = row.counted_top_loss(top_p);
   classes.each([&](int slot) {
-    const bool is_top = row.is_top(negative[slot]);
-    by_p(slot, scaled(is_top ? row.counted_top_loss(top_p)
-                             : small_complement_loss(exps[slot] * row.rest_scale)));
-    negative[slot] = scaled(is_top ? top_gradient : w[slot] - exps[slot] * pull);
+    const float loss = small_complement_loss(exps[slot] * row.rest_scale);
+    negative[slot] = is_top(slot) ? top_loss : loss;
+  });
+}
+
+template <int kSlots, class Take>
+FK_DEVICE void oppose(const Classes<kSlots>& classes, const Row<kSlots>& p, Row<kSlots>& negative,
+                      bool from_logits, bool is_wanted, float coefficient, Take take) {
+  if (from_logits) return oppose_logits(classes, p, negative, is_wanted, coefficient, take);
+  if (is_wanted) {
+    Row<kSlots> gradient;
+    classes.each([&](int slot) {
+      gradient[slot] = coefficient * given_complement_slope(p[slot], negative[slot]);
+    });
+    classes.clear_unless(coefficient != 0, gradient);
+    take(gradient);
+  }
+  classes.each([&](int slot) {
+    negative[slot] = given_complement_loss<HardwareLog>(p[slot], negative[slot]);
   });
 }
 

@@ -13,25 +13,29 @@ struct Place {
 };
 
 struct Backend {
-  using Where = Place;
   static constexpr bool on_host = false;
-  static constexpr int64_t widest_joint = 128;
-  static constexpr int64_t most_classes = 4096;
+  static constexpr int64_t widest_joint = 128, most_classes = 4096;
 
   // Why the kernels cannot run on a device, or nothing if they can.
   static std::string problem(int device);
 
-  static Parts parts(int64_t batch, int64_t heads, int64_t classes, bool with_joint);
-  // The sizes of Finish::workspace and Memory::workspace, in words of 8 bytes.
+  static Parts parts(const Inputs&, bool with_joint);
+  // In bytes. `forward` finds its workspace in its Finish.
+  static int64_t forward_workspace(const Inputs&, bool update);
   static int64_t finish_workspace(int64_t heads, int64_t classes);
-  static int64_t update_workspace(int64_t batch, int64_t classes, int64_t samples);
+  static int64_t update_workspace(const Inputs&);
 
-  static void pair_sums(Place, const Pair&, const PairSums&);
+  // Whether `forward` can write the gradients too. A joint's need the whole batch first, and
+  // float16's would underflow before a GradScaler has scaled them.
+  static bool precomputes(const Inputs& in) {
+    return !has_joint(in.kind) && in.anchor.type != Type::float16;
+  }
+
+  static bool forward(Place, const Inputs&, const Forward&);
+  static void sums(Place, const Inputs&, const Sums&);
   static void finish(Place, const Finish&);
-  static void pair_gradients(Place, const Pair&, const Upstream&, const PairGradients&);
-  static void temporal_sums(Place, const Temporal&, const Memory&, const TemporalSums&);
-  static void ensemble_update(Place, const Temporal&, const Memory&);
-  static void temporal_gradient(Place, const Temporal&, const Upstream&, const View& out);
+  static void backward(Place, const Inputs&, const Backward&);
+  static void ensemble_update(Place, const Inputs&, void* workspace);
   static void ema(Place, const Ema&);
 };
 

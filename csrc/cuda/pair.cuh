@@ -1,120 +1,122 @@
-// One row and head of a loss that compares views: its loss, and its gradients.
+// One row and head of a loss with a joint: its supervised term, and its gradients.
 #pragma once
 
 #include "cuda/inverse_cross_entropy.cuh"
 #include "cuda/softmax.cuh"
+#include "cuda/tile.cuh"
 
 namespace fk::cuda {
 
-template <int kSlots, bool kTwoViews>
+// A tile has a buffer for each view.
+enum Buffer : int { kAnchor, kPositive, kNegative, kViews };
+
+template <int kSlots>
 class PairRow {
  public:
   using Values = Row<kSlots>;
 
-  // Asks for all three rows before any is used, so that they travel together.
-  FK_DEVICE PairRow(const Pair& pair, const Classes<kSlots>& classes, int64_t row, int64_t head,
-                    bool is_present)
-      : pair_(pair),
-        classes_(classes),
-        row_(row),
-        head_(head),
-        is_present_(is_present),
-        label_(kTwoViews ? pair.labels : nullptr, row, is_present, pair.classes) {
-    const bool is_counted = is_present && (!pair.mask || pair.mask[row]);
-    is_viewed_ = kTwoViews && pair.negative.data ? is_present : is_counted;
-    is_opposed_ = pair.negative.data && is_counted;
-    p = read(pair.anchor, is_viewed_, pair.from_logits);
-    q = read(pair.positive, kTwoViews && is_viewed_, pair.from_logits);
-    negative_ = read(pair.negative, is_opposed_, pair.from_logits);
+  // Asks for the tile's rows of two views, and of the negative if there is one.
+  FK_DEVICE PairRow(const Inputs& in, const Classes<kSlots>& classes, const Tile& tile,
+                    const View& anchor, const View& positive)
+      : in_(in), classes_(classes), tile_(tile), label_(in, tile.row, tile.is_present) {
+    views_[kAnchor] = tile.load(anchor, kAnchor);
+    views_[kPositive] = tile.load(positive, kPositive);
+    views_[kNegative] = has_negative(in.kind) ? tile.load(in.negative, kNegative) : Staged{};
+    const bool is_counted = tile.is_present && (!in.mask || in.mask[tile.row]);
+    is_viewed_ = has_negative(in.kind) ? tile.is_present : is_counted;
+    is_opposed_ = has_negative(in.kind) && is_counted;
   }
 
-  // Leaves the views' probabilities in `p` and `q`, and adds the supervised loss to the tally.
-  FK_DEVICE void sum(float* rows, Tally& tally) {
-    const bool has_labels = kTwoViews && pair_.labels;
-    const float picked = has_labels ? label_.pick(classes_, p) : 0.0f;
-    const Normaliser normaliser = normalise();
-    float loss = 0;
-    if (has_labels) {
-      loss = pair_.from_logits ? label_.loss_of_logit(picked, normaliser)
-                               : label_.loss_of_probability(picked);
-    } else if (pair_.negative.data) {
-      const float inverse = inverse_cross_entropy(classes_, mean(), negative_, pair_.from_logits);
-      loss = is_opposed_ ? inverse : 0.0f;
-    }
-    if (!is_present_ || classes_.group.lane != 0) return;
-    tally.supervised += loss;
-    tally.supervised_count += is_opposed_ || label_.is_given;
-    if (rows) rows[row_ * pair_.heads + head_] = loss;
+  // A view's probabilities, or zeros for a row outside the joint.
+  FK_DEVICE Values probabilities(Buffer view, bool from_logits,
+                                 Normaliser* normaliser = nullptr) const {
+    Values row = classes_.read(views_[view], is_viewed_, from_logits);
+    if (!from_logits) return row;
+    const Normaliser found = softmax(classes_, row, is_viewed_);
+    if (normaliser) *normaliser = found;
+    return row;
   }
 
-  FK_DEVICE Normaliser normalise() {
-    if (!pair_.from_logits) return {};
-    if (kTwoViews) softmax(classes_, q, is_viewed_);
-    return softmax(classes_, p, is_viewed_);
-  }
-
-  // After `normalise`. `by_p` and `by_q` are the coupling matrix times q and times p.
-  FK_DEVICE void differentiate(const Upstream& up, const PairGradients& out, Values by_p,
-                               Values by_q) {
-    if (kTwoViews) {
-      // A term that nothing uses is skipped, so its NaN cannot reach the other's gradient.
-      const float together = unsupervised_coefficient(up, head_);
-      classes_.each([&](int slot) {
-        by_p[slot] = together == 0 ? 0.0f : together * by_p[slot];
-        by_q[slot] = together == 0 ? 0.0f : together * by_q[slot];
-      });
-    }
-    const bool is_supervised = is_opposed_ || label_.is_given;
-    const float supervised = is_supervised ? supervised_coefficient(up, row_, head_) : 0.0f;
-    if (pair_.negative.data) {
-      inverse_cross_entropy_backward(classes_, mean(), negative_, pair_.from_logits, supervised,
-                                     [&](int slot, float gradient) {
-                                       by_p[slot] += kTwoViews ? 0.5f * gradient : gradient;
-                                       by_q[slot] += 0.5f * gradient;
-                                     });
-      write(negative_, out.negative);
-    }
-    if (out.anchor.data) {
-      if (pair_.from_logits) softmax_backward(classes_, p, by_p);
-      label_.add_gradient(classes_, p, pair_.from_logits, supervised, by_p);
-      classes_.clear_unless(is_viewed_, by_p);
-      write(by_p, out.anchor);
-    }
-    if (kTwoViews && out.positive.data) {
-      if (pair_.from_logits) softmax_backward(classes_, q, by_q);
-      classes_.clear_unless(is_viewed_, by_q);
-      write(by_q, out.positive);
+  // Calls take(view, probabilities) for both views, and adds the supervised loss to the tally.
+  template <class Take>
+  FK_DEVICE void sum(Tally& tally, Take take) const {
+    const float picked = label_.pick(views_[kAnchor]);
+    Normaliser normaliser{};
+    Values p = probabilities(kAnchor, in_.from_logits, &normaliser);
+    take(kAnchor, p);
+    const Values q = probabilities(kPositive, in_.from_logits);
+    take(kPositive, q);
+    const bool is_first = classes_.group.lane == 0;
+    if (has_negative(in_.kind)) {
+      p = mean(p, q);
+      Values u = classes_.read(views_[kNegative], is_opposed_, in_.from_logits);
+      oppose(classes_, p, u, in_.from_logits, false, 0, [](const Values&) {});
+      const float loss = classes_.own_sum([&](int slot) { return p[slot] * u[slot]; });
+      if (is_opposed_) add(tally, {loss, double(is_first), 0, 0});
+    } else if (label_.is_given && is_first) {
+      const float loss = in_.from_logits ? label_.loss_of_logit(picked, normaliser)
+                                         : label_.loss_of_probability(picked);
+      add(tally, {loss, 1, 0, 0});
     }
   }
 
-  // One view's share of a float32 (2, heads, batch, classes) tensor.
-  FK_DEVICE View wide_view(const float* data, int which) const {
-    const int64_t view_size = pair_.heads * pair_.batch * pair_.classes;
-    return plain_view(data + which * view_size, pair_.batch, pair_.classes);
+  // The loss is linear in p, so two views share one pass as their mean.
+  FK_DEVICE Values mean(const Values& p, const Values& q) const {
+    Values both;
+    classes_.each([&](int slot) { both[slot] = 0.5f * (p[slot] + q[slot]); });
+    return both;
   }
 
-  FK_DEVICE Values read(const View& view, bool wanted, bool logits = false) const {
-    return classes_.read(view, offset_of(view, row_, head_), wanted, logits);
-  }
-  FK_DEVICE void write(const Values& values, const View& view) const {
-    classes_.write(values, view, offset_of(view, row_, head_), is_present_);
+  // Writes the negative's gradient, and returns its term's gradient by either view's probabilities.
+  FK_DEVICE Values differentiate_negative(const Backward& call, const Values& mean) const {
+    const float coefficient = is_opposed_ ? supervised_coefficient(call.grad_outputs, 0, 0) : 0.0f;
+    const View& out = call.gradients.negative;
+    Values u = classes_.read(views_[kNegative], is_opposed_, in_.from_logits);
+    oppose(classes_, mean, u, in_.from_logits, out.data, coefficient,
+           [&](const Values& gradient) { tile_.store(classes_, gradient, out, kNegative); });
+    classes_.each([&](int slot) { u[slot] *= 0.5f * coefficient; });
+    classes_.clear_unless(coefficient != 0, u);
+    return u;
   }
 
-  Values p, q;
+  // Writes a view's gradient. `by_p` comes as its partner times the coupling matrix.
+  FK_DEVICE void differentiate_view(const Backward& call, Buffer view, const Values& p, Values by_p,
+                                    const Values& by_supervised) const {
+    // A term that nothing uses is skipped, so its NaN cannot reach the other's gradient.
+    const float together = unsupervised_coefficient(call.grad_outputs, tile_.head);
+    classes_.clear_unless(together != 0, by_p);
+    classes_.each([&](int slot) { by_p[slot] = together * by_p[slot] + by_supervised[slot]; });
+    if (in_.from_logits) softmax_backward(classes_, p, by_p);
+    if (view == kAnchor && label_.is_given) {
+      const float coefficient = supervised_coefficient(call.grad_outputs, 0, 0);
+      label_.add_gradient(classes_, p, in_.from_logits, coefficient, by_p);
+    }
+    classes_.clear_unless(is_viewed_, by_p);
+    tile_.store(classes_, by_p, gradient_of(call, view), view);
+  }
+
+  static FK_DEVICE View gradient_of(const Backward& call, Buffer view) {
+    View out = call.gradients.anchor;
+    if (view == kPositive) out.data = call.gradients.positive.data;
+    return out;
+  }
 
  private:
-  // The loss is linear in p, so two views share one pass as their mean.
-  FK_DEVICE auto mean() const {
-    return [this](int slot) { return kTwoViews ? 0.5f * (p[slot] + q[slot]) : p[slot]; };
-  }
-
-  const Pair& pair_;
+  const Inputs& in_;
   const Classes<kSlots>& classes_;
-  const int64_t row_, head_;
-  const bool is_present_;
+  const Tile tile_;
   const Label label_;
+  Staged views_[kViews];
   bool is_viewed_, is_opposed_;
-  Values negative_;
 };
+
+// Up to Backend::widest_joint classes, the kernels multiply too.
+int64_t joint_parts(const Inputs&);
+void sum_joint(Place, const Inputs&, const Sums&);
+void differentiate_joint(Place, const Inputs&, const Backward&);
+
+Grid wide_grid(const Inputs&);
+void sum_wide(Place, const Inputs&, const Sums&);
+void differentiate_wide(Place, const Inputs&, const Backward&);
 
 }  // namespace fk::cuda

@@ -1,18 +1,38 @@
-// A row of classes in a group's registers. Slot s of lane l holds class l + s · width, so that
-// neighbouring threads touch neighbouring memory.
+// A row of classes in a group's registers. Slot s of lane l holds class l · kSlots + s.
 #pragma once
 
-#include <cuda_fp16.h>
-
-#include "common/half.h"
+#include "cuda/elements.cuh"
 #include "cuda/group.cuh"
+#include "cuda/plan.cuh"
 
 namespace fk::cuda {
 
 struct Math {
   using Real = float;
-  static FK_INLINE float exp(float x) { return expf(x); }
+
+  // In two instructions. Rounding the product costs up to 4e-6 of a result above 1e-30, as rounding
+  // x already has. Subnormal results are 0.
+  static FK_INLINE float exp(float x) {
+    float power = x * 1.44269504f;
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(power));
+    return power;
+#else
+    return power < -126 ? 0.0f : exp2f(power);
+#endif
+  }
+
   static FK_INLINE float log(float x) { return logf(x); }
+
+  // To one unit in the last place, for an x that is not subnormal.
+  static FK_INLINE float inverse(float x) {
+#ifdef __CUDA_ARCH__
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return 1 / x;
+#endif
+  }
 };
 
 template <int kSlots>
@@ -23,15 +43,19 @@ struct Row {
   FK_DEVICE float operator[](int slot) const { return at[slot]; }
 };
 
-// Where a row of a view starts, in elements.
-FK_DEVICE int64_t offset_of(const View& view, int64_t row, int64_t head = 0) {
-  return row * view.row_stride + head * view.head_stride;
-}
+// A row in shared memory, in its tensor's type.
+struct Staged {
+  char* data;
+  Type type;
 
-// A contiguous float32 matrix, or one matrix a head.
-FK_DEVICE View plain_view(const float* data, int64_t rows, int64_t classes) {
-  return {const_cast<float*>(data), Type::float32, classes, rows * classes, 1};
-}
+  FK_DEVICE float at(int position) const {
+    float value;
+    with_type(type, [&](auto element) {
+      value = element.widen(reinterpret_cast<typename decltype(element)::Bits*>(data)[position]);
+    });
+    return value;
+  }
+};
 
 // One thread's classes of whichever row its group holds.
 template <int kSlots>
@@ -39,10 +63,10 @@ class Classes {
  public:
   using Values = Row<kSlots>;
 
-  FK_DEVICE Classes(const Group& of, int64_t count) : group(of), left_(int(count) - of.lane) {}
+  FK_DEVICE explicit Classes(const RowPlan& plan)
+      : group(plan.lanes), first(group.lane * kSlots), left_(plan.classes - first) {}
 
-  FK_DEVICE int class_of(int slot) const { return group.lane + slot * group.width; }
-  FK_DEVICE bool has(int slot) const { return slot * group.width < left_; }
+  FK_DEVICE bool has(int slot) const { return slot < left_; }
 
   // Slots past the last class are worked on too: without branches, the slots' work overlaps.
   template <class Step>
@@ -51,44 +75,41 @@ class Classes {
     for (int slot = 0; slot < kSlots; ++slot) step(slot);
   }
 
+  // This thread's share of a sum over the row.
   template <class Term>
-  FK_DEVICE float sum(Term term) const {
+  FK_DEVICE float own_sum(Term term) const {
     float own = 0;
     each([&](int slot) { own += term(slot); });
-    return group.sum(own);
+    return own;
+  }
+
+  template <class Term>
+  FK_DEVICE float sum(Term term) const {
+    return group.sum(own_sum(term));
   }
 
   // Slots past the last class get a probability of 0, which as a logit is −inf. A row that is not
   // wanted is never read, and arrives as zeros.
-  FK_DEVICE Values read(const View& view, int64_t offset, bool wanted, bool logits = false) const {
+  FK_DEVICE Values read(const Staged& from, bool wanted, bool logits = false) const {
+    const int count = opaque(wanted ? left_ : 0);
+    const float padding = wanted && logits ? -INFINITY : 0.0f;
     Values row;
-    each([&](int slot) { row[slot] = logits && !has(slot) ? -INFINITY : 0.0f; });
-    if (!wanted) return row;
-    if (view.type == Type::float32) {
-      walk<float>(view, offset, [&](int slot, float* from) { row[slot] = *from; });
-      return row;
-    }
-    // Converted afterwards, so that no load waits for the one before.
-    uint16_t bits[kSlots] = {};
-    walk<uint16_t>(view, offset, [&](int slot, uint16_t* from) { bits[slot] = *from; });
-    each([&](int slot) {
-      const float half = __half2float(__ushort_as_half(bits[slot]));
-      if (has(slot)) row[slot] = view.type == Type::float16 ? half : from_bfloat16(bits[slot]);
+    with_type(from.type, [&](auto element) {
+      const auto* own = reinterpret_cast<typename decltype(element)::Bits*>(from.data) + first;
+      each([&](int slot) { row[slot] = slot < count ? element.widen(own[slot]) : padding; });
     });
     return row;
   }
 
-  FK_DEVICE void write(const Values& row, const View& view, int64_t offset, bool wanted) const {
-    if (!wanted || !view.data) return;
-    if (view.type == Type::float32) {
-      return walk<float>(view, offset, [&](int slot, float* to) { *to = row[slot]; });
-    }
-    uint16_t bits[kSlots];
-    each([&](int slot) {
-      const uint16_t half = __half_as_ushort(__float2half_rn(row[slot]));
-      bits[slot] = view.type == Type::float16 ? half : to_bfloat16(row[slot]);
+  FK_DEVICE void write(const Values& row, const Staged& to) const {
+    const int count = opaque(left_);
+    with_type(to.type, [&](auto element) {
+      auto* own = reinterpret_cast<typename decltype(element)::Bits*>(to.data) + first;
+      each([&](int slot) {
+        const auto bits = element.narrow(row[slot]);
+        if (slot < count) own[slot] = bits;
+      });
     });
-    walk<uint16_t>(view, offset, [&](int slot, uint16_t* to) { *to = bits[slot]; });
   }
 
   FK_DEVICE void clear_unless(bool kept, Values& row) const {
@@ -96,20 +117,15 @@ class Classes {
   }
 
   const Group group;
+  const int first;
 
  private:
-  template <class Element, class Visit>
-  FK_DEVICE void walk(const View& view, int64_t offset, Visit visit) const {
-    Element* element = static_cast<Element*>(view.data) + (offset + group.lane * view.class_stride);
-    int64_t step = group.width * view.class_stride;
+  // Or the compiler keeps every slot's comparison in a register from one row to the next.
+  static FK_DEVICE int opaque(int value) {
 #ifdef __CUDA_ARCH__
-    // Or the compiler keeps every multiple of every view's step in a register, for the next row.
-    asm volatile("" : "+l"(step));
+    asm volatile("" : "+r"(value));
 #endif
-    each([&](int slot) {
-      if (has(slot)) visit(slot, element);
-      element += step;
-    });
+    return value;
   }
 
   const int left_;

@@ -16,9 +16,11 @@ FK_DEVICE Normaliser softmax(const Classes<kSlots>& classes, Row<kSlots>& row, b
   float own = -INFINITY;
   classes.each([&](int slot) { own = fmaxf(own, row[slot]); });
   const float largest = classes.group.max(own);
-  const float sum = classes.sum([&](int slot) { return row[slot] = expf(row[slot] - largest); });
+  const float sum =
+      classes.sum([&](int slot) { return row[slot] = Math::exp(row[slot] - largest); });
   const float scale = counts ? 1 / sum : 0.0f;
-  classes.each([&](int slot) { row[slot] *= scale; });
+  // Rounded here, or a later difference would be fused with it in one pass and not in the other.
+  classes.each([&](int slot) { row[slot] = __fmul_rn(row[slot], scale); });
   return {largest, sum};
 }
 
@@ -29,25 +31,23 @@ FK_DEVICE Normaliser softmax(const Classes<kSlots>& classes, Row<kSlots>& row, b
 template <int kSlots>
 FK_DEVICE void softmax_backward(const Classes<kSlots>& classes, const Row<kSlots>& p,
                                 Row<kSlots>& u) {
-  const float top = classes.sum([&](int slot) { return p[slot] > 0.5f ? u[slot] : 0.0f; });
-  const float mean = classes.sum([&](int slot) { return p[slot] * (u[slot] - top); });
-  classes.each([&](int slot) { u[slot] = p[slot] * ((u[slot] - top) - mean); });
+  float own = 0;
+  classes.each([&](int slot) { own = p[slot] > 0.5f ? u[slot] : own; });
+  const float top = classes.group.sum(own);
+  const float mean = classes.sum([&](int slot) { return p[slot] * (u[slot] -= top); });
+  classes.each([&](int slot) { u[slot] = p[slot] * (u[slot] - mean); });
 }
 
 // A row's label. One past the last class makes the loss NaN, and has no gradient.
 class Label {
  public:
-  FK_DEVICE Label(const int64_t* labels, int64_t row, bool is_present, int64_t classes) {
-    const int64_t label = labels && is_present ? labels[row] : -1;
+  FK_DEVICE Label(const Inputs& in, int64_t row, bool is_present) {
+    const int64_t label = has_labels(in.kind) && is_present ? in.labels[row] : -1;
     is_given = label >= 0;
-    class_ = is_given && label < classes ? int(label) : -1;
+    class_ = is_given && label < in.classes ? int(label) : -1;
   }
 
-  template <int kSlots>
-  FK_DEVICE float pick(const Classes<kSlots>& classes, const Row<kSlots>& row) const {
-    return classes.sum(
-        [&](int slot) { return classes.class_of(slot) == class_ ? row[slot] : 0.0f; });
-  }
+  FK_DEVICE float pick(const Staged& row) const { return class_ >= 0 ? row.at(class_) : 0.0f; }
 
   FK_DEVICE float loss_of_logit(float picked, Normaliser normaliser) const {
     return checked((normaliser.max - picked) + logf(normaliser.sum));
@@ -58,14 +58,14 @@ class Label {
   FK_DEVICE void add_gradient(const Classes<kSlots>& classes, const Row<kSlots>& p,
                               bool from_logits, float coefficient, Row<kSlots>& gradient) const {
     if (class_ < 0 || coefficient == 0) return;
-    classes.each([&](int slot) {
-      const bool is_label = classes.class_of(slot) == class_;
-      if (from_logits) {
-        gradient[slot] += coefficient * (is_label ? p[slot] - 1 : p[slot]);
-      } else if (is_label) {
-        gradient[slot] -= coefficient / p[slot];
-      }
-    });
+    const int own = class_ - classes.first;
+    if (from_logits) {
+      return classes.each(
+          [&](int slot) { gradient[slot] += coefficient * (slot == own ? p[slot] - 1 : p[slot]); });
+    }
+    const float slope =
+        coefficient / classes.own_sum([&](int slot) { return slot == own ? p[slot] : 0.0f; });
+    classes.each([&](int slot) { gradient[slot] -= slot == own ? slope : 0.0f; });
   }
 
   bool is_given;

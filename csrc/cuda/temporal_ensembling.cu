@@ -1,96 +1,106 @@
-// The temporal-ensembling loss and its gradient.
+// The temporal-ensembling loss and its gradient, against given targets or an ensemble's.
+#include "cuda/ensemble.cuh"
 #include "cuda/softmax.cuh"
 
 namespace fk::cuda {
 namespace {
 
-// Turns `p` into its difference from the memory's target: 0 for a new sample, and NaN for one
-// that the memory does not have.
-template <int kSlots>
-FK_DEVICE void subtract_remembered(const Classes<kSlots>& classes, const Memory& memory, int64_t k,
-                                   int64_t row, bool is_present, Row<kSlots>& p) {
-  const int64_t sample = is_present ? memory.samples[row] : 0;
-  const bool is_known = sample >= 0 && sample < memory.size;
-  const bool is_seen = is_present && is_known && memory.counts[sample] > 0;
-  const View averages = plain_view(memory.averages, memory.size, k);
-  Row<kSlots> target = classes.read(averages, is_seen ? sample * k : 0, is_seen, memory.of_logits);
-  if (memory.of_logits) softmax(classes, target, true);
-  // Not p − p: fused with the product that made p, that would leave its rounding error.
-  const float unseen = is_known ? 0.0f : NAN;
-  classes.each([&](int slot) { p[slot] = is_seen ? p[slot] - target[slot] : unseen * p[slot]; });
-}
+// What an ensemble holds of one row's sample.
+class Remembered {
+ public:
+  FK_DEVICE Remembered(const Ensemble& state, const Mark* marks, const Tile& tile, bool is_read)
+      : state_(state), sample_(is_read && tile.is_present ? sample_of(state, tile.row) : -1) {
+    if (sample_ < 0) return;
+    count_ = state.counts[sample_];
+    if (marks) updates_ = marks[sample_].rows == 1 && marks[sample_].end == tile.row + 1;
+  }
+
+  FK_DEVICE Staged load(const Tile& tile, int buffer) const {
+    return tile.gather(state_.averages, sample_, sample_ >= 0, buffer);
+  }
+
+  FK_DEVICE bool is_known() const { return sample_ >= 0; }
+
+  // Updates a sample that no other row reads. It overwrites the buffer of `logits`.
+  template <int kSlots>
+  FK_DEVICE void update(const Tile& tile, const Classes<kSlots>& classes, Momentum momentum,
+                        const Staged& logits, const Row<kSlots>& p,
+                        const Row<kSlots>& stored) const {
+    Row<kSlots> values = state_.of_logits ? classes.read(logits, updates_) : p;
+    update_sample(tile, classes, state_, momentum, sample_, count_, updates_, stored, values, 0);
+  }
+
+  // Turns the stored average into p − target: 0 for a new sample, and NaN for an unknown one.
+  template <int kSlots>
+  FK_DEVICE void subtract(const Classes<kSlots>& classes, const Row<kSlots>& p,
+                          Row<kSlots>& stored) const {
+    if (state_.of_logits) softmax(classes, stored, true);
+    const float unseen = is_known() ? 0.0f : NAN;
+    classes.each(
+        [&](int slot) { stored[slot] = count_ > 0 ? p[slot] - stored[slot] : unseen * p[slot]; });
+  }
+
+ private:
+  const Ensemble& state_;
+  const int64_t sample_;
+  int64_t count_ = 0;
+  bool updates_ = false;
+};
 
 template <int kSlots>
-__global__ void __launch_bounds__(kThreads, resident_blocks(2 * kSlots))
-    temporal_row_sums(Temporal in, Memory memory, TemporalSums out, int width) {
-  __shared__ Exchange exchange;
-  const Classes<kSlots> classes(Group(width, &exchange), in.classes);
+__global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
+    temporal_rows(const Inputs in, const RowPass pass, Momentum momentum, const RowPlan plan) {
+  if (pass.is_done(Kind::temporal)) return;
+  const Classes<kSlots> classes(plan);
+  const bool is_ensemble = in.kind == Kind::ensemble,
+             reads_state = is_ensemble && pass.is_forward();
   Tally tally{};
-  classes.group.for_items(in.batch, [&](int64_t row, bool is_present) {
-    const Label label(in.labels, row, is_present, in.classes);
-    Row<kSlots> d = classes.read(in.logits, offset_of(in.logits, row), is_present, true);
-    const Row<kSlots> target =
-        classes.read(in.targets, offset_of(in.targets, row), is_present && !memory.averages);
-    const float picked = label.pick(classes, d);
-    const float supervised = label.loss_of_logit(picked, softmax(classes, d, is_present));
-    if (memory.averages) {
-      subtract_remembered(classes, memory, in.classes, row, is_present, d);
-      const View differences = plain_view(out.differences, in.batch, in.classes);
-      classes.write(d, differences, offset_of(differences, row), is_present);
-    } else {
-      classes.each([&](int slot) { d[slot] -= target[slot]; });
+  Tile::for_each(plan, in, RowPass::kBuffers, [&](const Tile& tile) {
+    const Staged logits = tile.load(in.anchor, 0);
+    const Remembered remembered(in.ensemble, pass.marks, tile, reads_state);
+    const Staged compared = reads_state ? remembered.load(tile, 1) : tile.load(in.targets, 1);
+    const Label label(in, tile.row, tile.is_present);
+    const Coefficients coefficients = pass.coefficients(in, 0, 0, true);
+    tile.await();
+    Row<kSlots> p = classes.read(logits, tile.is_present, true);
+    const float picked = label.pick(logits);
+    const float supervised = label.loss_of_logit(picked, softmax(classes, p, tile.is_present));
+    Row<kSlots> d = classes.read(compared, reads_state ? remembered.is_known() : tile.is_present,
+                                 in.ensemble.of_logits);
+    if (reads_state) {
+      if (pass.marks) remembered.update(tile, classes, momentum, logits, p, d);
+      remembered.subtract(classes, p, d);
+      if (pass.sums.intermediate) tile.store(classes, d, in.contiguous(pass.sums.intermediate), 1);
+    } else if (!is_ensemble) {
+      classes.each([&](int slot) { d[slot] = p[slot] - d[slot]; });
     }
-    const float squares = classes.sum([&](int slot) { return d[slot] * d[slot]; });
-    if (is_present && classes.group.lane == 0) {
-      add(tally, {supervised, double(label.is_given), squares, double(in.classes)});
+    if (pass.is_forward() && tile.is_present) {
+      tally.unsupervised += classes.own_sum([&](int slot) { return d[slot] * d[slot]; });
+      if (classes.group.lane == 0) {
+        add(tally, {supervised, double(label.is_given), 0, double(in.classes)});
+      }
     }
-  });
-  write_tally(tally, &exchange, out.tallies);
-}
-
-template <int kSlots>
-__global__ void __launch_bounds__(kThreads, resident_blocks(2 * kSlots))
-    temporal_row_gradients(Temporal in, Upstream up, View out, int width) {
-  __shared__ Exchange exchange;
-  const Classes<kSlots> classes(Group(width, &exchange), in.classes);
-  const float of_label = supervised_coefficient(up, 0, 0);
-  const float of_difference = 2 * unsupervised_coefficient(up, 0);
-  classes.group.for_items(in.batch, [&](int64_t row, bool is_present) {
-    const Label label(in.labels, row, is_present, in.classes);
-    Row<kSlots> p = classes.read(in.logits, offset_of(in.logits, row), is_present, true);
-    Row<kSlots> gradient = classes.read(in.targets, offset_of(in.targets, row), is_present);
-    softmax(classes, p, is_present);
-    classes.each([&](int slot) {
-      const float difference = in.are_differences ? gradient[slot] : p[slot] - gradient[slot];
-      gradient[slot] = of_difference * difference;
-    });
-    softmax_backward(classes, p, gradient);
+    if (!pass.gradients.anchor.data) return;
+    softmax_backward(classes, p, d);
+    const float of_difference = 2 * coefficients.unsupervised;
+    classes.each([&](int slot) { d[slot] *= of_difference; });
     // A term that nothing uses is dropped, so its NaN cannot reach the other's gradient.
-    classes.clear_unless(of_difference != 0, gradient);
-    label.add_gradient(classes, p, true, of_label, gradient);
-    classes.write(gradient, out, offset_of(out, row), is_present);
+    classes.clear_unless(of_difference != 0, d);
+    label.add_gradient(classes, p, true, coefficients.supervised, d);
+    tile.store(classes, d, pass.gradients.anchor, 0);
   });
+  if (pass.is_forward()) write_tally(tally, kRowThreads, pass.sums.tallies);
 }
 
 }  // namespace
 
-void Backend::temporal_sums(Place place, const Temporal& in, const Memory& memory,
-                            const TemporalSums& out) {
-  const RowPlan plan(in.classes);
-  plan.with_slots([&](auto slots) {
-    launch(place, plan.blocks(in.batch), temporal_row_sums<decltype(slots)::value>, in, memory, out,
-           plan.width);
-  });
-  // Its own launch, since a sample's duplicates in other blocks must all read the old target.
-  if (out.update) ensemble_update(place, in, memory);
-}
-
-void Backend::temporal_gradient(Place place, const Temporal& in, const Upstream& up,
-                                const View& out) {
-  const RowPlan plan(in.classes);
-  plan.with_slots([&](auto slots) {
-    launch(place, plan.blocks(in.batch), temporal_row_gradients<decltype(slots)::value>, in, up,
-           out, plan.width);
+void temporal_pass(Place place, const Inputs& given, const RowPass& pass) {
+  Inputs in = given;
+  if (pass.differences) in.targets = in.contiguous(pass.differences);
+  const RowPlan plan = RowSlots::plan(in.classes);
+  RowSlots::with(plan, [&](auto slots) {
+    launch(place, pass.grid(in, plan), temporal_rows<decltype(slots)::value>, in, pass,
+           Momentum(in.ensemble.momentum), plan);
   });
 }
 

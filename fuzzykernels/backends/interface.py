@@ -37,7 +37,7 @@ class Backward(NamedTuple):
     grad_outputs: GradOutputs
     gradients: Gradients
     precomputed: bool = False
-    """``gradients`` came from ``forward``, so they are right if ``grad_outputs`` is (1, None...)."""
+    """``gradients`` came from ``forward``, and are right if only a 1 flows into the total."""
     scale: int = 1
     """A factor on every gradient: the number of processes."""
     grad_probs: tuple[Tensor | None, Tensor | None] = (None, None)
@@ -88,7 +88,7 @@ class Kernels(Protocol):
     def finish(
         self, kind: Kind, tallies: Tensor, joints: Tensor | None, options: Options, out: Losses
     ) -> Tensor:
-        """Fill ``out`` and return ``saved``. Losses that have a value a row are left as they are."""
+        """Fill ``out`` and return ``saved``. Losses with a value a row are left as they are."""
 
     def backward(self, kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
         """Fill ``call.gradients``."""

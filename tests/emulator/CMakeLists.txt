@@ -3,7 +3,9 @@ pybind11_add_module(_cuda NO_EXTRAS ../../python_api/cuda_module.cpp fibers.cpp 
 set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
 # The scheduler is not under test, and sanitizing it takes a quarter of the emulator's time.
 set_source_files_properties(fibers.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
-set_source_files_properties(../../python_api/cuda_module.cpp PROPERTIES COMPILE_OPTIONS -O0)
+if(FK_CHECKED)
+  set_source_files_properties(../../python_api/cuda_module.cpp PROPERTIES COMPILE_OPTIONS -O0)
+endif()
 set_target_properties(_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 target_include_directories(_cuda PRIVATE .)
 target_compile_definitions(_cuda PRIVATE FK_EMULATED)

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <string>
 
 #include "controls.h"
@@ -26,11 +27,14 @@ inline dim3 threadIdx, blockIdx, gridDim;
 struct alignas(16) float4 {
   float x, y, z, w;
 };
-inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorLaunchFailure };
 using cudaStream_t = struct Stream*;
 struct cudaFuncAttributes {};
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   size_t dynamicSmemBytes;
@@ -55,6 +59,9 @@ void append(std::string& bytes, const Parameter& argument) {
 }
 
 inline int current_device = 0;
+// The running block's dynamic shared memory, and how much each kernel has asked for.
+inline char* shared_memory = nullptr;
+inline std::map<const void*, size_t> allowed_shared;
 
 }  // namespace emulator
 
@@ -72,16 +79,21 @@ T __shfl_xor_sync(unsigned, T value, int distance, int line = __builtin_LINE()) 
   return value;
 }
 
-inline float __ldg(const float* address) { return *address; }
-inline float __fdividef(float a, float b) { return a / b; }
-inline void atomicExch(unsigned long long* to, unsigned long long value) { *to = value; }
-inline void atomicMax(unsigned long long* to, unsigned long long value) {
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline void atomicExch(unsigned* to, unsigned value) { *to = value; }
+inline void atomicAdd(unsigned* to, unsigned value) { *to += value; }
+inline void atomicMax(unsigned* to, unsigned value) {
   if (value > *to) *to = value;
 }
 
 template <class... Parameters, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                Arguments... arguments) {
+  // A kilobyte is left for the kernel's static shared memory.
+  if (config->dynamicSmemBytes > 47 << 10 &&
+      config->dynamicSmemBytes > emulator::allowed_shared[reinterpret_cast<const void*>(kernel)]) {
+    return cudaErrorInvalidConfiguration;
+  }
   if (emulator::controls.records) {
     std::string bytes;
     (emulator::append<Parameters>(bytes, arguments), ...);
@@ -91,6 +103,11 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   return emulator::run(*config, [=] { kernel(arguments...); });
 }
 
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel kernel, cudaFuncAttribute, int bytes) {
+  emulator::allowed_shared[reinterpret_cast<const void*>(kernel)] = bytes;
+  return cudaSuccess;
+}
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel) {
   return cudaSuccess;

@@ -8,7 +8,9 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
+#include "cuda_pipeline_primitives.h"
 #include "cuda_runtime.h"
 
 namespace emulator {
@@ -20,7 +22,14 @@ constexpr size_t kStackBytes = 260 << 10;
 
 enum class State { at_warp_barrier, at_block_barrier, done };
 
+struct Copy {
+  void* to;
+  char bytes[16];
+  size_t count;
+};
+
 struct Fiber {
+  std::vector<Copy> copies;
   void* context[5];
   State state;
   int line;
@@ -47,10 +56,16 @@ void suspend(State state, int line) {
   switch_context(own.context, scheduler);
 }
 
+[[noreturn]] void fail(const char* problem) {
+  std::fprintf(stderr, "block %u, thread %u: %s\n", blockIdx.x, threadIdx.x, problem);
+  std::abort();
+}
+
 void serve() {
   for (;;) {
     suspend(State::done, 0);
     (*current_kernel)();
+    if (!fibers[threadIdx.x].copies.empty()) fail("it ends with a copy under way");
   }
 }
 
@@ -134,7 +149,11 @@ cudaError_t run(const cudaLaunchConfig_t& config, const std::function<void()>& k
   [[maybe_unused]] static const bool created = create_fibers();
   current_kernel = &kernel;
   gridDim = config.gridDim;
+  // Of the exact size and full of NaN, so that an overrun or a stale value shows.
+  std::vector<uint4> shared(config.dynamicSmemBytes / sizeof(uint4));
+  shared_memory = reinterpret_cast<char*>(shared.data());
   for (unsigned block = 0; block < blocks; ++block) {
+    shared.assign(shared.size(), {~0u, ~0u, ~0u, ~0u});
     blockIdx.x = in_order(block, blocks);
     run_block(threads / kWarp);
   }
@@ -142,3 +161,17 @@ cudaError_t run(const cudaLaunchConfig_t& config, const std::function<void()>& k
 }
 
 }  // namespace emulator
+
+void __pipeline_memcpy_async(void* shared, const void* global, size_t bytes) {
+  if ((uintptr_t(shared) | uintptr_t(global)) % bytes) emulator::fail("a copy is misaligned");
+  emulator::Copy& copy = emulator::fibers[threadIdx.x].copies.emplace_back();
+  copy.to = shared, copy.count = bytes;
+  std::memcpy(copy.bytes, global, bytes);
+  std::memset(shared, 0xff, bytes);
+}
+
+void __pipeline_wait_prior(size_t) {
+  std::vector<emulator::Copy>& copies = emulator::fibers[threadIdx.x].copies;
+  for (const emulator::Copy& copy : copies) std::memcpy(copy.to, copy.bytes, copy.count);
+  copies.clear();
+}

@@ -1,0 +1,51 @@
+// The update of an ensemble's averages. Of a sample's rows, only the last one makes it.
+#pragma once
+
+#include "cuda/row_pass.cuh"
+#include "cuda/tile.cuh"
+
+namespace fk::cuda {
+
+// A row's sample, or −1 if the ensemble has no such one.
+FK_DEVICE int64_t sample_of(const Ensemble& state, int64_t row) {
+  const int64_t sample = state.index[row];
+  return sample < 0 || sample >= state.samples ? -1 : sample;
+}
+
+// Whether a row's label lets it update its sample. An update by itself may come without labels.
+FK_DEVICE bool may_update(const Inputs& in, int64_t row) {
+  return !in.labels || in.labels[row] < in.classes;
+}
+
+struct Momentum {
+  float complement, logarithm;
+
+  explicit Momentum(double value) : complement(float(1 - value)), logarithm(float(log(value))) {}
+};
+
+// z̃ += (1 − α) / (1 − α^t) · (z − z̃), where that is finite. It overwrites `values`.
+template <int kSlots>
+FK_DEVICE void update_sample(const Tile& tile, const Classes<kSlots>& classes,
+                             const Ensemble& state, Momentum momentum, int64_t sample,
+                             int64_t count, bool updates, const Row<kSlots>& stored,
+                             Row<kSlots>& values, int buffer) {
+  const float rate =
+      count == 0 ? 1.0f : momentum.complement / -expm1f(float(count + 1) * momentum.logarithm);
+  const float poison = classes.sum([&](int slot) {
+    values[slot] = stored[slot] + rate * (values[slot] - stored[slot]);
+    return classes.has(slot) ? values[slot] * 0.0f : 0.0f;
+  });
+  const bool is_accepted = updates && poison == 0;
+  tile.scatter(classes, values, state.averages, sample, is_accepted, buffer);
+  // The sum above depends on every thread's read of the count, so none sees the new one.
+  if (is_accepted && classes.group.lane == 0) state.counts[sample] = count + 1;
+}
+
+// In a short batch a row looks through the later rows for its sample. In a long one that would take
+// quadratic time, so each sample's rows are marked beforehand.
+void mark_samples(Place, const Inputs&, Mark* marks);
+
+// With `are_single_done`, the pass over the rows has updated the samples that have one row.
+void update_samples(Place, const Inputs&, const Mark* marks, bool are_single_done);
+
+}  // namespace fk::cuda

@@ -1,0 +1,104 @@
+// Hands each kind of loss to its kernels.
+#include "cuda/ensemble.cuh"
+#include "cuda/pair.cuh"
+
+namespace fk::cuda {
+namespace {
+
+constexpr int kThreads = 256, kMostCounts = 256;
+
+__global__ void __launch_bounds__(kThreads) count_rows(const Inputs in, int64_t* counts) {
+  int64_t own = 0;
+#pragma unroll 4
+  for (int64_t row = blockIdx.x * kThreads + threadIdx.x; row < in.batch;
+       row += gridDim.x * kThreads) {
+    own += is_counted(in, row);
+  }
+  own = Group(kThreads).sum(own);
+  if (threadIdx.x == 0) counts[blockIdx.x] = own;
+}
+
+bool is_wide(const Inputs& in) { return in.classes > Backend::widest_joint; }
+bool is_long(const Inputs& in) { return in.batch > kShortBatch; }
+
+void pass_over_rows(Place place, const Inputs& in, const RowPass& pass) {
+  (is_temporal(in.kind) ? temporal_pass : inverse_pass)(place, in, pass);
+}
+
+void forward_without_joint(Place place, const Inputs& in, const Forward& call) {
+  RowPass pass;
+  pass.sums = call.sums, pass.gradients = call.gradients;
+  pass.supervised_weight = call.finish.supervised_weight;
+  pass.unsupervised_weight = call.finish.unsupervised_weight;
+  pass.average = call.finish.average;
+  int64_t* const counts = static_cast<int64_t*>(call.finish.workspace);
+  if (is_long(in) && call.gradients.any() && (has_labels(in.kind) || in.mask)) {
+    pass.partial_counts = counts;
+    pass.count_parts = int(std::min<int64_t>(divide_up(in.batch, kThreads), kMostCounts));
+    launch(place, {pass.count_parts, kThreads}, count_rows, in, counts);
+  }
+  if (is_long(in) && call.update) {
+    Mark* const marks = reinterpret_cast<Mark*>(counts + kMostCounts);
+    mark_samples(place, in, marks);
+    pass.marks = marks;
+  }
+  pass_over_rows(place, in, pass);
+  // Its own launch, since a sample's duplicates in other blocks must all read the old target.
+  if (call.update) update_samples(place, in, pass.marks, is_long(in));
+}
+
+}  // namespace
+
+Parts Backend::parts(const Inputs& in, bool with_joint) {
+  if (with_joint) {
+    const int64_t joints = joint_parts(in);
+    return {joints * in.heads, joints};
+  }
+  if (has_joint(in.kind)) return {wide_grid(in).blocks, 0};
+  return {RowPass().grid(in, RowSlots::plan(in.classes)).blocks, 0};
+}
+
+int64_t Backend::update_workspace(const Inputs& in) {
+  return is_long(in) ? in.ensemble.samples * int64_t{sizeof(Mark)} : 0;
+}
+
+int64_t Backend::forward_workspace(const Inputs& in, bool update) {
+  if (has_joint(in.kind)) return finish_workspace(in.heads, in.classes);
+  return is_long(in) ? kMostCounts * sizeof(int64_t) + (update ? update_workspace(in) : 0) : 0;
+}
+
+bool Backend::forward(Place place, const Inputs& in, const Forward& call) {
+  if (has_joint(in.kind)) {
+    sums(place, in, call.sums);
+  } else {
+    forward_without_joint(place, in, call);
+  }
+  finish(place, call.finish);
+  return true;
+}
+
+void Backend::sums(Place place, const Inputs& in, const Sums& out) {
+  if (has_joint(in.kind)) return (is_wide(in) ? sum_wide : sum_joint)(place, in, out);
+  RowPass pass;
+  pass.sums = out;
+  pass_over_rows(place, in, pass);
+}
+
+void Backend::backward(Place place, const Inputs& in, const Backward& call) {
+  if (in.batch == 0) return;
+  if (has_joint(in.kind)) {
+    return (is_wide(in) ? differentiate_wide : differentiate_joint)(place, in, call);
+  }
+  RowPass pass;
+  pass.gradients = call.gradients, pass.grad_outputs = call.grad_outputs;
+  pass.differences = call.intermediate, pass.precomputed = call.precomputed;
+  pass_over_rows(place, in, pass);
+}
+
+void Backend::ensemble_update(Place place, const Inputs& in, void* workspace) {
+  Mark* const marks = static_cast<Mark*>(workspace);
+  if (marks) mark_samples(place, in, marks);
+  update_samples(place, in, marks, false);
+}
+
+}  // namespace fk::cuda
