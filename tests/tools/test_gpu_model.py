@@ -31,7 +31,9 @@ STORE_R4 = "IMAD.WIDE R10, R0, 0x4, R2; STG.E desc[UR4][R10.64], R4;"
 def run(listing, tensor, blocks=1, threads=32):
     code = sass.parse(f"{PROLOGUE} {listing} EXIT;".replace(";", ";\n"))
     arguments = struct.pack("P", tensor.data_ptr())
-    launch = Launch(sass.Kernel("test", code), (blocks, 1, 1), threads, 8192, arguments)
+    launch = Launch(
+        sass.Kernel("test", code, stack_bytes=8), (blocks, 1, 1), threads, 8192, arguments
+    )
     return model.launch_figures(tracer.trace(launch, {tensor.data_ptr(): tensor.nbytes}))
 
 
@@ -105,6 +107,22 @@ def test_sectors(load, stride, share, moved):
 def test_bank_conflicts(load, stride, conflicts):
     figures = run(f"IMAD R5, R0, {stride:#x}, RZ; {load} R8, [R5+0x400];", words())
     assert figures["conflicts_per_access"] == conflicts
+
+
+def test_a_generic_pointer_reaches_shared_or_global_memory():
+    values = torch.full((32,), -1, dtype=torch.int32)
+    listing = """LEA R6, R0, 0x400, 0x2; STS [R6], R0; S2R R7, SR_SWINHI;
+        ISETP.GE.AND P0, PT, R0, 0x10, PT; @P0 MOV R6, R2; @P0 MOV R7, R3;
+        LD.E R4, desc[UR4][R6.64];"""
+    run(listing + STORE_R4, values)
+    assert values.tolist() == [*range(16), *[-1] * 16]
+
+
+def test_each_thread_spills_to_its_own_stack():
+    out = words(32)
+    listing = "LDC R1, c[0x0][0x28]; VIADD R1, R1, 0xfffffff8; STL [R1+0x4], R0; LDL R4, [R1+0x4];"
+    assert run(listing + STORE_R4, out)["spilled_bytes"] == 8
+    assert out.tolist() == list(range(32))
 
 
 def test_an_asynchronous_copy_fills_with_zeros_what_it_does_not_read():

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tools.gpu_model.sass import Instruction
-from tools.gpu_model.threads import WARP, Array, Threads, TraceError
+from tools.gpu_model.threads import SHARED_WINDOW, WARP, Array, Threads, TraceError
 
 SECTOR, BANKS = 32, 32
 GLOBAL_LOADS = ("LDG", "LD", "LDGSTS", "ATOMG")
@@ -40,8 +40,7 @@ class Memory:
 
     def execute(self, t: Threads, i: Instruction, weights: Array) -> None:
         """``weights`` says how many of the launch's warps each warp stands for."""
-        name, size = i.opcode, i.access_bytes
-        first, second = i.operands[:2]
+        name, (first, second) = i.opcode, i.operands[:2]
         if name in ("LDC", "ULDC"):
             if not second.startswith("c[0x0]"):
                 raise TraceError("only constant bank 0 is modelled")
@@ -53,17 +52,25 @@ class Memory:
         elif name in ("LDSM", "STSM"):
             self._matrices(t, i, weights)
         else:
-            is_load = name.startswith("LD")
-            address = t.address(second if is_load else first)
-            if name in ("LDS", "STS"):
-                place = t.shared, self._shared(t, address, size, t.active, weights)
-            elif name in ("LDL", "STL"):
-                place = t.stack, (address + t.index * t.stack_bytes)[t.active]
-            else:
-                place = self._global(
-                    "load" if is_load else "store", address, size, t.active, weights
-                )
-            (_load if is_load else _store)(t, i, first if is_load else second, *place)
+            self._move(t, i, weights)
+
+    def _move(self, t: Threads, i: Instruction, weights: Array) -> None:
+        is_load, size, active = i.opcode.startswith("LD"), i.access_bytes, t.active
+        register, target = i.operands[:2] if is_load else i.operands[1::-1]
+        address, move = t.address(target), _load if is_load else _store
+        if i.opcode in ("LDL", "STL"):
+            return move(t, i, register, t.stack, (address + t.index * t.stack_bytes)[active])
+        # LD and ST take generic pointers, so some threads may be in each memory.
+        is_shared = (address >> 32 == SHARED_WINDOW) & (i.opcode in ("LD", "ST"))
+        is_shared |= i.opcode in ("LDS", "STS")
+        if (part := active & is_shared).any():
+            t.active = t.where = part
+            offsets = self._shared(t, address & 0xFFFFFFFF, size, part, weights)
+            move(t, i, register, t.shared, offsets)
+        if (part := active & ~is_shared).any():
+            t.active = t.where = part
+            kind = "load" if is_load else "store"
+            move(t, i, register, *self._global(kind, address, size, part, weights))
 
     def _global(
         self, kind: str, address: Array, size: int, active: Array, weights: Array

@@ -14,6 +14,7 @@ from tools.gpu_model.sass import Kernel
 Array = NDArray[Any]
 WARP = 32
 RESERVED_SHARED_BYTES = 1024  # sm_90 keeps the start of a block's shared memory for itself
+SHARED_WINDOW = 1 << 24  # the high word of a generic pointer to shared memory, above any host's
 _FIRST_PARAMETER = 0x210
 _FIRST_UNIFORM, _ZERO = 256, 320
 _OPERAND = re.compile(r"([-~]?)(\|?)(?:(U?)R(\d+|Z)|c\[(\w+)\]\[(\w+)\])\|?(?:\.(\w+))?")
@@ -85,6 +86,7 @@ class Threads:
         self.special: dict[str, Any] = {
             **{"SR_CTAID.X": x, "SR_CTAID.Y": y, "SR_CTAID.Z": z, "SR_LANEID": self.lane},
             **{"SR_TID.X": self.index % launch.threads, "SR_LTMASK": (1 << self.lane) - 1},
+            "SR_SWINHI": SHARED_WINDOW,
             **dict.fromkeys(("SR_TID.Y", "SR_TID.Z", "SR_CgaCtaId"), 0),
         }
 

@@ -78,8 +78,9 @@ class Trace:
 
     def _execute(self, t: Threads, i: Instruction, weights: Array, in_flight: set[int]) -> None:
         if i.opcode in MEMORY_OPCODES:
+            before = self.memory.counts["sector_bytes"]
             self.memory.execute(t, i, weights)
-            if i.opcode in GLOBAL_LOADS:
+            if i.opcode in GLOBAL_LOADS and self.memory.counts["sector_bytes"] > before:
                 in_flight.update([_COPY] if i.opcode == "LDGSTS" else i.results)
         elif handler := OPCODES.get(i.opcode.removeprefix("U")):
             handler(t, i)
