@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 import fuzzykernels as fk
-from fuzzykernels.backends import gpu
+from fuzzykernels import backends
 from fuzzykernels.bench.cases import LOSSES, Case
 from tools.gpu_check.workers.common import DEVICE, run_checks, serving
 
@@ -25,11 +25,15 @@ ROWS = (37, 515)
 
 # The most classes of each CUDA kernel: classes a lane times lanes a row, and the joints' tiles.
 _ROW_WIDTHS = {slots * 2**power for slots in (5, 9, 13, 19, 33) for power in range(1, 8)}
-_CUDA_WIDTHS = sorted({min(width, 4096) for width in _ROW_WIDTHS} | {*range(16, 129, 16)})
+_WIDEST_JOINT = 128
+_JOINT_WIDTHS = set(range(16, _WIDEST_JOINT + 1, 16))
+_CUDA_WIDTHS = sorted({min(width, 4096) for width in _ROW_WIDTHS} | _JOINT_WIDTHS)
 # Triton compiles at run time, so it gets a narrow joint, a tiled one, a wide one and wide rows.
 _TRITON_WIDTHS = (10, 72, 304, 2112)
 _WIDTHS_WITH_OPTIONS = _TRITON_WIDTHS[:3]
 _COSTLY_JOINT = 1100  # classes, from which a joint has over a million entries
+_MANY_ELEMENTS = 2**18  # from which a narrow joint's gradient gives a row fewer lanes
+_HEADS = 3
 
 
 class Variant(NamedTuple):
@@ -62,7 +66,7 @@ def _backward(*outputs: Tensor) -> None:
 
 def _loss(name: str, variant: Variant, backend: str) -> None:
     loss, (rows, classes, dtype, layout) = LOSSES[name], variant
-    heads = [3 if classes < 300 else 1] * (len(loss.shapes[0]) - 2)
+    heads = [_HEADS if classes < 300 else 1] * (len(loss.shapes[0]) - 2)
     inputs = [*map(variant.laid_out, Case(name, (rows, *heads, classes), DEVICE, dtype).inputs)]
     function: Callable[..., object] = partial(loss.fused, backend=backend)
     if name == "TemporalEnsemble":
@@ -100,7 +104,7 @@ def _options(variant: Variant, backend: str) -> None:
 def _high_floor(variant: Variant, backend: str) -> None:
     """Only ``IID_loss`` sets the logarithms' floor, and it always leaves the backend to auto."""
     views = variant.probabilities(), variant.probabilities()
-    with mock.patch.dict(gpu.PREFERENCES, default=backend, losses={}):
+    with mock.patch.multiple(backends, choose=lambda *_: backend, choose_compiled=lambda *_: None):
         _backward(*fk.compat.IID_loss(*views, 1.5, EPS=0.01))
 
 
@@ -134,9 +138,13 @@ def planned(name: str) -> Iterator[tuple[str, int, list[Variant]]]:
     widths = _CUDA_WIDTHS if name == "cuda" else _TRITON_WIDTHS
     for (turn, width), (number, kind) in itertools.product(enumerate(widths), enumerate(_KINDS)):
         if kind in LOSSES or width in _WIDTHS_WITH_OPTIONS:
-            is_costly = kind in LOSSES and LOSSES[kind].has_joint and width > _COSTLY_JOINT
-            count = 1 if name == "triton" else 3 if is_costly else 9
-            yield kind, width, _variants(width, count, turn + number)
+            has_joint = kind in LOSSES and LOSSES[kind].has_joint
+            count = 1 if name == "triton" else 3 if has_joint and width > _COSTLY_JOINT else 9
+            variants = _variants(width, count, turn + number)
+            if name == "cuda" and has_joint and width <= _WIDEST_JOINT:
+                rows = 2 * (_MANY_ELEMENTS // (2 * _HEADS * (width - 1))) + 3
+                variants.append(variants[0]._replace(rows=rows))
+            yield kind, width, variants
 
 
 _KINDS: dict[str, Callable[[Variant, str], None]] = {
