@@ -46,13 +46,18 @@ struct Run {
   char *global, *shared;
   int bytes, thread, threads;
 
-  template <class Direction>
+  // With `kMost`, no thread has more than that many vectors to move.
+  template <class Direction, int kMost = 0>
   FK_DEVICE void copy() const {
     const int head = smaller(-misalignment(global) & (kVector - 1), bytes);
     const int body = (bytes - head) & -kVector, ends = bytes - body;
-#pragma unroll 1
-    for (int at = head + kVector * thread; at < head + body; at += kVector * threads) {
-      Direction::template move<uint4>(global + at, shared + at);
+    const unsigned first = head + kVector * thread, step = kVector * threads;
+    const int left = body - kVector * thread;
+    char *own_global = global + first, *own_shared = shared + first;
+#pragma unroll
+    for (int n = 0; kMost ? n < kMost : int(n * step) < left; ++n) {
+      if (int(n * step) < left) Direction::template move<uint4>(own_global, own_shared);
+      own_global += step, own_shared += step;
     }
     if (ends == 0) return;
     const int unit = (misalignment(global) | bytes) & 2 ? 2 : 4;

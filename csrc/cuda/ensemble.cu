@@ -31,12 +31,12 @@ FK_DEVICE bool is_last(const Group& group, const Inputs& in, int64_t row, int64_
 
 template <int kSlots>
 __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
-    update_rows(const Inputs in, const Mark* marks, bool are_single_done, Momentum momentum,
-                const RowPlan plan) {
+    update_rows(const Inputs in, const Mark* marks, bool are_single_done, const Operand anchor,
+                const Averages averages, const RowPlan plan) {
   const Classes<kSlots> classes(plan);
   const Ensemble& state = in.ensemble;
-  Tile::for_each(plan, in, kBuffers, [&](const Tile& tile) {
-    const int64_t sample = tile.is_present ? sample_of(state, tile.row) : -1;
+  Tile<kSlots>::for_each(plan, in, kBuffers, [&](const Tile<kSlots>& tile) {
+    const int64_t sample = tile.is_present() ? sample_of(state, tile.row) : -1;
     bool updates;
     if (marks) {
       const Mark mark = sample < 0 ? Mark{} : marks[sample];
@@ -45,14 +45,14 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       updates = is_last(classes.group, in, tile.row, sample);
     }
     if (Group(kWarp).sum(int(updates)) == 0) return;
-    const Staged logits = tile.load(in.anchor, 0);
-    const Staged averages = tile.gather(state.averages, sample, updates, 1);
+    const Staged logits = tile.load(anchor, 0);
+    const Staged old = tile.gather(averages.rows, sample, updates, 1);
     const int64_t count = updates ? state.counts[sample] : 0;
     tile.await();
     Row<kSlots> values = classes.read(logits, updates, true);
     if (!state.of_logits) softmax(classes, values, updates);
-    const Row<kSlots> stored = classes.read(averages, updates);
-    update_sample(tile, classes, state, momentum, sample, count, updates, stored, values, 1);
+    const Row<kSlots> stored = classes.read(old, updates);
+    update_sample(tile, state, averages, sample, count, updates, stored, values, 1);
   });
 }
 
@@ -66,10 +66,11 @@ void mark_samples(Place place, const Inputs& in, Mark* marks) {
 }
 
 void update_samples(Place place, const Inputs& in, const Mark* marks, bool are_single_done) {
-  const RowPlan plan = CoarseSlots::plan(in.classes);
+  // A whole warp shares a row's search.
+  const RowPlan plan = CoarseSlots::plan(in.classes, marks ? 2 : kWarp);
   CoarseSlots::with(plan, [&](auto slots) {
     launch(place, plan.grid(in.batch, kBuffers), update_rows<decltype(slots)::value>, in, marks,
-           are_single_done, Momentum(in.ensemble.momentum), plan);
+           are_single_done, Operand(in.anchor, plan, 1), Averages(in, plan), plan);
   });
 }
 

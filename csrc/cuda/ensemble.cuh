@@ -17,26 +17,31 @@ FK_DEVICE bool may_update(const Inputs& in, int64_t row) {
   return !in.labels || in.labels[row] < in.classes;
 }
 
-struct Momentum {
-  float complement, logarithm;
+// What an update needs besides the state itself.
+struct Averages {
+  Operand rows;
+  float complement, log_momentum;
 
-  explicit Momentum(double value) : complement(float(1 - value)), logarithm(float(log(value))) {}
+  Averages(const Inputs& in, const RowPlan& plan)
+      : rows(in.contiguous(in.ensemble.averages), plan, 1, false),
+        complement(float(1 - in.ensemble.momentum)),
+        log_momentum(float(log(in.ensemble.momentum))) {}
 };
 
 // z̃ += (1 − α) / (1 − α^t) · (z − z̃), where that is finite. It overwrites `values`.
 template <int kSlots>
-FK_DEVICE void update_sample(const Tile& tile, const Classes<kSlots>& classes,
-                             const Ensemble& state, Momentum momentum, int64_t sample,
-                             int64_t count, bool updates, const Row<kSlots>& stored,
-                             Row<kSlots>& values, int buffer) {
+FK_DEVICE void update_sample(const Tile<kSlots>& tile, const Ensemble& state,
+                             const Averages& averages, int64_t sample, int64_t count, bool updates,
+                             const Row<kSlots>& stored, Row<kSlots>& values, int buffer) {
+  const Classes<kSlots>& classes = tile.classes;
   const float rate =
-      count == 0 ? 1.0f : momentum.complement / -expm1f(float(count + 1) * momentum.logarithm);
+      count == 0 ? 1.0f : averages.complement / -expm1f(float(count + 1) * averages.log_momentum);
   const float poison = classes.sum([&](int slot) {
     values[slot] = stored[slot] + rate * (values[slot] - stored[slot]);
     return classes.has(slot) ? values[slot] * 0.0f : 0.0f;
   });
   const bool is_accepted = updates && poison == 0;
-  tile.scatter(classes, values, state.averages, sample, is_accepted, buffer);
+  tile.scatter(values, averages.rows, sample, is_accepted, buffer);
   // The sum above depends on every thread's read of the count, so none sees the new one.
   if (is_accepted && classes.group.lane == 0) state.counts[sample] = count + 1;
 }

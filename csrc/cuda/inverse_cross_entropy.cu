@@ -7,36 +7,39 @@
 namespace fk::cuda {
 namespace {
 
+struct Operands {
+  Operand anchor, negative, anchor_gradient, negative_gradient;
+};
+
 template <int kSlots>
 __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
-    inverse_rows(const Inputs in, const RowPass pass, const RowPlan plan) {
+    inverse_rows(const Inputs in, const RowPass pass, const Operands views, const RowPlan plan) {
   if (pass.is_done(Kind::inverse_cross_entropy)) return;
   const Classes<kSlots> classes(plan);
-  const Gradients& out = pass.gradients;
   Tally tally{};
-  Tile::for_each(plan, in, RowPass::kBuffers, [&](const Tile& tile) {
-    const Staged anchor = tile.load(in.anchor, 0), negative = tile.load(in.negative, 1);
-    const bool counts = tile.is_present && (!in.mask || in.mask[tile.row]);
-    const float slope = pass.coefficients(in, tile.row, tile.head, tile.is_present).supervised;
+  Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
+    const Staged anchor = tile.load(views.anchor, 0), negative = tile.load(views.negative, 1);
+    const bool counts = tile.is_present() && (!in.mask || in.mask[tile.row]);
+    const float slope = pass.coefficients(in, tile.row, tile.head, tile.is_present()).supervised;
     const float coefficient = counts ? slope : 0.0f;
     tile.await();
     Row<kSlots> p = classes.read(anchor, counts, in.from_logits);
     if (in.from_logits) softmax(classes, p, counts);
     Row<kSlots> u = classes.read(negative, counts, in.from_logits);
-    oppose(classes, p, u, in.from_logits, out.negative.data, coefficient,
-           [&](const Row<kSlots>& gradient) { tile.store(classes, gradient, out.negative, 1); });
+    oppose(classes, p, u, in.from_logits, views.negative_gradient.data, coefficient,
+           [&](const Row<kSlots>& gradient) { tile.store(gradient, views.negative_gradient, 1); });
     if (pass.is_forward()) {
       const float loss = classes.sum([&](int slot) { return p[slot] * u[slot]; });
-      if (tile.is_present && classes.group.lane == 0) {
+      if (tile.is_present() && classes.group.lane == 0) {
         add(tally, {loss, double(counts), 0, 0});
-        if (pass.sums.rows) pass.sums.rows[tile.item] = loss;
+        if (pass.sums.rows) pass.sums.rows[tile.row * in.heads + tile.head] = loss;
       }
     }
-    if (!out.anchor.data) return;
+    if (!views.anchor_gradient.data) return;
     if (in.from_logits) softmax_backward(classes, p, u);
     classes.each([&](int slot) { u[slot] *= coefficient; });
     classes.clear_unless(coefficient != 0, u);
-    tile.store(classes, u, out.anchor, 0);
+    tile.store(u, views.anchor_gradient, 0);
   });
   if (pass.is_forward()) write_tally(tally, kRowThreads, pass.sums.tallies);
 }
@@ -45,8 +48,11 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
 
 void inverse_pass(Place place, const Inputs& in, const RowPass& pass) {
   const RowPlan plan = RowSlots::plan(in.classes);
+  const auto operand = [&](const View& view) { return Operand(view, plan, in.heads); };
+  const Operands views{operand(in.anchor), operand(in.negative), operand(pass.gradients.anchor),
+                       operand(pass.gradients.negative)};
   RowSlots::with(plan, [&](auto slots) {
-    launch(place, pass.grid(in, plan), inverse_rows<decltype(slots)::value>, in, pass, plan);
+    launch(place, pass.grid(in, plan), inverse_rows<decltype(slots)::value>, in, pass, views, plan);
   });
 }
 

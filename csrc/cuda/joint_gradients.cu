@@ -26,99 +26,108 @@ FK_DEVICE const float* load_band(const float* coupling, int k, int first) {
   return reinterpret_cast<const float*>(shared);
 }
 
-// The two views of a group's two rows.
+// A row's probabilities wait in its views' buffers, side by side, where all of its group can read.
 template <int kSlots>
-struct Four {
-  Row<kSlots> even_p, even_q, odd_p, odd_q;
-};
-
-// The matrix is symmetric, so its row j is the column that is needed.
-template <int kSlots>
-FK_DEVICE void add_products(const Classes<kSlots>& classes, const float* band, int k,
-                            const float4* probabilities, int rows, Four<kSlots>& by) {
-  band += classes.first;
-#pragma unroll 2
-  for (int j = 0; j < rows; ++j, band += k) {
-    const float4 four = probabilities[j];
-    classes.each([&](int slot) {
-      const float entry = band[slot];
-      by.even_q[slot] += entry * four.x, by.even_p[slot] += entry * four.y;
-      by.odd_q[slot] += entry * four.z, by.odd_p[slot] += entry * four.w;
-    });
-  }
+FK_DEVICE const float2* share_probabilities(const Tile<kSlots>& tile, const PairRow<kSlots>& row,
+                                            bool from_logits) {
+  const Classes<kSlots>& classes = tile.classes;
+  const Row<kSlots> p = row.probabilities(kAnchor, from_logits);
+  const Row<kSlots> q = row.probabilities(kPositive, from_logits);
+  float2* both = reinterpret_cast<float2*>(tile.spare());
+  __syncwarp();
+  classes.each([&](int slot) {
+    if (classes.has(slot)) both[classes.first + slot] = float2{p[slot], q[slot]};
+  });
+  __syncwarp();
+  return both;
 }
 
+// Each view's partner times the coupling matrix.
 template <int kSlots>
-FK_DEVICE void differentiate(const Inputs& in, const Backward& call, const Classes<kSlots>& classes,
-                             const PairRow<kSlots>& row, const Row<kSlots>& p, const Row<kSlots>& q,
-                             Row<kSlots>& by_p, Row<kSlots>& by_q) {
-  // Slots past the last class have read on into the next row, or into memory that holds anything.
-  classes.each([&](int slot) {
-    if (!classes.has(slot)) by_p[slot] = by_q[slot] = 0;
-  });
-  Row<kSlots> by_supervised{};
-  if (has_negative(in.kind)) by_supervised = row.differentiate_negative(call, row.mean(p, q));
-  if (call.gradients.anchor.data) row.differentiate_view(call, kAnchor, p, by_p, by_supervised);
-  if (call.gradients.positive.data) row.differentiate_view(call, kPositive, q, by_q, by_supervised);
+struct Products {
+  Row<kSlots> by_p{}, by_q{};
+
+  FK_DEVICE void add(int slot, float entry, float2 both) {
+    by_q[slot] += entry * both.x, by_p[slot] += entry * both.y;
+  }
+};
+
+template <int kSlots>
+FK_DEVICE void differentiate(const Inputs& in, const PairOperands& views, const GradOutputs& given,
+                             const Classes<kSlots>& classes, const PairRow<kSlots>& row,
+                             const float2* both, Products<kSlots>& products) {
+  auto& [by_p, by_q] = products;
+  Row<kSlots> p{}, q{}, by_supervised{};
+#pragma unroll
+  for (int slot = 0; slot < kSlots; ++slot) {
+    if (classes.has(slot)) {
+      const float2 own = both[classes.first + slot];
+      p[slot] = own.x, q[slot] = own.y;
+    } else {
+      by_p[slot] = by_q[slot] = 0;  // They have read on past the matrix's row.
+    }
+  }
+  if (has_negative(in.kind)) by_supervised = row.differentiate_negative(given, row.mean(p, q));
+  if (views.out[kAnchor].data) row.differentiate_view(given, kAnchor, p, by_p, by_supervised);
+  if (views.out[kPositive].data) row.differentiate_view(given, kPositive, q, by_q, by_supervised);
 }
 
 template <int kSlots>
 __global__ void __launch_bounds__(kRowThreads, 4)
-    joint_gradients(const Inputs in, const Backward call, const RowPlan plan) {
+    joint_gradients(const Inputs in, const PairOperands views, const GradOutputs given,
+                    const RowPlan plan) {
   const Classes<kSlots> classes(plan);
   const int k = plan.classes, groups = kRowThreads >> plan.log_lanes;
   const unsigned head = blockIdx.x % unsigned(in.heads);
   const int64_t first = int64_t{blockIdx.x / unsigned(in.heads)} * 2 * groups;
-  char* const buffers = shared_memory() + band_bytes(plan);
-  const int tile_bytes = kViews * groups * plan.pitch;
-  const Tile even_tile(plan, buffers, kViews, first, in.batch, 1, head);
-  const Tile odd_tile(plan, buffers + tile_bytes, kViews, first + groups, in.batch, 1, head);
-  const PairRow<kSlots> even(in, classes, even_tile, in.anchor, in.positive);
-  const PairRow<kSlots> odd(in, classes, odd_tile, in.anchor, in.positive);
-  const float* coupling = coupling_of(call.grad_outputs.saved) + int64_t{head} * k * k;
+  const int buffers = band_bytes(plan), tile_bytes = kViews * groups * plan.pitch;
+  const Tile<kSlots> even_tile(plan, buffers, kViews, first, in.batch, 1, head);
+  const Tile<kSlots> odd_tile(plan, buffers + tile_bytes, kViews, first + groups, in.batch, 1,
+                              head);
+  const PairRow<kSlots> even(in, views, even_tile), odd(in, views, odd_tile);
+  const float* coupling = coupling_of(given.saved) + int64_t{head} * k * k;
   const float* band = load_band(coupling, k, 0);
   await_copies();
   __syncthreads();
-  const Four<kSlots> own{
-      even.probabilities(kAnchor, in.from_logits), even.probabilities(kPositive, in.from_logits),
-      odd.probabilities(kAnchor, in.from_logits), odd.probabilities(kPositive, in.from_logits)};
-  // The four go side by side, into the buffers of the views: half of the classes in each tile's.
-  const int half = divide_up(k, 2);
-  const auto at = [&](int c) {
-    return even_tile.spare<float4>() + (c < half ? c : c - half + tile_bytes / kVector);
-  };
-  __syncwarp();
-  classes.each([&](int slot) {
-    const int c = classes.first + slot;
-    if (c >= k) return;
-    *at(c) = float4{own.even_p[slot], own.even_q[slot], own.odd_p[slot], own.odd_q[slot]};
-  });
-  __syncwarp();
-  Four<kSlots> by{};
+  const float2* of_even = share_probabilities(even_tile, even, in.from_logits);
+  const float2* of_odd = share_probabilities(odd_tile, odd, in.from_logits);
+  Products<kSlots> even_products, odd_products;
 #pragma unroll 1
-  for (int j = 0, band_first = 0; j < k;) {
-    if (j == band_first + band_rows(k)) {
-      __syncthreads();
-      band = load_band(coupling, k, band_first = j);
-      await_copies();
-      __syncthreads();
+  for (int j = 0;;) {
+    // The matrix is symmetric, so its row j is the column that is needed.
+    const float* entries = band + classes.first;
+    const int end = smaller(j + band_rows(k), k);
+#pragma unroll(kSlots > 5 ? 4 : 2)
+    for (; j < end; ++j, entries += k) {
+      const float2 even_both = of_even[j], odd_both = of_odd[j];
+      classes.each([&](int slot) {
+        even_products.add(slot, entries[slot], even_both);
+        odd_products.add(slot, entries[slot], odd_both);
+      });
     }
-    const int end = smaller(band_first + band_rows(k), j < half ? half : k);
-    add_products(classes, band + (j - band_first) * k, k, at(j), end - j, by);
-    j = end;
+    if (j == k) break;
+    __syncthreads();
+    band = load_band(coupling, k, j);
+    await_copies();
+    __syncthreads();
   }
-  differentiate(in, call, classes, even, own.even_p, own.even_q, by.even_p, by.even_q);
-  differentiate(in, call, classes, odd, own.odd_p, own.odd_q, by.odd_p, by.odd_q);
+  differentiate(in, views, given, classes, even, of_even, even_products);
+  differentiate(in, views, given, classes, odd, of_odd, odd_products);
 }
 
 }  // namespace
 
 void differentiate_joint(Place place, const Inputs& in, const Backward& call) {
-  const RowPlan plan = JointSlots::plan(in.classes);
+  // A batch that leaves multiprocessors idle is done sooner with more threads to a row.
+  constexpr int64_t kFewElements = 1 << 18;
+  const bool is_small = in.batch * in.heads * in.classes < kFewElements;
+  const RowPlan plan = is_small ? Slots<5>::plan(in.classes) : joint_rows(in.classes);
+  const PairOperands views(in, call.gradients, plan, 1);
   const Grid grid{divide_up(in.batch, 2 * kRowThreads / plan.lanes) * in.heads, kRowThreads,
                   band_bytes(plan) + plan.shared_bytes(kRowThreads, 2 * kViews)};
   JointSlots::with(plan, [&](auto slots) {
-    launch(place, grid, joint_gradients<decltype(slots)::value>, in, call, plan);
+    launch(place, grid, joint_gradients<decltype(slots)::value>, in, views, call.grad_outputs,
+           plan);
   });
 }
 

@@ -12,20 +12,30 @@ constexpr int kThreads = 256, kResident = 2;
 // The side of a thread's square. With 8, four loads of shared memory feed 64 multiply-adds.
 FK_INLINE constexpr int side_of(int slots) { return slots > 5 ? 8 : 4; }
 
+// Divides a thread's number with one product.
+struct Divisor {
+  int value, inverse;
+
+  explicit Divisor(int of = 1) : value(of), inverse(divide_up(1 << 20, of)) {}
+
+  FK_DEVICE int into(int number) const { return number * inverse >> 20; }
+};
+
 struct JointPlan {
   RowPlan rows;
   int turn_rows;
-  int across;  // squares along J's side
-  int splits;  // threads that own the same square, and share out a turn's rows
-  int pitch;   // floats from row to row of the probabilities
+  Divisor across, squares;  // along J's side, and in all
+  int splits;               // threads that own the same square, and share out a turn's rows
+  int pitch;                // floats from row to row of the probabilities
   int64_t part_rows;
 
-  explicit JointPlan(const Inputs& in) : rows(JointSlots::plan(in.classes)) {
+  explicit JointPlan(const Inputs& in) : rows(joint_rows(in.classes)) {
     const int side = side_of(rows.slots);
     turn_rows = kThreads / rows.lanes;
-    across = divide_up(rows.classes, side);
-    splits = std::min(kThreads / (across * across), turn_rows);
-    pitch = across * side | 8;
+    across = Divisor(divide_up(rows.classes, side));
+    squares = Divisor(across.value * across.value);
+    splits = std::min(kThreads / squares.value, turn_rows);
+    pitch = across.value * side | 8;
     // One wave if that leaves few enough rows to add up in float32. A part costs a k×k matrix.
     constexpr int kMostSummed = 128;
     const int64_t parts = std::max<int64_t>(kMultiprocessors * kResident / in.heads, 1);
@@ -48,10 +58,11 @@ class Square {
   FK_DEVICE explicit Square(const JointPlan& plan) : plan_(plan) {}
 
   FK_DEVICE void add(const float4* p, const float4* q) {
-    const int across = plan_.across, own = int(threadIdx.x) % (across * across);
-    const int split = int(threadIdx.x) / (across * across), pitch = plan_.pitch / 4;
+    const int split = plan_.squares.into(threadIdx.x), across = plan_.across.value;
     if (split >= plan_.splits) return;
-    p += split * pitch + own / across, q += split * pitch + own % across;
+    const int own = int(threadIdx.x) - split * plan_.squares.value, down = plan_.across.into(own);
+    const int pitch = plan_.pitch / 4;
+    p += split * pitch + down, q += split * pitch + (own - down * across);
 #pragma unroll 1
     for (int row = split; row < plan_.turn_rows; row += plan_.splits) {
       float left[kSide], right[kSide];
@@ -70,9 +81,8 @@ class Square {
   // Writes (J + Jᵀ) / 2, which is all that the loss depends on, a row of every square at a time.
   // Transposing here lets the finishing step read every part along its rows.
   FK_DEVICE void write_symmetric(float4* spare, float* joint) const {
-    const int k = plan_.rows.classes, across = plan_.across, squares = across * across;
+    const int k = plan_.rows.classes, across = plan_.across.value, own = int(threadIdx.x);
     float4 *const rows = spare, *const columns = spare + kRuns * kThreads;
-    const int own = int(threadIdx.x), down = own / (kRuns * across), four = own % (kRuns * across);
 #pragma unroll
     for (int a = 0; a < kSide; ++a) {
       __syncthreads();
@@ -83,14 +93,15 @@ class Square {
         columns[b / 4 * kThreads + own] = float4{s[b][a], s[b + 1][a], s[b + 2][a], s[b + 3][a]};
       }
       __syncthreads();
+      // A thread adds up a run of four entries.
 #pragma unroll 1
-      for (int square = down; square < across; square += kThreads / (kRuns * across)) {
-        const int i = (a / 4 * across + square) * 4 + a % 4;
-        if (i >= k || down >= kThreads / (kRuns * across)) break;
-        const int run = four >= across, other = four - run * across;
+      for (int item = own; item < kRuns * plan_.squares.value; item += kThreads) {
+        const int line = plan_.across.into(item), other = item - line * across;
+        const int square = line / kRuns, run = line % kRuns;
+        const int i = (a / 4 * across + square) * 4 + a % 4, j = (run * across + other) * 4;
         add_splits(rows + run * kThreads + square * across + other,
-                   columns + run * kThreads + other * across + square, squares, k - 4 * four,
-                   joint + i * k + 4 * four);
+                   columns + run * kThreads + other * across + square, i < k ? k - j : 0,
+                   joint + (i * k + j));
       }
     }
   }
@@ -100,8 +111,8 @@ class Square {
     to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
   }
 
-  FK_DEVICE void add_splits(const float4* row, const float4* column, int stride, int count,
-                            float* out) const {
+  FK_DEVICE void add_splits(const float4* row, const float4* column, int count, float* out) const {
+    const int stride = plan_.squares.value;
     float sums[4] = {};
 #pragma unroll 1
     for (int split = 0; split < plan_.splits; ++split) {
@@ -122,8 +133,7 @@ class Square {
 
 template <int kSlots>
 __global__ void __launch_bounds__(kThreads, kResident)
-    joint_sums(const Inputs in, const Sums out, const JointPlan plan) {
-  const Classes<kSlots> classes(plan.rows);
+    joint_sums(const Inputs in, const PairOperands views, const Sums out, const JointPlan plan) {
   float* const probabilities = reinterpret_cast<float*>(shared_memory());
   const int view_floats = plan.turn_rows * plan.pitch;
   const unsigned head = blockIdx.x % unsigned(in.heads), part = blockIdx.x / unsigned(in.heads);
@@ -133,9 +143,9 @@ __global__ void __launch_bounds__(kThreads, kResident)
   Tally tally{};
 #pragma unroll 1
   for (int done = 0;; done += plan.turn_rows) {
-    const Tile tile(plan.rows, shared_memory() + plan.probability_bytes(), kViews, begin + done,
-                    begin + rows, 1, head);
-    const PairRow<kSlots> row(in, classes, tile, in.anchor, in.positive);
+    const Tile<kSlots> tile(plan.rows, plan.probability_bytes(), kViews, begin + done, begin + rows,
+                            1, head);
+    const PairRow<kSlots> row(in, views, tile);
     if (done > 0) {
       square.add(reinterpret_cast<float4*>(probabilities),
                  reinterpret_cast<float4*>(probabilities + view_floats));
@@ -143,9 +153,9 @@ __global__ void __launch_bounds__(kThreads, kResident)
     if (done >= rows) break;
     await_copies();
     __syncthreads();
-    float* own = probabilities + (int(threadIdx.x) >> plan.rows.log_lanes) * plan.pitch;
+    const int own = (int(threadIdx.x) >> plan.rows.log_lanes) * plan.pitch;
     row.sum(tally, [&](Buffer view, const Row<kSlots>& p) {
-      classes.write(p, {reinterpret_cast<char*>(own + view * view_floats), Type::float32});
+      tile.classes.write(p, {(own + view * view_floats) * int{sizeof(float)}, Type::float32});
     });
     __syncthreads();
   }
@@ -162,11 +172,13 @@ int64_t joint_parts(const Inputs& in) {
 
 void sum_joint(Place place, const Inputs& in, const Sums& out) {
   const JointPlan plan(in);
+  const PairOperands views(in, {}, plan.rows, 1);
   JointSlots::with(plan.rows, [&](auto slots) {
     constexpr int kSlots = decltype(slots)::value;
     const int bytes = std::max(plan.probability_bytes() + plan.rows.shared_bytes(kThreads, kViews),
                                Square<side_of(kSlots)>::kSpareBytes);
-    launch(place, {joint_parts(in) * in.heads, kThreads, bytes}, joint_sums<kSlots>, in, out, plan);
+    launch(place, {joint_parts(in) * in.heads, kThreads, bytes}, joint_sums<kSlots>, in, views, out,
+           plan);
   });
 }
 

@@ -10,27 +10,40 @@ namespace fk::cuda {
 // A tile has a buffer for each view.
 enum Buffer : int { kAnchor, kPositive, kNegative, kViews };
 
+// The views, and where their probabilities or gradients go.
+struct PairOperands {
+  Operand in[kViews], out[kViews];
+
+  PairOperands(const Inputs& given, const Gradients& gradients, const RowPlan& plan, int64_t heads)
+      : in{{given.anchor, plan, heads},
+           {given.positive, plan, heads},
+           {given.negative, plan, heads}},
+        out{{gradients.anchor, plan, heads},
+            {gradients.positive, plan, heads},
+            {gradients.negative, plan, heads}} {}
+};
+
 template <int kSlots>
 class PairRow {
  public:
   using Values = Row<kSlots>;
 
   // Asks for the tile's rows of two views, and of the negative if there is one.
-  FK_DEVICE PairRow(const Inputs& in, const Classes<kSlots>& classes, const Tile& tile,
-                    const View& anchor, const View& positive)
-      : in_(in), classes_(classes), tile_(tile), label_(in, tile.row, tile.is_present) {
-    views_[kAnchor] = tile.load(anchor, kAnchor);
-    views_[kPositive] = tile.load(positive, kPositive);
-    views_[kNegative] = has_negative(in.kind) ? tile.load(in.negative, kNegative) : Staged{};
-    const bool is_counted = tile.is_present && (!in.mask || in.mask[tile.row]);
-    is_viewed_ = has_negative(in.kind) ? tile.is_present : is_counted;
+  FK_DEVICE PairRow(const Inputs& in, const PairOperands& views, const Tile<kSlots>& tile)
+      : in_(in), views_(views), tile_(tile), label_(in, tile.row, tile.is_present()) {
+    staged_[kAnchor] = tile.load(views.in[kAnchor], kAnchor).start;
+    staged_[kPositive] = tile.load(views.in[kPositive], kPositive).start;
+    staged_[kNegative] =
+        has_negative(in.kind) ? tile.load(views.in[kNegative], kNegative).start : 0;
+    const bool is_counted = tile.is_present() && (!in.mask || in.mask[tile.row]);
+    is_viewed_ = has_negative(in.kind) ? tile.is_present() : is_counted;
     is_opposed_ = has_negative(in.kind) && is_counted;
   }
 
   // A view's probabilities, or zeros for a row outside the joint.
   FK_DEVICE Values probabilities(Buffer view, bool from_logits,
                                  Normaliser* normaliser = nullptr) const {
-    Values row = classes_.read(views_[view], is_viewed_, from_logits);
+    Values row = classes_.read(staged(view), is_viewed_, from_logits);
     if (!from_logits) return row;
     const Normaliser found = softmax(classes_, row, is_viewed_);
     if (normaliser) *normaliser = found;
@@ -40,7 +53,7 @@ class PairRow {
   // Calls take(view, probabilities) for both views, and adds the supervised loss to the tally.
   template <class Take>
   FK_DEVICE void sum(Tally& tally, Take take) const {
-    const float picked = label_.pick(views_[kAnchor]);
+    const float picked = label_.pick(staged(kAnchor));
     Normaliser normaliser{};
     Values p = probabilities(kAnchor, in_.from_logits, &normaliser);
     take(kAnchor, p);
@@ -49,7 +62,7 @@ class PairRow {
     const bool is_first = classes_.group.lane == 0;
     if (has_negative(in_.kind)) {
       p = mean(p, q);
-      Values u = classes_.read(views_[kNegative], is_opposed_, in_.from_logits);
+      Values u = classes_.read(staged(kNegative), is_opposed_, in_.from_logits);
       oppose(classes_, p, u, in_.from_logits, false, 0, [](const Values&) {});
       const float loss = classes_.own_sum([&](int slot) { return p[slot] * u[slot]; });
       if (is_opposed_) add(tally, {loss, double(is_first), 0, 0});
@@ -68,49 +81,50 @@ class PairRow {
   }
 
   // Writes the negative's gradient, and returns its term's gradient by either view's probabilities.
-  FK_DEVICE Values differentiate_negative(const Backward& call, const Values& mean) const {
-    const float coefficient = is_opposed_ ? supervised_coefficient(call.grad_outputs, 0, 0) : 0.0f;
-    const View& out = call.gradients.negative;
-    Values u = classes_.read(views_[kNegative], is_opposed_, in_.from_logits);
+  FK_DEVICE Values differentiate_negative(const GradOutputs& given, const Values& mean) const {
+    const float coefficient = is_opposed_ ? supervised_coefficient(given, 0, 0) : 0.0f;
+    const Operand& out = views_.out[kNegative];
+    Values u = classes_.read(staged(kNegative), is_opposed_, in_.from_logits);
     oppose(classes_, mean, u, in_.from_logits, out.data, coefficient,
-           [&](const Values& gradient) { tile_.store(classes_, gradient, out, kNegative); });
+           [&](const Values& gradient) { tile_.store(gradient, out, kNegative); });
     classes_.each([&](int slot) { u[slot] *= 0.5f * coefficient; });
     classes_.clear_unless(coefficient != 0, u);
     return u;
   }
 
   // Writes a view's gradient. `by_p` comes as its partner times the coupling matrix.
-  FK_DEVICE void differentiate_view(const Backward& call, Buffer view, const Values& p, Values by_p,
-                                    const Values& by_supervised) const {
+  FK_DEVICE void differentiate_view(const GradOutputs& given, Buffer view, const Values& p,
+                                    Values by_p, const Values& by_supervised) const {
     // A term that nothing uses is skipped, so its NaN cannot reach the other's gradient.
-    const float together = unsupervised_coefficient(call.grad_outputs, tile_.head);
+    const float together = unsupervised_coefficient(given, tile_.head);
     classes_.clear_unless(together != 0, by_p);
     classes_.each([&](int slot) { by_p[slot] = together * by_p[slot] + by_supervised[slot]; });
     if (in_.from_logits) softmax_backward(classes_, p, by_p);
     if (view == kAnchor && label_.is_given) {
-      const float coefficient = supervised_coefficient(call.grad_outputs, 0, 0);
+      const float coefficient = supervised_coefficient(given, 0, 0);
       label_.add_gradient(classes_, p, in_.from_logits, coefficient, by_p);
     }
     classes_.clear_unless(is_viewed_, by_p);
-    tile_.store(classes_, by_p, gradient_of(call, view), view);
-  }
-
-  static FK_DEVICE View gradient_of(const Backward& call, Buffer view) {
-    View out = call.gradients.anchor;
-    if (view == kPositive) out.data = call.gradients.positive.data;
-    return out;
+    tile_.store(by_p, views_.out[view], view);
   }
 
  private:
+  FK_DEVICE Staged staged(Buffer view) const { return {staged_[view], views_.in[view].type}; }
+
   const Inputs& in_;
-  const Classes<kSlots>& classes_;
-  const Tile tile_;
+  const PairOperands& views_;
+  const Tile<kSlots>& tile_;
+  const Classes<kSlots>& classes_ = tile_.classes;
   const Label label_;
-  Staged views_[kViews];
+  int staged_[kViews];
   bool is_viewed_, is_opposed_;
 };
 
-// Up to Backend::widest_joint classes, the kernels multiply too.
+// Up to Backend::widest_joint classes, the kernels multiply too. Five slots serve up to 20 classes.
+inline RowPlan joint_rows(int64_t classes) {
+  return classes <= 20 ? Slots<5>::plan(classes) : Slots<9>::plan(classes);
+}
+
 int64_t joint_parts(const Inputs&);
 void sum_joint(Place, const Inputs&, const Sums&);
 void differentiate_joint(Place, const Inputs&, const Backward&);

@@ -45,14 +45,17 @@ struct Row {
 
 // A row in shared memory, in its tensor's type.
 struct Staged {
-  char* data;
+  int start;
   Type type;
+
+  template <class Element>
+  FK_DEVICE typename Element::Bits* as(Element) const {
+    return reinterpret_cast<typename Element::Bits*>(shared_memory() + start);
+  }
 
   FK_DEVICE float at(int position) const {
     float value;
-    with_type(type, [&](auto element) {
-      value = element.widen(reinterpret_cast<typename decltype(element)::Bits*>(data)[position]);
-    });
+    with_type(type, [&](auto element) { value = element.widen(as(element)[position]); });
     return value;
   }
 };
@@ -95,7 +98,7 @@ class Classes {
     const float padding = wanted && logits ? -INFINITY : 0.0f;
     Values row;
     with_type(from.type, [&](auto element) {
-      const auto* own = reinterpret_cast<typename decltype(element)::Bits*>(from.data) + first;
+      const auto* own = from.as(element) + first;
       each([&](int slot) { row[slot] = slot < count ? element.widen(own[slot]) : padding; });
     });
     return row;
@@ -104,7 +107,7 @@ class Classes {
   FK_DEVICE void write(const Values& row, const Staged& to) const {
     const int count = opaque(left_);
     with_type(to.type, [&](auto element) {
-      auto* own = reinterpret_cast<typename decltype(element)::Bits*>(to.data) + first;
+      auto* own = to.as(element) + first;
       each([&](int slot) {
         const auto bits = element.narrow(row[slot]);
         if (slot < count) own[slot] = bits;

@@ -5,35 +5,41 @@
 namespace fk::cuda {
 namespace {
 
+struct Operands {
+  Operand logits, compared, differences, gradient;
+};
+
 // What an ensemble holds of one row's sample.
+template <int kSlots>
 class Remembered {
  public:
-  FK_DEVICE Remembered(const Ensemble& state, const Mark* marks, const Tile& tile, bool is_read)
-      : state_(state), sample_(is_read && tile.is_present ? sample_of(state, tile.row) : -1) {
+  FK_DEVICE Remembered(const Ensemble& state, const Averages& averages, const Mark* marks,
+                       const Tile<kSlots>& tile, bool is_read)
+      : state_(state),
+        averages_(averages),
+        tile_(tile),
+        sample_(is_read && tile.is_present() ? sample_of(state, tile.row) : -1) {
     if (sample_ < 0) return;
     count_ = state.counts[sample_];
     if (marks) updates_ = marks[sample_].rows == 1 && marks[sample_].end == tile.row + 1;
   }
 
-  FK_DEVICE Staged load(const Tile& tile, int buffer) const {
-    return tile.gather(state_.averages, sample_, sample_ >= 0, buffer);
-  }
-
   FK_DEVICE bool is_known() const { return sample_ >= 0; }
 
+  FK_DEVICE Staged load(int buffer) const {
+    return tile_.gather(averages_.rows, sample_, is_known(), buffer);
+  }
+
   // Updates a sample that no other row reads. It overwrites the buffer of `logits`.
-  template <int kSlots>
-  FK_DEVICE void update(const Tile& tile, const Classes<kSlots>& classes, Momentum momentum,
-                        const Staged& logits, const Row<kSlots>& p,
+  FK_DEVICE void update(const Staged& logits, const Row<kSlots>& p,
                         const Row<kSlots>& stored) const {
-    Row<kSlots> values = state_.of_logits ? classes.read(logits, updates_) : p;
-    update_sample(tile, classes, state_, momentum, sample_, count_, updates_, stored, values, 0);
+    Row<kSlots> values = state_.of_logits ? tile_.classes.read(logits, updates_) : p;
+    update_sample(tile_, state_, averages_, sample_, count_, updates_, stored, values, 0);
   }
 
   // Turns the stored average into p − target: 0 for a new sample, and NaN for an unknown one.
-  template <int kSlots>
-  FK_DEVICE void subtract(const Classes<kSlots>& classes, const Row<kSlots>& p,
-                          Row<kSlots>& stored) const {
+  FK_DEVICE void subtract(const Row<kSlots>& p, Row<kSlots>& stored) const {
+    const Classes<kSlots>& classes = tile_.classes;
     if (state_.of_logits) softmax(classes, stored, true);
     const float unseen = is_known() ? 0.0f : NAN;
     classes.each(
@@ -42,6 +48,8 @@ class Remembered {
 
  private:
   const Ensemble& state_;
+  const Averages& averages_;
+  const Tile<kSlots>& tile_;
   const int64_t sample_;
   int64_t count_ = 0;
   bool updates_ = false;
@@ -49,58 +57,62 @@ class Remembered {
 
 template <int kSlots>
 __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
-    temporal_rows(const Inputs in, const RowPass pass, Momentum momentum, const RowPlan plan) {
+    temporal_rows(const Inputs in, const RowPass pass, const Operands views,
+                  const Averages averages, const RowPlan plan) {
   if (pass.is_done(Kind::temporal)) return;
   const Classes<kSlots> classes(plan);
   const bool is_ensemble = in.kind == Kind::ensemble,
              reads_state = is_ensemble && pass.is_forward();
   Tally tally{};
-  Tile::for_each(plan, in, RowPass::kBuffers, [&](const Tile& tile) {
-    const Staged logits = tile.load(in.anchor, 0);
-    const Remembered remembered(in.ensemble, pass.marks, tile, reads_state);
-    const Staged compared = reads_state ? remembered.load(tile, 1) : tile.load(in.targets, 1);
-    const Label label(in, tile.row, tile.is_present);
+  Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
+    const Staged logits = tile.load(views.logits, 0);
+    const Remembered<kSlots> remembered(in.ensemble, averages, pass.marks, tile, reads_state);
+    const Staged compared = reads_state ? remembered.load(1) : tile.load(views.compared, 1);
+    const Label label(in, tile.row, tile.is_present());
     const Coefficients coefficients = pass.coefficients(in, 0, 0, true);
     tile.await();
-    Row<kSlots> p = classes.read(logits, tile.is_present, true);
+    Row<kSlots> p = classes.read(logits, tile.is_present(), true);
     const float picked = label.pick(logits);
-    const float supervised = label.loss_of_logit(picked, softmax(classes, p, tile.is_present));
-    Row<kSlots> d = classes.read(compared, reads_state ? remembered.is_known() : tile.is_present,
+    const float supervised = label.loss_of_logit(picked, softmax(classes, p, tile.is_present()));
+    Row<kSlots> d = classes.read(compared, reads_state ? remembered.is_known() : tile.is_present(),
                                  in.ensemble.of_logits);
     if (reads_state) {
-      if (pass.marks) remembered.update(tile, classes, momentum, logits, p, d);
-      remembered.subtract(classes, p, d);
-      if (pass.sums.intermediate) tile.store(classes, d, in.contiguous(pass.sums.intermediate), 1);
+      if (pass.marks) remembered.update(logits, p, d);
+      remembered.subtract(p, d);
+      if (views.differences.data) tile.store(d, views.differences, 1);
     } else if (!is_ensemble) {
       classes.each([&](int slot) { d[slot] = p[slot] - d[slot]; });
     }
-    if (pass.is_forward() && tile.is_present) {
+    if (pass.is_forward() && tile.is_present()) {
       tally.unsupervised += classes.own_sum([&](int slot) { return d[slot] * d[slot]; });
       if (classes.group.lane == 0) {
         add(tally, {supervised, double(label.is_given), 0, double(in.classes)});
       }
     }
-    if (!pass.gradients.anchor.data) return;
+    if (!views.gradient.data) return;
     softmax_backward(classes, p, d);
     const float of_difference = 2 * coefficients.unsupervised;
     classes.each([&](int slot) { d[slot] *= of_difference; });
     // A term that nothing uses is dropped, so its NaN cannot reach the other's gradient.
     classes.clear_unless(of_difference != 0, d);
     label.add_gradient(classes, p, true, coefficients.supervised, d);
-    tile.store(classes, d, pass.gradients.anchor, 0);
+    tile.store(d, views.gradient, 0);
   });
   if (pass.is_forward()) write_tally(tally, kRowThreads, pass.sums.tallies);
 }
 
 }  // namespace
 
-void temporal_pass(Place place, const Inputs& given, const RowPass& pass) {
-  Inputs in = given;
-  if (pass.differences) in.targets = in.contiguous(pass.differences);
+void temporal_pass(Place place, const Inputs& in, const RowPass& pass) {
   const RowPlan plan = RowSlots::plan(in.classes);
+  const auto operand = [&](const View& view) { return Operand(view, plan, 1); };
+  const View compared = in.kind == Kind::ensemble ? in.contiguous(pass.differences) : in.targets;
+  const Operands views{operand(in.anchor), operand(compared),
+                       operand(in.contiguous(pass.sums.intermediate)),
+                       operand(pass.gradients.anchor)};
   RowSlots::with(plan, [&](auto slots) {
-    launch(place, pass.grid(in, plan), temporal_rows<decltype(slots)::value>, in, pass,
-           Momentum(in.ensemble.momentum), plan);
+    launch(place, pass.grid(in, plan), temporal_rows<decltype(slots)::value>, in, pass, views,
+           Averages(in, plan), plan);
   });
 }
 

@@ -1,31 +1,29 @@
 // Moves a tile of rows between tensors and registers, through buffers in shared memory.
-//
-// Rows that follow each other in memory go as one run, so that rows of 10 or 70 classes need no
-// alignment and every sector is used whole. Other dense rows go as a run each, and rows with a
-// stride between their classes go element by element.
 #pragma once
 
 #include "cuda/copy.cuh"
+#include "cuda/operand.cuh"
 #include "cuda/row.cuh"
 
 namespace fk::cuda {
 
+template <int kSlots>
 class Tile {
  public:
   // The tile of this thread's group, when a block's groups take the items from `first` on. Items
-  // are the heads of each row in turn, or with `heads` of 1 the rows of `only_head`.
-  FK_DEVICE Tile(const RowPlan& plan, char* buffers, int buffer_count, int64_t first, int64_t items,
-                 int64_t heads, int64_t only_head = 0)
-      : plan_(plan), group_(plan.lanes), heads_(heads) {
+  // are the heads of each row in turn, or with `heads` of 1 the rows of `only_head`. The block's
+  // buffers start at byte `buffers` of shared memory.
+  FK_DEVICE Tile(const RowPlan& plan, int buffers, int buffer_count, int64_t first, int64_t items,
+                 int64_t heads, unsigned only_head = 0)
+      : classes(plan), plan_(plan) {
     const int in_block = int(threadIdx.x) >> plan.log_lanes;
     index_ = in_block & (plan.tile_rows - 1);
     buffers_ = buffers + (in_block - index_) * plan.pitch * buffer_count;
-    item = first + in_block;
-    const int64_t left = items - (item - index_);
-    rows_ = left < 0 ? 0 : int(smaller<int64_t>(left, plan.tile_rows));
-    is_present = index_ < rows_;
+    const int left = int(smaller<int64_t>(items - first, kMostWarps * kWarp)) - (in_block - index_);
+    rows_ = left < 0 ? 0 : smaller(left, plan.tile_rows);
+    const int64_t item = first + in_block;
     row = heads == 1 ? item : item / heads;
-    head = only_head + (item - row * heads);
+    head = only_head + uint64_t(item - row * heads);
   }
 
   // Calls step(tile) for this thread's share of a grid's tiles.
@@ -34,107 +32,93 @@ class Tile {
     const int64_t items = in.batch * in.heads;
     const unsigned groups = kRowThreads >> plan.log_lanes;
     for (int64_t first = blockIdx.x * groups; first < items; first += gridDim.x * groups) {
-      const Tile tile(plan, shared_memory(), buffers, first, items, in.heads);
+      const Tile tile(plan, 0, buffers, first, items, in.heads);
       if (tile.rows_ > 0) step(tile);
-      tile.group_.sync();
+      tile.classes.group.sync();
     }
   }
 
-  // Starts to fetch the tile's rows of a view. They can be read after `await`.
-  FK_DEVICE Staged load(const View& view, int buffer) const {
-    const Placed placed = place(view, buffer, offset_in(view), is_present, is_one_run(view));
-    if (view.class_stride == 1) {
-      placed.run.copy<ToShared>();
-    } else if (is_present) {
-      const int size = bytes_of(view.type);
+  FK_DEVICE bool is_present() const { return index_ < rows_; }
+
+  // Starts to fetch the tile's rows. They can be read after `await`.
+  FK_DEVICE Staged load(const Operand& from, int buffer) const {
+    const Placed placed = place(from, buffer, offset_in(from), is_present());
+    if (from.is_dense) {
+      placed.run.template copy<ToShared, kMostVectors>();
+    } else if (is_present()) {
+      const int size = bytes_of(from.type);
 #pragma unroll 1
-      for (int c = group_.lane; c < plan_.classes; c += plan_.lanes) {
-        Run::move<ToShared>(size, placed.run.global + c * view.class_stride * size,
-                            placed.own.data + c * size);
+      for (int c = classes.group.lane; c < plan_.classes; c += plan_.lanes) {
+        Run::move<ToShared>(size, placed.run.global + c * from.class_stride,
+                            placed.run.shared + c * size);
       }
     }
     return placed.own;
   }
 
-  // The same for any row of a contiguous float32 matrix.
-  FK_DEVICE Staged gather(float* matrix, int64_t which, bool wanted, int buffer) const {
-    const Placed placed = place({matrix}, buffer, which * plan_.classes, wanted, false);
-    placed.run.copy<ToShared>();
+  // The same for any row of a contiguous matrix.
+  FK_DEVICE Staged gather(const Operand& from, int64_t which, bool wanted, int buffer) const {
+    const Placed placed = place(from, buffer, which * from.row_stride, wanted);
+    placed.run.template copy<ToShared, kMostVectors>();
     return placed.own;
   }
 
   FK_DEVICE void await() const {
     await_copies();
-    group_.sync();
+    classes.group.sync();
   }
 
   // Writes the tile's rows of a contiguous view. What the buffer held must have been read.
-  template <int kSlots>
-  FK_DEVICE void store(const Classes<kSlots>& classes, const Row<kSlots>& values, const View& view,
-                       int buffer) const {
-    write(classes, values, place(view, buffer, offset_in(view), is_present, is_one_run(view)));
+  FK_DEVICE void store(const Row<kSlots>& values, const Operand& to, int buffer) const {
+    write(values, place(to, buffer, offset_in(to), is_present()));
   }
 
-  template <int kSlots>
-  FK_DEVICE void scatter(const Classes<kSlots>& classes, const Row<kSlots>& values, float* matrix,
-                         int64_t which, bool wanted, int buffer) const {
-    write(classes, values, place({matrix}, buffer, which * plan_.classes, wanted, false));
+  FK_DEVICE void scatter(const Row<kSlots>& values, const Operand& to, int64_t which, bool wanted,
+                         int buffer) const {
+    write(values, place(to, buffer, which * to.row_stride, wanted));
   }
 
-  // This group's share of the first two buffers, once they have been read: 8 bytes a class, or
-  // more.
-  template <class T>
-  FK_DEVICE T* spare() const {
-    return reinterpret_cast<T*>(buffers_ + index_ * (2 * plan_.pitch - kVector));
+  // This group's share of the first two buffers, once they have been read: over 8 bytes a class.
+  FK_DEVICE char* spare() const {
+    return shared_memory() + buffers_ + index_ * (2 * plan_.pitch - kVector);
   }
 
-  int64_t item, row, head;
-  bool is_present;
+  const Classes<kSlots> classes;
+  int64_t row, head;
 
  private:
+  // A thread copies as many bytes as it holds, at most.
+  static constexpr int kMostVectors = divide_up(kSlots, 4);
+
   struct Placed {
     Run run;
     Staged own;
   };
 
-  FK_DEVICE int64_t offset_in(const View& view) const {
+  FK_DEVICE int64_t offset_in(const Operand& view) const {
     return row * view.row_stride + head * view.head_stride;
   }
 
-  // Rows of whole sectors lose nothing apart, and packed they would share their banks.
-  FK_DEVICE bool is_one_run(const View& view) const {
-    const int k = plan_.classes;
-    return plan_.tile_rows > 1 && k * bytes_of(view.type) % 32 != 0 && view.class_stride == 1 &&
-           view.row_stride == heads_ * k && (heads_ == 1 || view.head_stride == k);
+  FK_DEVICE Placed place(const Operand& view, int buffer, int64_t offset, bool wanted) const {
+    const int in_buffer = index_ * view.spacing, in_run = view.is_one_run ? in_buffer : 0;
+    char* global = view.data + offset - unsigned(in_run);
+    const int own =
+        buffers_ + buffer * plan_.tile_rows * plan_.pitch + misalignment(global) + in_buffer;
+    const int bytes = view.row_bytes * (view.is_one_run ? rows_ : wanted);
+    return {{global, shared_memory() + (own - in_run), bytes, int(threadIdx.x) & (view.threads - 1),
+             view.threads},
+            {own, view.type}};
   }
 
-  FK_DEVICE Placed place(const View& view, int buffer, int64_t offset, bool wanted,
-                         bool is_one_run) const {
-    const int size = bytes_of(view.type), row_bytes = plan_.classes * size;
-    const int before = is_one_run ? index_ * row_bytes : 0;
-    char* global = static_cast<char*>(view.data) + (offset * size - before);
-    char* shared = buffers_ + (buffer * plan_.tile_rows + (is_one_run ? 0 : index_)) * plan_.pitch +
-                   misalignment(global);
-    const int threads = is_one_run ? kWarp : plan_.lanes;
-    const int bytes = row_bytes * (is_one_run ? rows_ : wanted);
-    return {{global, shared, bytes, int(threadIdx.x) & (threads - 1), threads},
-            {shared + before, view.type}};
-  }
-
-  template <int kSlots>
-  FK_DEVICE void write(const Classes<kSlots>& classes, const Row<kSlots>& values,
-                       const Placed& placed) const {
-    group_.sync();
+  FK_DEVICE void write(const Row<kSlots>& values, const Placed& placed) const {
+    classes.group.sync();
     classes.write(values, placed.own);
-    group_.sync();
-    placed.run.copy<ToGlobal>();
+    classes.group.sync();
+    placed.run.template copy<ToGlobal, kMostVectors>();
   }
 
   const RowPlan& plan_;
-  const Group group_;
-  const int64_t heads_;
-  char* buffers_;
-  int index_, rows_;
+  int buffers_, index_, rows_;
 };
 
 }  // namespace fk::cuda

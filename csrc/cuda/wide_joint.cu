@@ -7,44 +7,42 @@ namespace {
 
 template <int kSlots>
 __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
-    wide_sums(const Inputs in, const Sums out, const RowPlan plan) {
-  const Classes<kSlots> classes(plan);
+    wide_sums(const Inputs in, const PairOperands views, Tally* tallies, const RowPlan plan) {
   Tally tally{};
-  Tile::for_each(plan, in, kViews, [&](const Tile& tile) {
-    const PairRow<kSlots> row(in, classes, tile, in.anchor, in.positive);
+  Tile<kSlots>::for_each(plan, in, kViews, [&](const Tile<kSlots>& tile) {
+    const PairRow<kSlots> row(in, views, tile);
     tile.await();
-    row.sum(tally, [&](Buffer view, const Row<kSlots>& p) {
-      tile.store(classes, p, in.probabilities(out.intermediate, view), view);
-    });
+    row.sum(tally,
+            [&](Buffer view, const Row<kSlots>& p) { tile.store(p, views.out[view], view); });
   });
-  write_tally(tally, kRowThreads, out.tallies);
+  write_tally(tally, kRowThreads, tallies);
 }
 
 template <int kSlots>
 __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
-    wide_gradients(const Inputs in, const Backward call, const RowPlan plan) {
-  const Classes<kSlots> classes(plan);
-  Tile::for_each(plan, in, kViews, [&](const Tile& tile) {
-    const PairRow<kSlots> row(in, classes, tile, in.probabilities(call.intermediate, kAnchor),
-                              in.probabilities(call.intermediate, kPositive));
-    Row<kSlots> by_supervised{};
-    if (has_negative(in.kind)) {
-      tile.await();
-      by_supervised = row.differentiate_negative(
-          call, row.mean(row.probabilities(kAnchor, false), row.probabilities(kPositive, false)));
-    }
-    // The products take turns in the negative's buffer: five rows of 4,096 classes would not fit.
-    const auto differentiate = [&](Buffer view) {
-      if (!call.grad_probs[view]) return;
-      classes.group.sync();
-      const Staged product = tile.load(in.contiguous(call.grad_probs[view]), kNegative);
-      tile.await();
-      row.differentiate_view(call, view, row.probabilities(view, false),
-                             classes.read(product, tile.is_present), by_supervised);
-    };
-    differentiate(kAnchor);
-    differentiate(kPositive);
-  });
+    wide_gradients(const Inputs in, const PairOperands views, const Both<Operand> grad_probs,
+                   const GradOutputs given, const RowPlan plan) {
+  const int64_t first = int64_t{blockIdx.x} * (kRowThreads >> plan.log_lanes);
+  const Tile<kSlots> tile(plan, 0, kViews, first, in.batch * in.heads, in.heads);
+  const Classes<kSlots>& classes = tile.classes;
+  const PairRow<kSlots> row(in, views, tile);
+  Row<kSlots> by_supervised{};
+  if (has_negative(in.kind)) {
+    tile.await();
+    by_supervised = row.differentiate_negative(
+        given, row.mean(row.probabilities(kAnchor, false), row.probabilities(kPositive, false)));
+  }
+  // The products take turns in the negative's buffer: five rows of 4,096 classes would not fit.
+  const auto differentiate = [&](Buffer view, const Operand& products) {
+    if (!products.data) return;
+    classes.group.sync();
+    const Staged product = tile.load(products, kNegative);
+    tile.await();
+    row.differentiate_view(given, view, row.probabilities(view, false),
+                           classes.read(product, tile.is_present()), by_supervised);
+  };
+  differentiate(kAnchor, grad_probs.first);
+  differentiate(kPositive, grad_probs.second);
 }
 
 }  // namespace
@@ -55,15 +53,28 @@ Grid wide_grid(const Inputs& in) {
 
 void sum_wide(Place place, const Inputs& in, const Sums& out) {
   const RowPlan plan = CoarseSlots::plan(in.classes);
+  const Gradients written{in.probabilities(out.intermediate, kAnchor),
+                          in.probabilities(out.intermediate, kPositive),
+                          {}};
+  const PairOperands views(in, written, plan, in.heads);
   CoarseSlots::with(plan, [&](auto slots) {
-    launch(place, wide_grid(in), wide_sums<decltype(slots)::value>, in, out, plan);
+    launch(place, wide_grid(in), wide_sums<decltype(slots)::value>, in, views, out.tallies, plan);
   });
 }
 
-void differentiate_wide(Place place, const Inputs& in, const Backward& call) {
+void differentiate_wide(Place place, const Inputs& given, const Backward& call) {
+  Inputs in = given;
+  in.anchor = in.probabilities(call.intermediate, kAnchor);
+  in.positive = in.probabilities(call.intermediate, kPositive);
   const RowPlan plan = CoarseSlots::plan(in.classes);
+  const PairOperands views(in, call.gradients, plan, in.heads);
+  Grid grid = wide_grid(in);
+  grid.blocks = divide_up(in.batch * in.heads, kRowThreads / plan.lanes);
+  const Both<Operand> grad_probs{{in.contiguous(call.grad_probs[kAnchor]), plan, in.heads},
+                                 {in.contiguous(call.grad_probs[kPositive]), plan, in.heads}};
   CoarseSlots::with(plan, [&](auto slots) {
-    launch(place, wide_grid(in), wide_gradients<decltype(slots)::value>, in, call, plan);
+    launch(place, grid, wide_gradients<decltype(slots)::value>, in, views, grad_probs,
+           call.grad_outputs, plan);
   });
 }
 

@@ -1,5 +1,7 @@
 """The host's side of the CUDA backend, which the emulator lets a test watch."""
 
+import functools
+
 import pytest
 import torch
 from parity import emulated, losses
@@ -8,8 +10,8 @@ from parity.losses import check, each, run
 from parity.targets import Target
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import fuzzykernels as fk
 from fuzzykernels.bench.cases import LOSSES, Case
-from fuzzykernels.losses import fused
 
 CUDA = Target("cuda", "cuda", max_elements=2**23, checks_values=False)
 
@@ -22,6 +24,7 @@ def controls():
     with emulated.activated("ascending"):
         yield controls
     controls.fails, controls.device, controls.stream = False, 0, 0
+    controls.runs = True
 
 
 class Operations(TorchDispatchMode):
@@ -51,8 +54,7 @@ class Operations(TorchDispatchMode):
 )
 def test_launches_of_forward_and_backward(controls, monkeypatch, name, launches):
     # Or the watching itself would send the call through the registered operator.
-    for module in (fused.pair, fused.temporal, fused.ema):
-        monkeypatch.setattr(module, "needs_operator", lambda *arguments: False)
+    monkeypatch.setattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
     for shape in [shape for shape in LOSSES[name].shapes if shape[-1] < 1000]:
         step = Case(name, shape, torch.device("cpu")).fused("cuda")
         controls.launches = []
@@ -65,7 +67,7 @@ def test_launches_of_forward_and_backward(controls, monkeypatch, name, launches)
 def test_kernels_go_to_the_given_device_and_stream(controls, loss):
     controls.device, controls.stream = 1, 0x1230
     run(loss, case_for(loss, CUDA), CUDA)
-    assert set(controls.launches) == {(1, 0x1230)}
+    assert {(launch.device, launch.stream) for launch in controls.launches} == {(1, 0x1230)}
     assert emulated.module().current_device() == 0
 
 
@@ -77,8 +79,35 @@ def test_a_refused_launch_raises(controls, loss):
     assert emulated.module().current_device() == 0
 
 
+@each([losses.INVERSE, losses.OVERCLUSTERING, losses.ENSEMBLE])
+@pytest.mark.parametrize("rows", [3, 2**17])
+def test_every_number_of_classes_has_a_launch_that_fits_any_gpu(controls, loss, rows):
+    controls.runs, most_shared = False, 0
+    for classes in [*range(2, 129), *([] if rows > 3 else [*range(129, 1100, 23), 2433])]:
+        views = [torch.empty(1, classes).expand(rows, -1) for _ in loss.views]
+        if loss is losses.ENSEMBLE:
+            views.append(index := torch.zeros(rows, dtype=torch.int64))
+            call = functools.partial(fk.TemporalEnsemble(1, classes, backend="cuda"), labels=index)
+        else:
+            call = functools.partial(getattr(fk, loss.name), backend="cuda")
+        controls.launches = []
+        result = call(views[0].requires_grad_(), *views[1:])
+        torch.autograd.grad(result if loss is losses.INVERSE else result.total, views[0])
+        most_shared = max(most_shared, *(launch.shared_bytes for launch in controls.launches))
+    assert 0 < most_shared <= 63 * 1024  # sm_75 has 64 KB, and reductions take the rest
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("rows", "heads", "classes"), [(1500, 9, 20), (301, 30, 36), (331, 7, 127)]
+)
+def test_joints_of_batches_that_fill_the_gpu(controls, rows, heads, classes):
+    loss = losses.OVERCLUSTERING
+    check(loss, case_for(loss, CUDA, rows=rows, heads=heads, classes=classes), CUDA)
+
+
 @pytest.mark.large
 @each([losses.INVERSE, losses.ENSEMBLE])
 def test_more_rows_than_one_sweep_of_the_grid(controls, loss):
-    # Past 1,024 classes a block holds one row, and a grid has at most 4,096 blocks.
-    check(loss, case_for(loss, CUDA, rows=4100, heads=None, classes=1025), CUDA)
+    # Past 1,056 classes a block holds one row, and a grid has at most 4,096 blocks.
+    check(loss, case_for(loss, CUDA, rows=4100, heads=None, classes=1057), CUDA)

@@ -24,6 +24,9 @@ struct dim3 {
 };
 inline dim3 threadIdx, blockIdx, gridDim;
 
+struct alignas(8) float2 {
+  float x, y;
+};
 struct alignas(16) float4 {
   float x, y, z, w;
 };
