@@ -118,7 +118,7 @@ def test_launches_of_forward_and_backward(name, shape, launches):
         step()
     assert run.call_count == launches
     operators = {event.name for event in profile.function_events if "aten::" in event.name}
-    views = {"aten::detach", "aten::resolve_neg"}
+    views = {"aten::detach", "aten::flatten", "aten::resolve_neg"}
     assert {name for name in operators if "empty" not in name} <= views
 
 

@@ -24,41 +24,45 @@ def _small_loss(q: tl.tensor) -> tl.tensor:
 @triton.jit
 def _of_logits(p: tl.tensor, logits: tl.tensor, T: tl.constexpr) -> tl.tuple:
     first = row_max(logits, T)
-    is_first = logits == first
-    is_alone = row_sum(is_first.to(tl.float32), T) == 1
-    is_top = is_first & is_alone
-    others = tl.where(is_top, float("-inf"), logits)
+    # A number, since a thread has only seven predicates.
+    leads = (logits == first).to(tl.float32)
+    is_alone = row_sum(leads, T) == 1
+    others = tl.where(logits == tl.where(is_alone, first, float("nan")), float("-inf"), logits)
     second = row_max(others, T)
     exps = exp(others - tl.maximum(second, _LOWEST))
     rest = row_sum(exps, T)
-    top_p = row_sum(tl.where(is_top, p, 0.0), T)
+    top_p = tl.where(is_alone, row_sum(leads * p, T), 0.0)
 
     # first − first is NaN for an infinity, as softmax is.
     drop = exp(second - first) + (first - first)
     odds_against = drop * rest
     total = odds_against + is_alone.to(tl.float32)
-    top_q, per_rest = reciprocal(total), reciprocal(rest)
+    top_q, per_rest = tl.where(is_alone, reciprocal(total), 0.0), reciprocal(rest)
     # Where the top class has no weight, 0 · inf is 0.
     large_loss = tl.where(top_p > 0, (first - second) + tl.log(total * per_rest), 0.0)
     top_loss = tl.where(odds_against < 1, large_loss, _small_loss(top_q))
 
-    # q is 0 at the top class, and so is w.
-    to_q = drop * top_q
+    # These are all 0 at the top class, whose values are added last.
+    to_q = drop * reciprocal(total)
     q = exps * to_q
-    by_p = tl.where(is_top, top_loss, _small_loss(q))
-    w = p * q * reciprocal(1 - q)
+    by_p, w = _small_loss(q), p * q * reciprocal(1 - q)
     w_sum = row_sum(w, T)
     # A class's share of 1 − q_top is its share of `rest`.
     shared = to_q * w_sum + tl.where(rest > 0, per_rest, 0.0) * (top_p * top_q)
-    return by_p, tl.where(is_top, top_q * (top_p - w_sum), tl.fma(exps, -shared, w))
+    return (
+        row_sum(p * by_p, T) + top_p * top_loss,
+        tl.fma(leads, top_loss, by_p),
+        tl.fma(leads, top_q * (top_p - w_sum), tl.fma(exps, -shared, w)),
+    )
 
 
 @triton.jit
-def _of_probabilities(p: tl.tensor, q: tl.tensor) -> tl.tuple:
-    by_p = tl.where((q >= 0) & (q <= 0.5), _small_loss(q), -tl.log(1 - q))
+def _of_probabilities(p: tl.tensor, q: tl.tensor, T: tl.constexpr) -> tl.tuple:
     # The one infinity that p = 0 cancels.
     is_dropped = (p == 0) & (q == 1)
-    return tl.where(is_dropped, 0.0, by_p), tl.where(is_dropped, 0.0, tl.div_rn(p, 1 - q))
+    by_p = tl.where((q >= 0) & (q <= 0.5), _small_loss(q), -tl.log(1 - q))
+    by_p = tl.where(is_dropped, 0.0, by_p)
+    return row_sum(p * by_p, T), by_p, tl.where(is_dropped, 0.0, tl.div_rn(p, 1 - q))
 
 
 @triton.jit
@@ -66,7 +70,4 @@ def inverse_cross_entropy(
     p: tl.tensor, negative: tl.tensor, FROM_LOGITS: tl.constexpr, T: tl.constexpr
 ) -> tl.tuple:
     """Each row's loss, and its gradients by p and by `negative`. What is unused is not compiled."""
-    by_p, by_negative = (
-        _of_logits(p, negative, T) if FROM_LOGITS else _of_probabilities(p, negative)
-    )
-    return row_sum(p * by_p, T), by_p, by_negative
+    return _of_logits(p, negative, T) if FROM_LOGITS else _of_probabilities(p, negative, T)

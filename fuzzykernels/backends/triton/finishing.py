@@ -76,7 +76,7 @@ def finish(
     bands, row_sums = heads * divide_up(classes, rows), None
     if joints is not None:
         row_sums = tallies.new_empty(heads * ROW_SUMS * classes)
-        # A narrow joint came from `sum_joint` in symmetric parts, a wide one from BLAS in one.
+        # A narrow joint came from `store_joint` in symmetric parts, a wide one from BLAS in one.
         is_narrow = classes <= WIDEST_JOINT
         shape = (classes, rows, columns)
         launch(

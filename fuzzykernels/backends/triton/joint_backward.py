@@ -55,8 +55,12 @@ def joint_backward(
     tile, row, is_present = tile_at(tl.program_id(0), batch, T)
     is_counted = in_mask(mask, row, is_present)
     is_viewed = is_present if KIND == OVERCLUSTERING else is_counted
-    if KIND == OVERCLUSTERING:
-        negative = load_scores(views[2], strides[2], tile, is_counted, FROM_LOGITS)
+    given = grad_output_at(grad_unsupervised, grad_strides, tile, is_present)
+    together = coefficient_of(saved, UNSUPERVISED, grad_total, given, scale)
+    given = grad_output_at(grad_supervised, None, tile, is_present)
+    supervised = coefficient_of(saved, SUPERVISED, grad_total, given, scale)
+    if KIND == CLASSIFICATION:
+        label = load_labels(labels, row, is_present, T)
     if T.low > 0:
         p = load_scores(views[0], strides[0], tile, is_viewed, FROM_LOGITS)
         q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS)
@@ -70,15 +74,13 @@ def joint_backward(
         by_p = 0.0 if gradients[0] is None else load(grad_probs[0], None, tile, is_viewed, 0.0)
         by_q = 0.0 if gradients[1] is None else load(grad_probs[1], None, tile, is_viewed, 0.0)
 
-    given = grad_output_at(grad_unsupervised, grad_strides, tile, is_present)
-    together = coefficient_of(saved, UNSUPERVISED, grad_total, given, scale)
     # A term that nothing uses is dropped, so its NaN cannot reach the other's gradient.
     by_p = tl.where(together == 0, 0.0, together * by_p)
     by_q = tl.where(together == 0, 0.0, together * by_q)
 
-    given = grad_output_at(grad_supervised, None, tile, is_present)
-    supervised = coefficient_of(saved, SUPERVISED, grad_total, given, scale)
     if KIND == OVERCLUSTERING:
+        # Loaded no sooner, since the products need its registers.
+        negative = load_scores(views[2], strides[2], tile, is_counted, FROM_LOGITS)
         by_sum, by_negative = inverse_cross_entropy(p + q, negative, FROM_LOGITS, T)[1:]
         apart = tl.where(is_counted, 0.5 * supervised, 0.0)
         is_used = apart != 0
@@ -91,7 +93,6 @@ def joint_backward(
         if FROM_LOGITS:
             by_p = softmax_backward(p, by_p, T)
         if KIND == CLASSIFICATION:
-            label = load_labels(labels, row, is_present, T)
             by_p += label_gradient(p, label, supervised, FROM_LOGITS, T)
         store(gradients[0], tile, is_present, tl.where(is_viewed, by_p, 0.0))
     if gradients[1] is not None:

@@ -7,8 +7,8 @@ from torch import Tensor
 from fuzzykernels.backends.kinds import Inputs, Kind, Options, extents
 from fuzzykernels.backends.triton.complement import inverse_cross_entropy
 from fuzzykernels.backends.triton.launching import Strides, kernel, launch, layout_of
-from fuzzykernels.backends.triton.plans import WIDEST_JOINT, Plan, divide_up, joint_plan, row_plan
-from fuzzykernels.backends.triton.products import own_scratch, stage, sum_joint
+from fuzzykernels.backends.triton.plans import WIDEST_JOINT, Plan, joint_plan, row_plan
+from fuzzykernels.backends.triton.products import add_to_joint, empty_joint, store_joint
 from fuzzykernels.backends.triton.softmax import cross_entropy, load_labels, load_scores, softmax
 from fuzzykernels.backends.triton.terms import SUPERVISED, UNSUPERVISED, empty_tallies, store_tally
 from fuzzykernels.backends.triton.tiles import count_tiles, in_mask, store, tile_at
@@ -31,14 +31,11 @@ def joint_forward(
     FROM_LOGITS: tl.constexpr,
     T: tl.constexpr,
 ) -> None:
-    """A program takes every so many tiles. With a narrow joint, that step keeps it on one head.
-
-    It multiplies their probabilities afterwards, when the joint's sums have all the registers.
-    """
+    """A program takes every so many tiles. With a narrow joint, that step keeps it on one head."""
     losses, counts = tl.full((1, T.rows, 1), 0, tl.float64), tl.full((1, T.rows, 1), 0, tl.int32)
-    number, tiles, taken = tl.program_id(0).to(tl.int64), count_tiles(batch, T), 0
+    number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, T)
     if T.low > 0:
-        probabilities = own_scratch(probabilities, tiles, T)
+        joint = empty_joint(T)
     while number < tiles:
         tile, row, is_present = tile_at(number, batch, T)
         is_counted = in_mask(mask, row, is_present)
@@ -56,11 +53,6 @@ def joint_forward(
         else:
             p, normaliser = scores, None
 
-        if T.low > 0:
-            stage(probabilities, taken, p, q, T)
-        else:
-            store(probabilities, tile, is_present, p)
-            store(probabilities + batch.to(tl.int64) * (T.heads * T.classes), tile, is_present, q)
         if KIND == CLASSIFICATION:
             losses += cross_entropy(scores, normaliser, label, T)
             counts += (label >= 0).to(tl.int32)
@@ -69,15 +61,17 @@ def joint_forward(
             loss = inverse_cross_entropy(p + q, negative, FROM_LOGITS, T)[0]
             losses += tl.where(is_counted, 0.5 * loss, 0.0)
             counts += is_counted.to(tl.int32)
+        if T.low > 0:
+            joint = add_to_joint(joint, p, q, T)
+        else:
+            store(probabilities, tile, is_present, p)
+            store(probabilities + batch.to(tl.int64) * (T.heads * T.classes), tile, is_present, q)
         number += tl.num_programs(0)
-        taken += 1
 
     store_tally(tallies, SUPERVISED, tl.sum(losses), tl.sum(counts))
     store_tally(tallies, UNSUPERVISED, 0.0, 0.0)
     if T.low > 0:
-        # Threads now read what others of the program have written.
-        tl.debug_barrier()
-        sum_joint(probabilities, joints, taken, T)
+        store_joint(joints, joint, T)
 
 
 def plan_with_joint(inputs: Inputs) -> tuple[Plan, tuple[Strides, ...]]:
@@ -99,8 +93,6 @@ def joint_sums(
     if tiling.low:
         shape = (plan.parts // tiling.heads, tiling.heads, tiling.classes, tiling.classes)
         joints = anchor.new_empty(shape, dtype=torch.float32)
-        rows = plan.parts * divide_up(plan.tiles, plan.parts) * tiling.rows
-        probabilities = joints.new_empty(rows * 2 * (tiling.low + tiling.high))
     launch(
         joint_forward,
         anchor,

@@ -74,7 +74,13 @@ def store(out: tl.tensor, tile: tl.tuple, wanted: tl.tensor, values: tl.tensor) 
 
 
 @triton.jit
-def without_padding(values: tl.tensor, neutral: tl.constexpr, T: tl.constexpr) -> tl.tensor:
+def nothing() -> tl.tensor:
+    """−0, which Triton has no literal for. Adding it takes no instruction, as adding 0 does."""
+    return tl.full((), -(2**31), tl.int32).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def without_padding(values: tl.tensor, neutral: tl.tensor, T: tl.constexpr) -> tl.tensor:
     """Replace the chunks that are all padding by a constant."""
     USED: tl.constexpr = (T.classes + T.width - 1) // T.width
     if T.chunks > USED:
@@ -84,7 +90,8 @@ def without_padding(values: tl.tensor, neutral: tl.constexpr, T: tl.constexpr) -
 
 @triton.jit
 def row_sum(values: tl.tensor, T: tl.constexpr) -> tl.tensor:
-    return tl.sum(tl.sum(without_padding(values, 0.0, T), 0, keep_dims=True), 2, keep_dims=True)
+    values = without_padding(values, nothing(), T)
+    return tl.sum(tl.sum(values, 0, keep_dims=True), 2, keep_dims=True)
 
 
 @triton.jit
