@@ -1,12 +1,14 @@
 """Every refusal has the right type and names the argument."""
 
 import math
+import warnings
 
 import pytest
 import torch
 from parity import losses
 from parity.cases import Case, case_for
 from parity.losses import each
+from torch.nn.functional import cross_entropy
 
 import fuzzykernels as fk
 
@@ -38,9 +40,14 @@ BAD_WEIGHTS = [(TypeError, "1"), (TypeError, None), (TypeError, 1j), (ValueError
 
 
 def assert_refused(loss, case, target, error, name, /, **changes):
+    """With and without gradients, since the fast path reads and allocates more for them."""
     arguments = loss.arguments(case) | {"backend": target.backend} | changes
-    with pytest.raises(error, match=rf"\b{name}\b"):
-        getattr(fk, loss.name)(**arguments)
+    for requires_grad in (False, True):
+        for view in loss.views:
+            if torch.is_tensor(given := arguments[view]) and given.is_floating_point():
+                arguments[view] = given.detach().requires_grad_(requires_grad)
+        with pytest.raises(error, match=rf"\b{name}\b"):
+            getattr(fk, loss.name)(**arguments)
 
 
 @each(losses.FUNCTIONS)
@@ -106,6 +113,26 @@ def test_logits_passed_as_probabilities(target, loss):
         row = 0 if case.mask is None else case.mask.nonzero()[-1]
         case.views[position][row, -1, -1] = -0.5
         assert_refused(loss, case, target, ValueError, f"{name} .*from_logits")
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("classes", [7, 200])
+def test_logits_passed_as_targets_get_a_warning(target, requires_grad, classes):
+    if not target.checks_values:
+        pytest.skip("the check would cost a sync")
+    case = case_for(losses.TEMPORAL, target, classes=classes)
+    call = losses.TEMPORAL.bind(case, target.backend)
+    logits = case.views[0].requires_grad_(requires_grad)
+    with warnings.catch_warnings(action="error"):
+        call(logits)
+    case.targets[-1, -1] = -0.5
+    with pytest.warns(UserWarning, match="targets has negative values") as caught:
+        total, *_ = call(logits)
+    assert len(caught) == 1
+    squares = (logits.softmax(-1) - case.targets).square().mean()
+    torch.testing.assert_close(
+        total, squares + cross_entropy(logits, case.labels.clamp(min=-1), ignore_index=-1)
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Two processes that share a batch unevenly train as one process with all of it."""
 
+import copy
 import datetime
 import itertools
 import os
 import sys
+import warnings
 
 import pytest
 import torch
@@ -50,6 +52,39 @@ def model_gradient(target, rows, group=None):
     return layer.weight.grad
 
 
+class Model(torch.nn.Module):
+    """Holds its ensemble, as a LightningModule would."""
+
+    def __init__(self, target, group):
+        super().__init__()
+        self.layer = torch.nn.Linear(3, 2)
+        self.ensemble = fk.TemporalEnsemble(4, 2, group=group, backend=target.backend)
+
+    def forward(self, images, index):
+        return self.ensemble(self.layer(images), index, -1 - index).unsupervised
+
+
+def train_inside_ddp(target, rank, group):
+    """Both processes see the same images, as samples of their own."""
+    torch.manual_seed(0)
+    model = torch.nn.parallel.DistributedDataParallel(Model(target, group).to(target.device))
+    index, totals = target.tensor([0, 1]) + 2 * rank, []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(3):
+            totals.append(model(torch.randn(2, 3).to(target.device), index))
+            totals[-1].backward()
+    warned = any("group=" in str(warning.message) for warning in caught)
+    return totals, model.module.ensemble.counts.tolist(), len(model.modules_buffers), warned
+
+
+def copies_share(group):
+    holder = torch.nn.ModuleList(
+        [fk.TemporalEnsemble(4, 2, group=group), fk.nn.MutualInformationLoss(group=group)]
+    )
+    twin = copy.deepcopy(holder)
+    return [module.group is group for module in twin], twin[0].averages is holder[0].averages
+
+
 def work(target, rank, group):
     results = {}
     for loss, (cut, classes) in itertools.product(GROUPED, SPLITS):
@@ -62,6 +97,9 @@ def work(target, rank, group):
         )
     results["ensemble"] = [train_ensemble(target, own(rank, cut), group) for cut in (5, 0)]
     results["ddp"] = model_gradient(target, own(rank, 5), group)
+    for name, given in (("with", group), ("without", None)):
+        results[f"inside ddp {name} group"] = train_inside_ddp(target, rank, given)
+    results["copies"] = copies_share(group)
     return results
 
 
@@ -111,6 +149,18 @@ def test_every_process_keeps_every_target(target, launch):
 def test_ddp_equals_one_process(target, launch):
     alone = model_gradient(target, own(1, 0))
     torch.testing.assert_close(launch(target, "ddp"), [alone, alone], rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["with", "without"])
+def test_ddp_leaves_an_ensemble_its_own_state(target, launch, name):
+    first, second = launch(target, f"inside ddp {name} group")
+    assert_same(first[0], second[0])
+    assert second[0][-1] > 0
+    assert second[1:] == (([3] * 4, 0, False) if name == "with" else ([0, 0, 3, 3], 0, True))
+
+
+def test_a_deep_copy_shares_the_group_alone(target, launch):
+    assert launch(target, "copies") == [([True, True], False)] * 2
 
 
 def main(rank, folder, names):

@@ -9,6 +9,7 @@ from parity import oracle, strategies
 from parity.cases import DTYPES, LAYOUTS, Case, case_for, laid_out
 from parity.losses import ENSEMBLE, assert_exact, differentiate
 from parity.tolerances import Bounded, assert_near, assert_same, assert_within
+from torch.utils.checkpoint import checkpoint
 
 import fuzzykernels as fk
 
@@ -73,6 +74,27 @@ def test_any_sampler_agrees_with_the_oracle(target):
         st.sampled_from(LAYOUTS),
     )
     strategies.for_all(target, agrees, settings=settings)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_is_refused_after_one_update(target, reentrant):
+    ensemble, rows = build(target), target.tensor([0])
+    logits = target.tensor([[0.0, 1.0]], requires_grad=True)
+
+    def total():
+        return checkpoint(
+            lambda x: ensemble(x.tanh(), rows, rows).total, logits, use_reentrant=reentrant
+        )
+
+    with pytest.raises(RuntimeError, match="outside the checkpoint"):
+        total().backward()
+    assert ensemble.counts.tolist() == [1, 0, 0, 0]
+    # Without updates, a repeated call does no harm.
+    ensemble.eval()
+    total().backward()
+    assert_same(
+        logits.grad, *torch.autograd.grad(ensemble(logits.tanh(), rows, rows).total, logits)
+    )
 
 
 @pytest.mark.parametrize("average", AVERAGES)

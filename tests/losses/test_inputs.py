@@ -16,7 +16,7 @@ from parity.tolerances import assert_same
 def test_any_strides(target, loss, layout):
     for dtype in DTYPES:
         case = case_for(loss, target, classes=19, dtype=dtype, layouts=(layout,) * 4)
-        assert not case.views[0].is_contiguous()
+        assert not case.views[0].is_contiguous() or case.views[0].data_ptr() % 16
         check(loss, case, target)
 
 
@@ -108,8 +108,18 @@ def test_coarse_matrix_products_are_not_used(target, loss):
     torch.set_float32_matmul_precision("medium")
     try:
         check(loss, case_for(loss, target, rows=64, classes=200), target)
+        assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision(before)
+
+
+def test_an_inherited_precision_stays_inherited(target):
+    matmul = (torch.backends.cuda if target.device == "cuda" else torch.backends.mkldnn).matmul
+    matmul.fp32_precision = "none"
+    with torch.backends.flags(fp32_precision="tf32"):
+        check(losses.INFORMATION, case_for(losses.INFORMATION, target, classes=200), target)
+        assert matmul.fp32_precision == "tf32"
+    assert matmul.fp32_precision == "none"
 
 
 @each([loss for loss in losses.ALL if "labels" in loss.takes])

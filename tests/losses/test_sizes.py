@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 from parity import losses
-from parity.cases import Recipe, case_for
+from parity.cases import DTYPES, Recipe, case_for
 from parity.losses import check, each, run
 from parity.tolerances import assert_same
 
@@ -68,6 +68,27 @@ def test_the_most_classes(target, loss, layout):
 def test_batches_that_are_cut_into_parts(target, loss, rows, heads, classes):
     heads = heads and target.rows(heads, 256)
     check(loss, case_for(loss, target, rows=rows, heads=heads, classes=classes), target)
+
+
+# On either side of each change in how a GPU's threads share a row.
+@each([losses.INVERSE, losses.OVERCLUSTERING, losses.ENSEMBLE])
+@pytest.mark.parametrize(
+    "classes",
+    [10, 11, 16, 18, 20, 21, 26, 36, 37, 52, 64, 72, 73, 80, 104, 127, 145, 304, 608, 609, 1057],
+)
+def test_ragged_tails_from_misaligned_starts(target, loss, classes):
+    if classes > target.max_classes or (classes > 700 and loss is losses.OVERCLUSTERING):
+        pytest.skip("too slow")
+    dtype = DTYPES[classes % 3]
+    recipe = Recipe(
+        35, None, classes, dtype, layouts=("misaligned", "offset", "misaligned", "misaligned")
+    )
+    check(
+        loss,
+        recipe.build(loss, target),
+        target,
+        lambda outputs: [torch.ones_like(outputs[0]), *[None] * (len(outputs) - 1)],
+    )
 
 
 @pytest.fixture(scope="module")

@@ -1,11 +1,13 @@
 """Results have the same bits however the work is scheduled."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from parity.cases import case_for
 from parity.losses import OVERCLUSTERING, each, run
+from parity.processes import run_code
 from parity.tolerances import assert_same
 
 
@@ -34,6 +36,24 @@ def test_the_same_bits_on_any_number_of_threads(target, set_threads, loss, rows,
     for threads in (2, 3, 7):
         set_threads(threads)
         assert_same(run(loss, case, target), alone)
+
+
+@pytest.mark.spawns
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_small_team_leaves_torch_s_threads_running():
+    code = """
+import os, torch, fuzzykernels as fk
+torch.set_num_threads(8)
+large, small = torch.ones(2**20), torch.ones(130, 5, 10)
+seen = set()
+for step in range(6):
+    large.exp()
+    if step == 1:
+        seen = set(os.listdir("/proc/self/task"))
+    fk.inverse_cross_entropy(small, small)
+print(len(set(os.listdir("/proc/self/task")) - seen))
+"""
+    assert run_code(code) == ["0"]
 
 
 def test_calls_from_several_python_threads(target):

@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 import torch
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-LAYOUTS = ("contiguous", "transposed", "sliced", "offset", "expanded rows", "expanded classes")
+LAYOUTS = (
+    "contiguous",
+    "transposed",
+    "sliced",
+    "offset",
+    "misaligned",
+    "expanded rows",
+    "expanded classes",
+)
 # The spread of the logits, and what else is done to them.
 KINDS = {
     "ordinary": 2.0,
@@ -46,6 +54,10 @@ def laid_out(tensor, layout):
         gap = math.nan if tensor.is_floating_point() else 1
         room = tensor.new_full([step * size + 1 for size in tensor.shape], gap)
         return room[(slice(1, None, step),) * tensor.dim()].copy_(tensor)
+    if layout == "misaligned":
+        # Contiguous, from the middle of a vector to the very end of its memory.
+        room = tensor.new_full([tensor.numel() + 3], math.nan if tensor.is_floating_point() else 1)
+        return room[3:].view(tensor.shape).copy_(tensor)
     if layout == "expanded rows":
         return tensor[:1].clone().expand_as(tensor)
     if layout == "expanded classes":
