@@ -12,14 +12,12 @@ struct Cpu {
   using Backend = fk::cpu::Backend;
 
   static std::optional<int> device_of(py::handle tensor) {
-    return flag(py::getattr(tensor, torch->is_cpu)) ? std::optional(0) : std::nullopt;
+    return flag(py::getattr(tensor, torch->is_cpu)) ? std::optional(-1) : std::nullopt;
   }
-
-  static py::object empty_scalar(py::handle) { return empty_like(scalar); }
 
   static int place(int) { return int(integer(owned(PyObject_CallNoArgs(get_num_threads.ptr())))); }
 
-  static inline py::handle scalar, get_num_threads;
+  static inline py::handle get_num_threads;
 };
 
 fk::cpu::Stage stage_of(py::handle images, py::handle weights, py::handle winners) {
@@ -57,9 +55,6 @@ PYBIND11_MODULE(_cpu, module) {
   Module<Cpu>::define(module);
   FastPath<Cpu>::define(module);
   Cpu::get_num_threads = Torch::attribute("get_num_threads");
-  Cpu::scalar = Torch::attribute("zeros")(py::tuple(), py::arg("dtype") = torch->float32,
-                                          py::arg("device") = "cpu")
-                    .release();
   module.def("stage_forward", stage_forward);
   module.def("stage_backward", stage_backward);
   module.def("levels", fk::cpu::levels);

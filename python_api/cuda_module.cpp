@@ -23,8 +23,6 @@ struct Gpu {
     return int(integer(call(tensor, torch->get_device)));
   }
 
-  static py::object empty_scalar(py::handle like) { return allocate(like, torch->float32); }
-
 #ifdef FK_EMULATED
   static fk::cuda::Place place(int) { return emulator::requested_place<fk::cuda::Place>(); }
 #else

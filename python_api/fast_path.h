@@ -6,10 +6,15 @@
 
 #include <memory>
 
-#include "bindings.h"
-#include "unchecked.h"
+#include "prepared.h"
 
 namespace fk::bindings {
+
+// Naming the type takes a fifth of an allocation's time, so it is left out where it can be.
+inline py::object empty_floats(py::handle anchor, const Inputs& in, py::handle shape) {
+  if (in.anchor.type != Type::float32) return new_empty(anchor, torch->float32, shape);
+  return owned(PyObject_CallMethodOneArg(anchor.ptr(), torch->new_empty.ptr(), shape.ptr()));
+}
 
 // `saved`, and the memory that a forward pass needs only while it runs.
 //
@@ -33,9 +38,9 @@ class Workspace {
       host_.reset(scratch = new char[bytes]);
     } else {
       const bool is_shared = bytes <= kMostShared;
-      saved = allocate(like, torch->float32, (saved_bytes + (is_shared ? bytes : 0)) / 4);
+      saved = empty_floats(like, in, py::int_((saved_bytes + (is_shared ? bytes : 0)) / 4));
       forward.finish.saved = saved_of(saved);
-      if (!is_shared) device_ = allocate(like, torch->float32, bytes / 4);
+      if (!is_shared) device_ = empty_floats(like, in, py::int_(bytes / 4));
       scratch = is_shared ? reinterpret_cast<char*>(forward.finish.saved) + saved_bytes
                           : address_of<char>(device_);
     }
@@ -68,65 +73,66 @@ class FastPath {
   using Object = py::handle;
 
   // Separate tensors, since views of one could not be changed in place.
-  static py::tuple empty_losses(const Unchecked<Host>& call) {
+  static py::tuple empty_losses(const Unchecked<Host>& call, Object anchor) {
     const Inputs& in = call.inputs;
-    const Dense& anchor = *call.views[0];
     if (call.reduction == Reduction::none) {
       py::list shape;
       if (!has_joint(in.kind)) shape.append(in.batch);
-      if (anchor.shape.count == 3) shape.append(in.heads);
-      return py::make_tuple(new_empty(anchor.tensor, torch->float32, shape));
+      if (call.tensors[kAnchor]->shape.count == 3) shape.append(in.heads);
+      return py::make_tuple(empty_floats(anchor, in, shape));
     }
-    const py::object first = Host::empty_scalar(anchor.tensor);
+    const py::object first = empty_floats(anchor, in, py::tuple());
     if (!has_total(in.kind)) return py::make_tuple(first);
     return py::make_tuple(first, empty_like(first), empty_like(first));
   }
 
-  static py::object empty_gradients(const Unchecked<Host>& call, Gradients& out) {
-    View* const views[] = {&out.anchor, &out.positive, &out.negative};
-    py::tuple gradients(3);
-    for (int n = 0; n < 3; ++n) {
-      const auto& given = call.views[n];
-      const py::object gradient =
-          given && given->requires_grad ? given->contiguous_like(given->dtype) : py::none();
-      *views[n] = call.inputs.contiguous(address_of<void>(gradient), call.inputs.anchor.type);
-      gradients[n] = gradient;
-    }
-    return out.any() ? py::object(gradients) : py::none();
+  static py::object prepare(const Unchecked<Host>& call, const Forward& forward) {
+    Prepared<Host> prepared{call.inputs, call.device(), forward.finish.saved, {}};
+    prepared.inputs.ensemble = {};
+    std::copy(call.tensors, call.tensors + kSavedTensors, prepared.tensors);
+    return prepared.packed();
   }
 
  public:
   static py::object forward(Object kind, Object inputs, Object constants, bool with_gradients) {
+    const InputFields given(inputs);
     const OptionFields options(constants);
-    const Unchecked<Host> call(kind_of(kind), InputFields(inputs), options, with_gradients);
+    Unchecked<Host> call(kind_of(kind), given, options, with_gradients);
     if (!call.is_valid) return py::none();
     const Inputs& in = call.inputs;
-    const Dense& anchor = *call.views[0];
-    const py::tuple losses = empty_losses(call);
+    const auto is_differentiated = [](const auto& view) { return view && view->requires_grad; };
+    with_gradients &= std::any_of(call.tensors, call.tensors + kTargets, is_differentiated);
+    const py::tuple losses = empty_losses(call, given.anchor);
     const bool is_ensemble = in.kind == Kind::ensemble,
                is_reduced = call.reduction != Reduction::none;
     Forward forward{
         {}, finish_of(in.kind, options, losses), is_ensemble && flag(options.update), {}};
-    const Workspace<Backend> workspace(anchor.tensor, in, forward);
+    const Workspace<Backend> workspace(given.anchor, in, forward);
     if (!is_reduced && !has_joint(in.kind)) forward.sums.rows = address_of<float>(losses[0]);
-    const py::object intermediate = is_ensemble && with_gradients && anchor.requires_grad
-                                        ? anchor.contiguous_like(torch->float32)
-                                        : py::none();
-    forward.sums.intermediate = address_of<float>(intermediate);
-    const py::object gradients = with_gradients && is_reduced && Backend::precomputes(in)
-                                     ? empty_gradients(call, forward.gradients)
-                                     : py::none();
+    py::object intermediate = py::none(), gradients = py::none();
+    if (with_gradients && is_ensemble) {
+      const Dense& anchor = *call.tensors[kAnchor];
+      intermediate = anchor.contiguous_like(given.anchor, torch->float32);
+      forward.sums.intermediate = address_of<float>(intermediate);
+      call.tensors[kIntermediate] = {torch->float32, anchor.shape, strides_of(intermediate),
+                                     forward.sums.intermediate, false};
+    }
+    if (with_gradients && is_reduced && Backend::precomputes(in)) {
+      gradients = empty_gradients(call.tensors, Items(inputs));
+      forward.gradients = gradients_of(in, gradients);
+    }
     bool is_served;
     run<Host>(call.device(), [&](auto place) { is_served = Backend::forward(place, in, forward); });
     if (!is_served) return py::none();
-    return py::make_tuple(losses, workspace.saved, intermediate, gradients);
+    return py::make_tuple(losses, workspace.saved, intermediate, gradients,
+                          with_gradients && is_reduced ? prepare(call, forward) : py::none());
   }
 
   // Maps float32 (ensemble, values) to (ensemble, target), or with `backward` their gradients back.
   static py::object ema(Object first, Object second, Object momentum, Object step, bool backward) {
-    DenseReader<Host> reader(false);
+    DenseReader<Host> reader;
     const auto x = reader.read(first), y = reader.read(second);
-    if (!x || !y || x->shape.count != 2 || !y->has_shape_of(*x)) return py::none();
+    if (!x || !y || x->shape.count != 2 || !(y->shape == x->shape)) return py::none();
     if (!x->dtype.is(torch->float32) || !y->dtype.is(torch->float32)) return py::none();
     if (!PyFloat_CheckExact(momentum.ptr()) || !PyLong_CheckExact(step.ptr())) return py::none();
     int overflow;
@@ -134,7 +140,8 @@ class FastPath {
     const double kept = number_of(momentum);
     if (count < 1 || !(kept >= 0 && kept < 1)) return py::none();
     const int64_t rows = x->shape.at[0], columns = x->shape.at[1];
-    const py::object first_out = x->contiguous_like(x->dtype), second_out = empty_like(first_out);
+    const py::object first_out = x->contiguous_like(first, x->dtype),
+                     second_out = empty_like(first_out);
     const auto out = [&](Object tensor) {
       return View{address_of<void>(tensor), Type::float32, columns, 0, 1};
     };
@@ -146,6 +153,8 @@ class FastPath {
 
   static void define(py::module_& module) {
     module.def("forward", forward);
+    module.def("prepared_backward", Prepared<Host>::backward);
+    module.def("prepared_layouts", Prepared<Host>::layouts);
     module.def("ema_fast_path", ema);
   }
 };

@@ -141,6 +141,13 @@ inline Saved* saved_of(py::handle saved) {
   return reinterpret_cast<Saved*>(PyByteArray_AS_STRING(saved.ptr()));
 }
 
+inline Gradients gradients_of(const Inputs& in, py::handle tuple) {
+  const auto view = [&](int n) {
+    return in.contiguous(address_of<void>(Items(tuple)[n]), in.anchor.type);
+  };
+  return {view(0), view(1), view(2)};
+}
+
 inline Backward backward_of(const Inputs& in, const OptionFields& options,
                             const BackwardFields& call) {
   const bool are_scalars = reduction_of(options.reduction) != Reduction::none;
@@ -151,15 +158,12 @@ inline Backward backward_of(const Inputs& in, const OptionFields& options,
     return {address_of<const float>(given), per_row ? strides.at[0] : 0,
             strides.at[per_row ? 1 : 0]};
   };
-  const auto gradient = [&](py::handle out) {
-    return in.contiguous(address_of<void>(out), in.anchor.type);
-  };
   const TermFields terms(in.kind, call.grad_outputs);
-  const Items gradients(call.gradients), grad_probs(call.grad_probs);
+  const Items grad_probs(call.grad_probs);
   return {{saved_of(call.saved), address_of<const float>(terms.total),
            grad_output(terms.supervised, true), grad_output(terms.unsupervised, false),
            float(integer(call.scale))},
-          {gradient(gradients[0]), gradient(gradients[1]), gradient(gradients[2])},
+          gradients_of(in, call.gradients),
           address_of<const float>(call.intermediate),
           {address_of<const float>(grad_probs[0]), address_of<const float>(grad_probs[1])},
           flag(call.precomputed)};

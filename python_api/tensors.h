@@ -4,6 +4,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "common/arguments.h"
@@ -22,14 +23,12 @@ struct Torch {
   py::handle data_ptr = name("data_ptr"), stride = name("stride"), shape = name("shape"),
              dtype = name("dtype"), new_empty = name("new_empty"), is_cpu = name("is_cpu"),
              is_cuda = name("is_cuda"), get_device = name("get_device"), is_neg = name("is_neg"),
-             is_inference = name("is_inference"), layout = name("layout"),
-             requires_grad = name("requires_grad");
+             is_inference = name("is_inference"), requires_grad = name("requires_grad");
   py::handle dtype_keyword = py::make_tuple(dtype).release();
   py::handle float16 = attribute("float16"), bfloat16 = attribute("bfloat16"),
              float32 = attribute("float32"), float64 = attribute("float64"),
              int64 = attribute("int64"), boolean = attribute("bool");
-  py::handle tensor = attribute("Tensor"), strided = attribute("strided"),
-             empty_like = attribute("empty_like");
+  py::handle tensor = attribute("Tensor"), empty_like = attribute("empty_like");
   py::handle parameter = py::object(attribute("nn").attr("Parameter")).release();
 };
 
@@ -74,16 +73,36 @@ struct Numbers {
   explicit Numbers(const py::object& tuple) : count(Items(tuple).size()) {
     for (int n = 0; n < count && n < 4; ++n) at[n] = integer(Items(tuple)[n]);
   }
+
+  bool operator==(const Numbers& other) const {
+    return count == other.count && std::equal(at, at + 4, other.at);
+  }
+
+  py::tuple as_tuple() const {
+    py::tuple tuple(count);
+    for (int n = 0; n < count; ++n) tuple[n] = at[n];
+    return tuple;
+  }
 };
 
 inline Numbers shape_of(py::handle tensor) { return Numbers(py::getattr(tensor, torch->shape)); }
 inline Numbers strides_of(py::handle tensor) { return Numbers(call(tensor, torch->stride)); }
 
+inline void* data_of(py::handle tensor) {
+  return reinterpret_cast<void*>(integer(call(tensor, torch->data_ptr)));
+}
+
+// Whether it is a tensor and no subclass.
+inline bool is_ordinary(py::handle tensor) {
+  const py::handle type = py::type::handle_of(tensor);
+  return type.is(torch->tensor) || type.is(torch->parameter);
+}
+
 // Null for None.
 template <class T>
 T* address_of(py::handle tensor) {
   if (tensor.is_none()) return nullptr;
-  T* address = reinterpret_cast<T*>(integer(call(tensor, torch->data_ptr)));
+  T* address = static_cast<T*>(data_of(tensor));
   // A freed storage keeps its tensor's shape.
   if (!address && integer(tensor.attr("numel")()) > 0) {
     throw std::invalid_argument("an input tensor has no memory");

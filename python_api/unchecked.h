@@ -9,13 +9,14 @@ namespace fk::bindings {
 
 // A tensor that is no subclass, is not empty, and whose memory simply holds its values.
 struct Dense {
-  py::handle tensor, dtype;  // torch's types are never freed
+  py::handle dtype;  // torch's types are never freed
   Numbers shape, strides;
   void* data;
   bool requires_grad;
 
-  bool has_shape_of(const Dense& other) const {
-    return shape.count == other.shape.count && std::equal(shape.at, shape.at + 3, other.shape.at);
+  bool describes(py::handle tensor) const {
+    return is_ordinary(tensor) && data_of(tensor) == data && shape_of(tensor) == shape &&
+           strides_of(tensor) == strides && py::getattr(tensor, torch->dtype).is(dtype);
   }
 
   bool is_floating() const {
@@ -33,51 +34,62 @@ struct Dense {
 
   View view() const { return view_of(data, dtype, strides); }
 
-  py::object contiguous_like(py::handle type) const {
+  py::object contiguous_like(py::handle tensor, py::handle type) const {
     if (type.is(dtype) && is_contiguous()) return empty_like(tensor);
     return new_empty(tensor, type, py::getattr(tensor, torch->shape));
   }
 };
 
+// What a backward pass reads: the first fields of Inputs, and then `intermediate`.
+enum : int {
+  kAnchor,
+  kPositive,
+  kNegative,
+  kTargets,
+  kLabels,
+  kMask,
+  kIntermediate,
+  kSavedTensors
+};
+
+// Room for the gradients of those views that require one.
+inline py::tuple empty_gradients(const std::optional<Dense>* views, const Items& tensors) {
+  const auto room = [&](int n) {
+    const auto& view = views[n];
+    return view && view->requires_grad ? view->contiguous_like(tensors[n], view->dtype)
+                                       : py::none();
+  };
+  return py::make_tuple(room(kAnchor), room(kPositive), room(kNegative));
+}
+
 // The tensors of one call, which must lie on one device of the host's kind.
 template <class Host>
 class DenseReader {
  public:
-  // With `saves`, autograd is going to keep the tensors, which it refuses for inference tensors.
-  explicit DenseReader(bool saves) : saves_(saves) {}
-
   std::optional<Dense> read(py::handle tensor) {
-    const py::handle type = py::type::handle_of(tensor);
-    if (!type.is(torch->tensor) && !type.is(torch->parameter)) return {};
+    if (!is_ordinary(tensor)) return {};
     const std::optional<int> device = Host::device_of(tensor);
     if (!device || *device != device_.value_or(*device)) return {};
     device_ = device;
-    if (!py::getattr(tensor, torch->layout).is(torch->strided)) return {};
     if (flag(call(tensor, torch->is_neg))) return {};
     try {
-      const Dense dense{tensor,
-                        py::getattr(tensor, torch->dtype),
-                        shape_of(tensor),
-                        strides_of(tensor),
-                        reinterpret_cast<void*>(integer(call(tensor, torch->data_ptr))),
-                        flag(py::getattr(tensor, torch->requires_grad))};
+      const Dense dense{py::getattr(tensor, torch->dtype), shape_of(tensor), strides_of(tensor),
+                        data_of(tensor), flag(py::getattr(tensor, torch->requires_grad))};
       const int64_t *sizes = dense.shape.at, axes = dense.shape.count;
       if (!dense.data || axes > 3 || std::count(sizes, sizes + axes, 0)) return {};
-      if (saves_ && !dense.requires_grad && flag(call(tensor, torch->is_inference))) return {};
       return dense;
     } catch (const py::error_already_set& error) {
       if (!error.matches(PyExc_RuntimeError)) throw;
-      return {};  // A nested tensor has no shape, and a wrapper no memory.
+      return {};  // A nested tensor has no shape, and a sparse one or a wrapper no memory.
     }
   }
 
-  // The memory of one contiguous value for each of `rows`, or null.
-  template <class T>
-  T* per_row(py::handle tensor, py::handle dtype, int64_t rows) {
+  // One contiguous value for each of `rows`.
+  std::optional<Dense> per_row(py::handle tensor, py::handle dtype, int64_t rows) {
     const auto dense = read(tensor);
     const bool fits = dense && dense->dtype.is(dtype) && dense->shape.count == 1 &&
                       dense->shape.at[0] == rows && dense->is_contiguous();
-    return fits ? static_cast<T*>(dense->data) : nullptr;
+    return fits ? dense : std::nullopt;
   }
 
   bool is_weight(py::handle value) {
@@ -89,7 +101,6 @@ class DenseReader {
   int device() const { return *device_; }
 
  private:
-  const bool saves_;
   std::optional<int> device_;
 };
 
@@ -97,13 +108,13 @@ class DenseReader {
 template <class Host>
 class Unchecked {
  public:
-  Unchecked(Kind kind, const InputFields& given, const OptionFields& options, bool saves)
-      : reader_(saves) {
+  Unchecked(Kind kind, const InputFields& given, const OptionFields& options, bool saves) {
     inputs.kind = kind;
     inputs.from_logits = flag(options.from_logits);
     is_valid = has_signature(given) && read_views(given) && read_rows(given) &&
                read_options(options) && (kind != Kind::temporal || read_targets(given)) &&
-               (kind != Kind::ensemble || read_ensemble(given, options));
+               (kind != Kind::ensemble || read_ensemble(given, options)) &&
+               (!saves || are_saveable(given));
   }
 
   int device() const { return reader_.device(); }
@@ -111,11 +122,16 @@ class Unchecked {
   bool is_valid;
   Inputs inputs{};
   Reduction reduction = Reduction::mean;
-  std::optional<Dense> views[3];
+  std::optional<Dense> tensors[kSavedTensors];
 
  private:
   // Well below the limit that Python's checks explain.
   static constexpr int64_t kMostJointEntries = 1 << 24;
+
+  template <class T>
+  static T* data_in(const std::optional<Dense>& dense) {
+    return dense ? static_cast<T*>(dense->data) : nullptr;
+  }
 
   bool has_signature(const InputFields& given) const {
     const Kind kind = inputs.kind;
@@ -131,8 +147,20 @@ class Unchecked {
            only_if(is_ensemble, given.counts);
   }
 
+  // Autograd refuses to keep a tensor that was made under inference mode.
+  bool are_saveable(const InputFields& given) const {
+    const py::handle fields[] = {given.anchor,  given.positive, given.negative,
+                                 given.targets, given.labels,   given.mask};
+    for (int n = 0; n < kIntermediate; ++n) {
+      const auto& dense = tensors[n];
+      if (dense && !dense->requires_grad && flag(call(fields[n], torch->is_inference)))
+        return false;
+    }
+    return true;
+  }
+
   bool read_views(const InputFields& given) {
-    const auto& anchor = views[0] = reader_.read(given.anchor);
+    const auto& anchor = tensors[kAnchor] = reader_.read(given.anchor);
     if (!anchor || !anchor->is_floating()) return false;
     const Numbers& shape = anchor->shape;
     if (shape.count < 2 || (shape.count == 3 && is_temporal(inputs.kind))) return false;
@@ -144,24 +172,25 @@ class Unchecked {
     const auto read_alike = [&](py::handle tensor, std::optional<Dense>& dense, View& view) {
       dense = reader_.read(tensor);
       if (dense) view = dense->view();
-      return dense && dense->dtype.is(anchor->dtype) && dense->has_shape_of(*anchor);
+      return dense && dense->dtype.is(anchor->dtype) && dense->shape == shape;
     };
     if (has_joint(inputs.kind)) {
       if (k > Host::Backend::widest_joint || inputs.heads > kMostJointEntries / (k * k))
         return false;
-      if (!read_alike(given.positive, views[1], inputs.positive)) return false;
+      if (!read_alike(given.positive, tensors[kPositive], inputs.positive)) return false;
     }
-    return !has_negative(inputs.kind) || read_alike(given.negative, views[2], inputs.negative);
+    return !has_negative(inputs.kind) ||
+           read_alike(given.negative, tensors[kNegative], inputs.negative);
   }
 
   bool read_rows(const InputFields& given) {
     if (has_labels(inputs.kind)) {
-      inputs.labels = reader_.template per_row<int64_t>(given.labels, torch->int64, inputs.batch);
-      return inputs.labels;
+      tensors[kLabels] = reader_.per_row(given.labels, torch->int64, inputs.batch);
+      return (inputs.labels = data_in<int64_t>(tensors[kLabels]));
     }
     if (given.mask.is_none()) return true;
-    inputs.mask = reader_.template per_row<bool>(given.mask, torch->boolean, inputs.batch);
-    return inputs.mask;
+    tensors[kMask] = reader_.per_row(given.mask, torch->boolean, inputs.batch);
+    return (inputs.mask = data_in<bool>(tensors[kMask]));
   }
 
   bool read_options(const OptionFields& options) {
@@ -177,10 +206,11 @@ class Unchecked {
   }
 
   bool read_targets(const InputFields& given) {
-    const auto targets = reader_.read(given.targets);
-    if (!targets || targets->requires_grad || !targets->has_shape_of(*views[0])) return false;
+    const auto &anchor = tensors[kAnchor],
+               &targets = tensors[kTargets] = reader_.read(given.targets);
+    if (!targets || targets->requires_grad || !(targets->shape == anchor->shape)) return false;
     inputs.targets = targets->view();
-    return targets->dtype.is(torch->float32) || targets->dtype.is(views[0]->dtype);
+    return targets->dtype.is(torch->float32) || targets->dtype.is(anchor->dtype);
   }
 
   bool read_ensemble(const InputFields& given, const OptionFields& options) {
@@ -193,8 +223,8 @@ class Unchecked {
     const int64_t samples = averages->shape.at[0];
     const Ensemble& state = inputs.ensemble = {
         static_cast<float*>(averages->data),
-        reader_.template per_row<int64_t>(given.counts, torch->int64, samples),
-        reader_.template per_row<int64_t>(given.index, torch->int64, inputs.batch),
+        data_in<int64_t>(reader_.per_row(given.counts, torch->int64, samples)),
+        data_in<int64_t>(reader_.per_row(given.index, torch->int64, inputs.batch)),
         samples,
         number_of(options.momentum),
         flag(options.of_logits)};

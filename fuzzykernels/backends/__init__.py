@@ -63,11 +63,16 @@ def choose_compiled(backend: str, loss: str, like: Tensor) -> str | None:
     """The compiled backend that ``choose`` would try first, from arguments not yet checked."""
     if is_transformed():
         return None
-    if like.is_cpu and backend in ("auto", "cpu"):
-        return "cpu" if native.CPU_PROBLEM is None else None
-    if backend == "auto" and like.is_cuda:
-        backend = gpu.in_order(loss, like.numel())[0]
-    return "cuda" if backend == "cuda" and why_unavailable("cuda", like.device) is None else None
+    if like.is_cuda:
+        if backend == "auto":
+            backend = gpu.in_order(loss, like.numel())[0]
+        problem = backend != "cuda" or gpu.problem("cuda", "cuda", like.get_device())
+    elif backend == "cuda":  # only in the emulator
+        problem = gpu.problem("cuda", "cpu", None)
+    else:
+        is_chosen = backend in ("auto", "cpu") and like.is_cpu
+        backend, problem = "cpu", not is_chosen or native.CPU_PROBLEM
+    return None if problem else backend
 
 
 def choose(backend: str, loss: str, like: Tensor, classes: int) -> str:

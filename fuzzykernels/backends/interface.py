@@ -25,8 +25,9 @@ GradOutputs = tuple[Tensor | None, ...]
 # Contiguous gradients of the anchor, positive and negative; None where none is needed.
 Gradients = tuple[Tensor | None, ...]
 
-# `Losses`, `saved`, `intermediate`, and `Gradients` if the forward pass has written them.
-Forward = tuple[Losses, Tensor | bytearray, Tensor | None, Gradients | None]
+# `Losses`, `saved`, `intermediate`, `Gradients` if the forward pass has written them, and from a
+# compiled module the backward pass that python_api/prepared.h describes.
+Forward = tuple[Losses, Tensor | bytearray, Tensor | None, Gradients | None, bytes | None]
 
 
 class Backward(NamedTuple):

@@ -40,7 +40,7 @@ class Inputs(NamedTuple):
     targets: Tensor | None = None
     labels: Tensor | None = None
     mask: Tensor | None = None
-    index: Tensor | None = None
+    index: Tensor | None = None  # type: ignore[assignment]  # it hides tuple.index
     averages: Tensor | None = None
     counts: Tensor | None = None
 

@@ -1,5 +1,6 @@
 """What the hardware allows: the limits that a loss's time is compared with."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -35,6 +36,12 @@ class _Empty(torch.autograd.Function):
         return upstream.new_empty(1)
 
 
+def empty_step(device: torch.device) -> Callable[[], object]:
+    """The forward and backward pass of an autograd Function that computes nothing."""
+    leaf, upstream = torch.ones(1, device=device, requires_grad=True), torch.ones((), device=device)
+    return lambda: torch.autograd.grad(_Empty.apply(leaf), leaf, upstream)
+
+
 def measure(device: torch.device, seconds: float) -> Roofline:
     """Time a copy far larger than any cache, a float32 product, and an empty Function."""
     source = torch.ones(2**26, device=device)
@@ -42,15 +49,13 @@ def measure(device: torch.device, seconds: float) -> Roofline:
     side = 1024 if device.type == "cpu" else 8192
     matrix = torch.ones(side, side, device=device)
     product = torch.empty_like(matrix)
-    leaf, upstream = torch.ones(1, device=device, requires_grad=True), torch.ones((), device=device)
     steps = {
         "copy": lambda: copy.copy_(source),
         "product": lambda: torch.mm(matrix, matrix, out=product),
     }
     timings = interleaved(steps, device, seconds)
     # By itself: straight after a copy that empties every cache, it takes up to twice as long.
-    empty = {"empty": lambda: torch.autograd.grad(_Empty.apply(leaf), leaf, upstream)}
-    timings |= interleaved(empty, device, seconds / 4)
+    timings |= interleaved({"empty": empty_step(device)}, device, seconds / 4)
     return Roofline(
         2 * source.nbytes / timings["copy"].median / 1e3,
         2 * side**3 / timings["product"].median / 1e3,

@@ -48,6 +48,8 @@ def notice_processes(lacks_group: bool) -> None:
                 wrapper.parameters_to_ignore.update(
                     name for name, _ in module.named_buffers(prefix)
                 )
+        # Else DDP would find out too late that no buffer is left, and fail on the empty list.
+        wrapper._assign_modules_buffers()
 
 
 # A compiler runs it once, while it traces.

@@ -29,7 +29,8 @@ def fused(target):
 def no_second_pass(target, monkeypatch):
     if target.backend != "cpu":
         pytest.skip("a GPU's backward pass is always launched")
-    monkeypatch.delattr(backends.kernels("cpu"), "backward")
+    for name in ("backward", "prepared_backward"):
+        monkeypatch.delattr(backends.kernels("cpu"), name)
 
 
 def total_times(scale):
@@ -152,10 +153,10 @@ def test_no_gradient_is_computed_where_none_is_needed(target, needed):
     p, q = (torch.zeros(3, 4, device=target.device, requires_grad=need) for need in needed)
     forward = backends.kernels(target.backend).forward
     arguments = Kind.INVERSE_CROSS_ENTROPY, Inputs(p, negative=q), Options()
-    *_, gradients = forward(*arguments, True)
+    *_, gradients, _ = forward(*arguments, True)
     written = [gradient is not None for gradient in gradients or [None] * 3]
     assert written == [needed[0], False, needed[1]]
-    assert forward(*arguments, False)[-1] is None
+    assert forward(*arguments, False)[3] is None
 
 
 @pytest.mark.filterwarnings("ignore")

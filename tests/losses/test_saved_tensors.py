@@ -34,7 +34,7 @@ def test_replaced_data_is_refused(target, loss, change):
         slopes = losses.upstream_for(outputs)
         if target.backend == "cpu" and len(outputs) == 1:
             slopes = [torch.zeros_like(slope) for slope in slopes]
-        with pytest.raises(RuntimeError, match="leave its .data alone"):
+        with pytest.raises(RuntimeError, match=r"leave its \.data alone"):
             torch.autograd.backward(outputs, slopes)
 
 

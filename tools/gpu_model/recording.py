@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fuzzykernels.backends import gpu, native
+from fuzzykernels.backends import gpu, native, values
 from fuzzykernels.bench.cases import Case
 from tools.gpu_model import sass, sources
 from tools.gpu_model.threads import Launch, TraceError
@@ -113,19 +113,27 @@ def _symbols(library: str) -> dict[int, str]:
 
 
 @contextlib.contextmanager
-def _cuda(recorder: Recorder) -> Iterator[None]:
-    recorder.emulator = module = _emulator()
-    module.controls.runs, module.controls.launches = False, []
+def idle_cuda(records: bool) -> Iterator[Any]:
+    """Within this, ``backend="cuda"`` takes CPU tensors and runs no kernel."""
+    module = _emulator()
+    controls = module.controls
+    controls.runs, controls.records, controls.launches = False, records, []
     try:
         with mock.patch.multiple(native, cuda_module=module, CUDA_PROBLEM=None):
-            yield
+            yield module
     finally:
-        module.controls.runs = True
+        controls.runs = controls.records = True
 
 
-def _pack(kinds: Any, values: Any, packed: bytearray) -> bytearray:
+@contextlib.contextmanager
+def _cuda(recorder: Recorder) -> Iterator[None]:
+    with idle_cuda(records=True) as recorder.emulator:
+        yield
+
+
+def _pack(kinds: Any, arguments: Any, packed: bytearray) -> bytearray:
     """Triton's arguments as a kernel gets them: each at its own alignment."""
-    for kind, value in zip(kinds, values, strict=True):
+    for kind, value in zip(kinds, arguments, strict=True):
         if isinstance(kind, tuple):
             _pack(kind, value, packed)
         elif kind != "constexpr":
@@ -198,6 +206,8 @@ def record(
         recorder,
         # The losses would take the recorder for a compiler, and leave their eager path.
         mock.patch.object(torch._C, "_len_torch_dispatch_stack", lambda: 0),
+        # Only CPU tensors have their values checked.
+        mock.patch.object(values, "check_scores"),
     ):
         step = case.fused(backend)
         recorder.launches.clear()

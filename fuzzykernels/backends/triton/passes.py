@@ -40,7 +40,7 @@ def forward(kind: Kind, inputs: Inputs, options: Options, with_gradients: bool) 
             return None
         tallies, joints = joint_sums(kind, inputs, options, None)
         losses = empty_losses(kind, anchor, options)
-        return losses, finish(kind, tallies, joints, options, losses), None, None
+        return losses, finish(kind, tallies, joints, options, losses), None, None, None
 
     losses, differences = empty_losses(kind, anchor, options), None
     gradients = _room_for_gradients(inputs, options) if with_gradients else None
@@ -58,8 +58,8 @@ def forward(kind: Kind, inputs: Inputs, options: Options, with_gradients: bool) 
             # Its own launch, since a sample's duplicates in other programs all read the old target.
             saved = losses[0].new_empty(SAVED_HEADER)
             update_cleared(inputs, options, last_rows, (tallies, saved, losses))
-            return losses, saved, differences, gradients
-    return losses, finish(kind, tallies, None, options, losses), differences, gradients
+            return losses, saved, differences, gradients, None
+    return losses, finish(kind, tallies, None, options, losses), differences, gradients, None
 
 
 def sums(

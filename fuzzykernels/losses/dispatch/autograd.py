@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fuzzykernels import backends
 from fuzzykernels.backends.interface import Backward, Forward, Gradients, GradOutputs, Losses
 from fuzzykernels.backends.kinds import Inputs, Kind, Options
 from fuzzykernels.losses.dispatch import general
@@ -57,56 +58,56 @@ def saveable(inputs: Inputs) -> Inputs:
 
 def layouts(tensors: Sequence[Tensor | None]) -> list[Any]:
     """What the kernels take on trust about saved tensors."""
-    return [None if each is None else (each.shape, each.dtype, each.device) for each in tensors]
+    return [None if t is None else (t.shape, t.dtype, t.get_device()) for t in tensors]
 
 
-def unchanged_tensors(ctx: Any) -> tuple[Any, ...]:
-    """The saved tensors, which a hook or an assignment to ``.data`` may have changed."""
-    tensors = ctx.saved_tensors
-    if layouts(tensors) != ctx.layouts:
-        before, now = next(
-            pair for pair in zip(ctx.layouts, layouts(tensors), strict=True) if pair[0] != pair[1]
-        )
+def check_unchanged(tensors: Sequence[Tensor | None], before: list[Any]) -> None:
+    """Refuse saved tensors that a hook or an assignment to ``.data`` has changed."""
+    if (now := layouts(tensors)) != before:
+        had, has = next(pair for pair in zip(before, now, strict=True) if pair[0] != pair[1])
         raise RuntimeError(
-            f"a tensor of the loss had the shape, type and device {before} but has {now} in "
+            f"a tensor of the loss had the shape, type and device {had} but has {has} in "
             "backward(); leave its .data alone, and let saved_tensors_hooks return what they got"
         )
-    return tensors
 
 
 class _FusedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], *views: Tensor | None) -> Any:
-        inputs, ctx.call, (losses, ctx.saved, intermediate, ctx.gradients) = call
+        inputs, ctx.call, (losses, ctx.saved, intermediate, ctx.gradients, prepared) = call
         tensors = (*inputs[_READ_BACKWARD], intermediate)
         ctx.save_for_backward(*tensors)
-        ctx.layouts, ctx.precomputed = layouts(tensors), ctx.gradients is not None
         ctx.set_materialize_grads(False)
+        ctx.prepared = prepared
+        if prepared is None:
+            ctx.layouts = layouts(tensors)
         return losses
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Tensor | None) -> Any:
         refuse_second_derivative()
-        # Handed over for good, so that autograd need not copy them. A second call computes anew.
-        gradients, ctx.gradients = ctx.gradients, None
+        # Handed over for good, so that autograd need not copy them. A second call finds an empty
+        # tuple, and computes them anew.
+        gradients = ctx.gradients
+        ctx.gradients = gradients and ()
         if len(grad_outputs) == 1 and grad_outputs[0] is None:
             return None, None, None, None
+        # On the host, precomputed gradients are scaled. On a GPU, a kernel sees if they are right.
+        find = _scaled if gradients is not None and ctx.call[2] == "cpu" else _computed
         try:
-            return None, *_gradients(ctx, grad_outputs, gradients)
+            return None, *find(ctx, grad_outputs, gradients or None)
         except RuntimeError:
             refuse_batched(grad_outputs)
             raise
 
 
-def _gradients(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
-    """On the host, precomputed gradients are scaled. On a GPU, a kernel sees if they are right."""
+def _scaled(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
     first, *others = grad_outputs
-    _, _, backend, _ = ctx.call
-    if not (ctx.precomputed and backend == "cpu" and first is not None):
+    if first is None or any(each is not None for each in others):
         return _computed(ctx, grad_outputs, precomputed)
     scale = first.item()
     # A product with 0 or infinity would turn infinities or zeros into NaN.
-    if any(each is not None for each in others) or scale == 0 or not math.isfinite(scale):
+    if scale == 0 or not math.isfinite(scale):
         return _computed(ctx, grad_outputs, precomputed)
     gradients = precomputed or _computed(ctx, (torch.ones_like(first), *others), None)
     if scale != 1:
@@ -116,7 +117,15 @@ def _gradients(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | Non
 
 def _computed(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
     kind, options, backend, scale = ctx.call
-    anchor, positive, negative, targets, labels, mask, intermediate = unchanged_tensors(ctx)
+    tensors, prepared = ctx.saved_tensors, ctx.prepared
+    if prepared is None:
+        check_unchanged(tensors, ctx.layouts)
+    else:
+        module: Any = backends.kernels(backend)
+        if gradients := module.prepared_backward(prepared, tensors, grad_outputs, precomputed):
+            return gradients
+        check_unchanged(tensors, module.prepared_layouts(prepared))
+    anchor, positive, negative, targets, labels, mask, intermediate = tensors
     # A hook may return the same values with other strides.
     labels = None if labels is None else labels.contiguous()
     mask = None if mask is None else mask.contiguous()
@@ -140,5 +149,4 @@ def attach(
     """A forward pass's losses, differentiable in the views."""
     if not torch.is_grad_enabled():
         return forward[0]
-    call = inputs, (kind, options, backend, scale), forward
-    return _apply(call, inputs.anchor, inputs.positive, inputs.negative)
+    return _apply((inputs, (kind, options, backend, scale), forward), *inputs[:3])

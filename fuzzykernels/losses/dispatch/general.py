@@ -43,7 +43,7 @@ def empty_intermediate(kind: Kind, anchor: Tensor, backend: str) -> Tensor | Non
 
 def mark_updated(inputs: Inputs) -> None:
     """Tell autograd that a kernel has written to an ensemble's state."""
-    torch.autograd.graph.increment_version((inputs.averages, inputs.counts))  # type: ignore[arg-type]
+    torch._C._increment_version((inputs.averages, inputs.counts))  # type: ignore[arg-type]
 
 
 def update_ensemble(inputs: Inputs, options: Options, backend: str, group: Group) -> None:
@@ -63,7 +63,7 @@ def forward(kind: Kind, inputs: Inputs, options: Options, backend: str, group: G
             if options.update:
                 mark_updated(inputs)
             return result
-    return *stepwise_forward(kind, inputs, options, backend, group), None
+    return *stepwise_forward(kind, inputs, options, backend, group), None, None
 
 
 def stepwise_forward(

@@ -135,7 +135,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 def _differentiate(ctx: Any, grad_outputs: list[Tensor]) -> tuple[Tensor | None, ...]:
     autograd.refuse_second_derivative()
     autograd.refuse_batched(tuple(grad_outputs))
-    *read, intermediate, saved = autograd.unchanged_tensors(ctx)
+    *read, intermediate, saved = tensors = ctx.saved_tensors
+    autograd.check_unchanged(tensors, ctx.layouts)
     needed = list(ctx.needs_input_grad[:3])
     gradients = iter(
         _backward_operator(
