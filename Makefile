@@ -5,7 +5,7 @@ export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE := $(shell find csrc python_api -type f)
 EMULATOR := $(wildcard tests/emulator/*.h tests/emulator/*.cpp)
 
-.PHONY: demo test test-builds emulated checked lint format bench gpu-check clean
+.PHONY: demo test test-builds emulated checked lint format bench gpu-model gpu-check clean
 
 demo: .venv/installed
 	rm -rf runs/demo
@@ -43,6 +43,9 @@ bench: .venv/installed
 	$(BIN)/fuzzykernels bench --device cpu --json benchmarks/cpu.json --plot docs/rooflines.png
 	$(BIN)/fuzzykernels bench --device cpu --suite sweeps --json benchmarks/sweeps.json --plot docs/sweeps.png
 	$(BIN)/fuzzykernels bench --device cpu --suite training --json benchmarks/training.json
+
+gpu-model: .venv/installed emulated
+	$(BIN)/python -m tools.gpu_model --json benchmarks/gpu-model.json
 
 # Uses the machine's own packages, and not .venv. See docs/gpu-check.md.
 OUT ?= build/gpu-check
