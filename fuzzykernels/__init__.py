@@ -3,12 +3,14 @@
 from fuzzykernels import compat, nn
 from fuzzykernels.backends import available_backends
 from fuzzykernels.losses.classification import classification_loss
+from fuzzykernels.losses.consistency import consistency_loss
 from fuzzykernels.losses.ema import ema_update
 from fuzzykernels.losses.ensemble import TemporalEnsemble
 from fuzzykernels.losses.inverse_cross_entropy import inverse_cross_entropy
 from fuzzykernels.losses.micro_batches import micro_batched_mutual_information_loss
 from fuzzykernels.losses.mutual_information import joint_distribution, mutual_information_loss
 from fuzzykernels.losses.overclustering import overclustering_loss
+from fuzzykernels.losses.soft_cross_entropy import soft_cross_entropy
 from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
 from fuzzykernels.losses.terms import LossTerms
 
@@ -20,6 +22,7 @@ __all__ = [
     "available_backends",
     "classification_loss",
     "compat",
+    "consistency_loss",
     "ema_update",
     "inverse_cross_entropy",
     "joint_distribution",
@@ -27,5 +30,6 @@ __all__ = [
     "mutual_information_loss",
     "nn",
     "overclustering_loss",
+    "soft_cross_entropy",
     "temporal_ensembling_loss",
 ]

@@ -3,18 +3,26 @@
 import numbers
 import sys
 
+import numpy as np
+import torch
 from torch import Tensor
+from torch.nn import functional
 
-from fuzzykernels.backends import values
-from fuzzykernels.backends.kinds import LOG_FLOOR, Weight
-from fuzzykernels.backends.reference import loss_type
+from fuzzykernels.backends import reference, values
+from fuzzykernels.backends.kinds import LOG_FLOOR, Inputs, Options, Weight
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.mutual_information import floored_loss
+from fuzzykernels.losses.dispatch import dispatch
+from fuzzykernels.losses.mutual_information import LOSS, unnormalised_joint
 from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
 
-__all__ = ["IID_loss", "temporal_loss"]
+__all__ = [
+    "IID_loss",
+    "IID_segmentation_loss",
+    "IID_segmentation_loss_uncollapsed",
+    "temporal_loss",
+]
 
-_SOFTMAX_FIRST = "IID_loss expects probabilities; apply softmax to logits first"
+_SOFTMAX_FIRST = "IIC's losses expect probabilities; apply softmax to logits first"
 
 
 def IID_loss(
@@ -29,8 +37,8 @@ def IID_loss(
     """
     x_out, x_tf_out = checks.views(("x_out", "x_tf_out"), (x_out, x_tf_out))
     checks.joint_size("x_out", x_out)
-    values.check_probabilities("x_out", x_out, None, _SOFTMAX_FIRST)
-    values.check_probabilities("x_tf_out", x_tf_out, None, _SOFTMAX_FIRST)
+    values.check_probabilities("x_out", x_out, _SOFTMAX_FIRST)
+    values.check_probabilities("x_tf_out", x_tf_out, _SOFTMAX_FIRST)
     lamb = checks.weight("lamb", lamb, x_out)
     if not isinstance(EPS, numbers.Real):
         raise TypeError(f"EPS is {EPS!r}; expected a number")
@@ -39,11 +47,132 @@ def IID_loss(
     log_floor = max(float(EPS), sys.float_info.min)
 
     def loss(weight: Weight) -> Tensor:
-        return floored_loss(x_out, x_tf_out, weight, log_floor, None, "mean", None, False, "auto")
+        options = Options(marginal_weight=weight, log_floor=log_floor, from_logits=False)
+        return dispatch(LOSS, Inputs(x_out, x_tf_out), options, None, "auto")[0]
 
     with_lamb = loss(lamb)
     # A copy, since IIC's training loops add to each of the two in place.
     return with_lamb, with_lamb.clone() if isinstance(lamb, float) and lamb == 1 else loss(1.0)
+
+
+def _mapped_back(view: Tensor, matrices: Tensor | None) -> Tensor:
+    if matrices is None:
+        return view
+    matrices = checks.constants("all_affine2_to_1", matrices, "x2_outs", view)
+    if matrices.shape != (len(view), 2, 3):
+        raise ValueError(
+            f"all_affine2_to_1 has shape {tuple(matrices.shape)}; expected ({len(view)}, 2, 3)"
+        )
+    # A 16-bit grid could not tell neighbouring pixels apart.
+    view = reference.widened(view)
+    with torch.autocast(view.device.type, enabled=False):
+        grid = functional.affine_grid(matrices.to(view.dtype), list(view.shape), False)
+    return functional.grid_sample(view, grid, align_corners=False)
+
+
+def _randomly_moved(view: Tensor, nearest: int | None, farthest: int | None) -> Tensor:
+    """One shift for the batch, from the same draws of NumPy's generator as the published code."""
+    nearest = checks.count("half_T_side_sparse_min", nearest or 0, 0)
+    farthest = checks.count("half_T_side_sparse_max", farthest or 0, nearest)
+    if not farthest:
+        return view
+    steps = np.random.randint(nearest, farthest + 1, 2) * np.random.choice([-1, 1], 2)
+    (height, width), (right, down) = view.shape[2:], steps.tolist()
+    right, down = max(min(right, width), -width), max(min(down, height), -height)
+    return functional.pad(view, (-right, right, -down, down))
+
+
+def _pixel_joints(
+    views: tuple[Tensor, Tensor],
+    matrices: Tensor | None,
+    mask: Tensor | None,
+    shifts: tuple[int | None, int | None, int | None],
+    per_shift: bool,
+) -> Tensor:
+    x, y = checks.views(("x1_outs", "x2_outs"), views, class_dim=1)
+    if x.dim() != 4:
+        raise ValueError(
+            f"x1_outs has shape {tuple(x.shape)}; expected (batch, classes, height, width)"
+        )
+    values.check_probabilities("x1_outs", x, _SOFTMAX_FIRST)
+    values.check_probabilities("x2_outs", y, _SOFTMAX_FIRST)
+    radius = checks.radius("half_T_side_dense", shifts[0] or 0, per_shift, x, 1)
+    y = _randomly_moved(_mapped_back(y, matrices), *shifts[1:])
+    x = x.to(y.dtype)
+    if mask is not None:
+        is_boolean = isinstance(mask, Tensor) and mask.dtype == torch.bool
+        mask = checks.constants("all_mask_img1", mask.byte() if is_boolean else mask, "x1_outs", x)
+        if mask.shape not in (x[:, 0].shape, x[:, :1].shape):
+            raise ValueError(
+                f"all_mask_img1 has shape {tuple(mask.shape)}; expected {tuple(x[:, 0].shape)}"
+            )
+        values.check_probabilities("all_mask_img1", mask, "is a weight on each pixel")
+        weights = mask.reshape(x[:, :1].shape)
+        x, y = x * weights, y * weights
+    options = Options(from_logits=False, radius=radius, per_shift=per_shift, class_dim=1)
+    return unnormalised_joint(x, y, None, options, None, "auto")
+
+
+def _with_and_without(lamb: Weight, joints: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+    with_lamb, without = (
+        reference.mutual_information_loss(joints, weight).mean().to(reference.loss_type(like))
+        for weight in (checks.weight("lamb", lamb, like), 1.0)
+    )
+    return with_lamb, without
+
+
+def IID_segmentation_loss(
+    x1_outs: Tensor,
+    x2_outs: Tensor,
+    all_affine2_to_1: Tensor | None = None,
+    all_mask_img1: Tensor | None = None,
+    lamb: Weight = 1.0,
+    half_T_side_dense: int | None = None,
+    half_T_side_sparse_min: int | None = None,
+    half_T_side_sparse_max: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """IIC's loss over pixels, with one joint for all shifts: with ``lamb``, and with ``lamb=1``.
+
+    Args:
+        x1_outs, x2_outs: Two views' **probabilities**, ``(batch, classes, height, width)``.
+        all_affine2_to_1: ``(batch, 2, 3)``, for ``affine_grid``: the second view's way back to the
+            first one's frame.
+        all_mask_img1: ``(batch, height, width)``, a factor on both views in that frame.
+        lamb: The power of the marginals.
+        half_T_side_dense: The radius within which all pixels are paired.
+        half_T_side_sparse_min, half_T_side_sparse_max: The second view is first moved by a random
+            distance in this range, along each axis.
+
+    >>> halves = torch.eye(2).view(1, 2, 1, 2)
+    >>> IID_segmentation_loss(halves, halves, lamb=1.5, half_T_side_dense=0)
+    (tensor(-1.3863), tensor(-0.6931))
+    """
+    shifts = half_T_side_dense, half_T_side_sparse_min, half_T_side_sparse_max
+    joint = _pixel_joints((x1_outs, x2_outs), all_affine2_to_1, all_mask_img1, shifts, False)
+    # The published gradient takes this sum for a constant. Through a softmax that changes nothing.
+    mass = joint.detach().sum()
+    return _with_and_without(lamb, joint / mass.masked_fill(mass == 0, torch.inf), x1_outs)
+
+
+def IID_segmentation_loss_uncollapsed(
+    x1_outs: Tensor,
+    x2_outs: Tensor,
+    all_affine2_to_1: Tensor | None = None,
+    all_mask_img1: Tensor | None = None,
+    lamb: Weight = 1.0,
+    half_T_side_dense: int | None = None,
+    half_T_side_sparse_min: int | None = None,
+    half_T_side_sparse_max: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """``IID_segmentation_loss`` with a joint for each shift, and the mean of their losses.
+
+    >>> halves = torch.eye(2).view(1, 2, 1, 2)
+    >>> IID_segmentation_loss_uncollapsed(halves, halves, half_T_side_dense=1)
+    (tensor(-0.2310), tensor(-0.2310))
+    """
+    shifts = half_T_side_dense, half_T_side_sparse_min, half_T_side_sparse_max
+    joints = _pixel_joints((x1_outs, x2_outs), all_affine2_to_1, all_mask_img1, shifts, True)
+    return _with_and_without(lamb, reference.normalised(joints), x1_outs)
 
 
 def temporal_loss(
@@ -60,6 +189,6 @@ def temporal_loss(
     checks.alike("out2", out2, "out1", out1)
     if isinstance(w, Tensor) and w.numel() == 1:
         w = w.reshape(())
-    targets = out2.detach().softmax(-1, dtype=loss_type(out1))
+    targets = out2.detach().softmax(-1, dtype=reference.loss_type(out1))
     terms = temporal_ensembling_loss(out1, targets, labels, weight=checks.weight("w", w, out1))
     return *terms, (labels >= 0).sum()

@@ -36,11 +36,12 @@ struct Module {
     const InputFields given(inputs);
     const Inputs in = inputs_of(kind_of(kind), given, OptionFields(options));
     const int64_t k = in.classes;
-    const bool with_joint = has_joint(in.kind) && k <= Backend::widest_joint;
+    const bool with_joint = has_joint(in.kind) && intermediate.is_none();
     const Parts parts = Backend::parts(in, with_joint);
     const py::object tallies = allocate(given.anchor, torch->float64, parts.tallies, 4);
     const py::object joints =
-        with_joint ? allocate(tallies, torch->float32, parts.joints, in.heads, k, k) : py::none();
+        with_joint ? allocate(tallies, torch->float32, parts.joints, in.joint_heads(), k, k)
+                   : py::none();
     const Sums out{address_of<Tally>(tallies), address_of<float>(joints), address_of<float>(rows),
                    address_of<float>(intermediate)};
     run<Host>(tallies, [&](auto place) { Backend::sums(place, in, out); });
@@ -76,6 +77,18 @@ struct Module {
     run<Host>(given.anchor, [&](auto place) { Backend::ensemble_update(place, in, address); });
   }
 
+  static void window_sums(Object inputs, Object constants, Object out) {
+    const InputFields given(inputs);
+    const OptionFields options(constants);
+    const Inputs in = inputs_of(Kind::window, given, options);
+    const Numbers shape = shape_of(out);
+    Windows windows{shape.at[2], shape.at[3], int(integer(options.radius)), address_of<float>(out),
+                    nullptr};
+    const py::object workspace = reserve(out, Backend::window_workspace(in, windows.radius));
+    windows.workspace = address_of<void>(workspace);
+    run<Host>(out, [&](auto place) { Backend::window_sums(place, in, windows); });
+  }
+
   static void ema(Object first, Object second, double momentum, Object step, bool backward,
                   Object first_out, Object second_out) {
     const Object like = first.is_none() ? second : first;
@@ -101,6 +114,7 @@ struct Module {
     module.def("finish", finish);
     module.def("backward", backward);
     module.def("ensemble_update", ensemble_update);
+    module.def("window_sums", window_sums);
     module.def("ema", ema);
   }
 };

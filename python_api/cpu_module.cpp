@@ -49,6 +49,21 @@ void stage_backward(py::handle images, py::handle weights, py::handle winners, p
   run<Cpu>(images, [&](int team) { fk::cpu::stage_backward(team, stage, out); });
 }
 
+// The three are (rows, columns, frequencies).
+void multiply_spectra(py::handle left, py::handle right, py::handle out, bool conjugate,
+                      bool accumulate) {
+  const auto matrix = [](py::handle tensor) {
+    const Numbers strides = strides_of(tensor);
+    return fk::cpu::Spectra::Matrix{address_of<void>(tensor), strides.at[0], strides.at[1]};
+  };
+  const Numbers shape = shape_of(out);
+  const bool is_double = integer(out.attr("itemsize")) == 16;
+  const fk::cpu::Spectra of{
+      matrix(left), matrix(right), matrix(out), shape.at[0], shape_of(left).at[1],
+      shape.at[1],  shape.at[2],   is_double,   conjugate,   accumulate};
+  run<Cpu>(out, [&](int team) { fk::cpu::multiply_spectra(team, of); });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
@@ -57,6 +72,7 @@ PYBIND11_MODULE(_cpu, module) {
   Cpu::get_num_threads = Torch::attribute("get_num_threads");
   module.def("stage_forward", stage_forward);
   module.def("stage_backward", stage_backward);
+  module.def("multiply_spectra", multiply_spectra);
   module.def("levels", fk::cpu::levels);
   module.def("level", fk::cpu::level);
   module.def("set_level", fk::cpu::set_level);

@@ -24,7 +24,7 @@ template <class Backend>
 class Workspace {
  public:
   Workspace(py::handle like, const Inputs& in, Forward& forward) {
-    const int64_t joint_heads = has_joint(in.kind) ? in.heads : 0, k = in.classes;
+    const int64_t joint_heads = has_joint(in.kind) ? in.joint_heads() : 0, k = in.classes;
     const Parts parts = Backend::parts(in, has_joint(in.kind));
     const int64_t saved_bytes = bytes_of<float>(saved_floats(joint_heads, k));
     const int64_t tally_bytes = bytes_of<Tally>(parts.tallies);
@@ -49,7 +49,7 @@ class Workspace {
     finish.joints = forward.sums.joints =
         joint_heads ? reinterpret_cast<float*>(scratch + tally_bytes) : nullptr;
     finish.workspace = scratch + tally_bytes + joint_bytes;
-    finish.parts = parts, finish.heads = in.heads, finish.classes = k;
+    finish.parts = parts, finish.heads = in.joint_heads(), finish.classes = k;
   }
 
   py::object saved;
@@ -77,8 +77,9 @@ class FastPath {
     const Inputs& in = call.inputs;
     if (call.reduction == Reduction::none) {
       py::list shape;
+      if (in.planes && !has_joint(in.kind)) shape.append(in.heads);
       if (!has_joint(in.kind)) shape.append(in.batch);
-      if (call.tensors[kAnchor]->shape.count == 3) shape.append(in.heads);
+      if (call.tensors[kAnchor]->shape.count == 3 && !in.planes) shape.append(in.heads);
       return py::make_tuple(empty_floats(anchor, in, shape));
     }
     const py::object first = empty_floats(anchor, in, py::tuple());
@@ -112,13 +113,13 @@ class FastPath {
     py::object intermediate = py::none(), gradients = py::none();
     if (with_gradients && is_ensemble) {
       const Dense& anchor = *call.tensors[kAnchor];
-      intermediate = anchor.contiguous_like(given.anchor, torch->float32);
+      intermediate = anchor.contiguous_like(given.anchor, torch->float32, Backend::on_host);
       forward.sums.intermediate = address_of<float>(intermediate);
       call.tensors[kIntermediate] = {torch->float32, anchor.shape, strides_of(intermediate),
                                      forward.sums.intermediate, false};
     }
     if (with_gradients && is_reduced && Backend::precomputes(in)) {
-      gradients = empty_gradients(call.tensors, Items(inputs));
+      gradients = empty_gradients(call.tensors, Items(inputs), Backend::on_host);
       forward.gradients = gradients_of(in, gradients);
     }
     bool is_served;
@@ -128,25 +129,28 @@ class FastPath {
                           with_gradients && is_reduced ? prepare(call, forward) : py::none());
   }
 
-  // Maps float32 (ensemble, values) to (ensemble, target), or with `backward` their gradients back.
-  static py::object ema(Object first, Object second, Object momentum, Object step, bool backward) {
-    DenseReader<Host> reader;
+  // Maps (ensemble, values) to float32 (ensemble, target), or given the first two's `types`, the
+  // gradients back.
+  static py::object ema(Object first, Object second, Object momentum, Object step, Object types) {
+    DenseReader<Host> reader(Numbers::kMost);
     const auto x = reader.read(first), y = reader.read(second);
-    if (!x || !y || x->shape.count != 2 || !(y->shape == x->shape)) return py::none();
-    if (!x->dtype.is(torch->float32) || !y->dtype.is(torch->float32)) return py::none();
-    if (!PyFloat_CheckExact(momentum.ptr()) || !PyLong_CheckExact(step.ptr())) return py::none();
+    if (!x || !y || !(y->shape == x->shape) || !x->is_floating() || !y->is_floating()) return py::none();
+    const bool is_flat = x->is_contiguous() && y->is_contiguous();
+    if (!is_flat && x->shape.count != 2) return py::none();
+    if (!is_number(momentum) || !PyLong_CheckExact(step.ptr())) return py::none();
     int overflow;
     const int64_t count = PyLong_AsLongLongAndOverflow(step.ptr(), &overflow);
     const double kept = number_of(momentum);
     if (count < 1 || !(kept >= 0 && kept < 1)) return py::none();
-    const int64_t rows = x->shape.at[0], columns = x->shape.at[1];
-    const py::object first_out = x->contiguous_like(first, x->dtype),
-                     second_out = empty_like(first_out);
-    const auto out = [&](Object tensor) {
-      return View{address_of<void>(tensor), Type::float32, columns, 0, 1};
-    };
-    const Ema in{rows, columns, x->view(), y->view(), out(first_out), out(second_out),
-                 kept, nullptr, count,     backward};
+    const bool backward = !types.is_none();
+    const int64_t rows = is_flat ? 1 : x->shape.at[0], columns = x->shape.product() / rows;
+    const auto type = [&](int n) { return backward ? Items(types)[n] : torch->float32; };
+    const py::object first_out = x->contiguous_like(first, type(0), Backend::on_host);
+    const py::object second_out = y->contiguous_like(second, type(1), Backend::on_host);
+    const auto flat = [&](void* data, Object dtype) { return View{data, type_of(dtype), columns, 0, 1}; };
+    const auto read = [&](const Dense& of) { return is_flat ? flat(of.data, of.dtype) : of.view(); };
+    const Ema in{rows, columns, read(*x), read(*y), flat(data_of(first_out), type(0)),
+                 flat(data_of(second_out), type(1)), kept, nullptr, count, backward};
     run<Host>(reader.device(), [&](auto place) { Backend::ema(place, in); });
     return py::make_tuple(first_out, second_out);
   }

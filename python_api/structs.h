@@ -25,15 +25,17 @@ class Fields {
 struct InputFields : Fields {
   using Fields::Fields;
   const py::handle anchor = next(), positive = next(), negative = next(), targets = next(),
-                   labels = next(), mask = next(), index = next(), averages = next(),
-                   counts = next();
+                   labels = next(), mask = next(), sample_weight = next(), class_weight = next(),
+                   index = next(), averages = next(), counts = next();
 };
 
 struct OptionFields : Fields {
   using Fields::Fields;
   const py::handle supervised_weight = next(), unsupervised_weight = next(),
                    marginal_weight = next(), log_floor = next(), reduction = next(),
-                   from_logits = next(), momentum = next(), of_logits = next(), update = next();
+                   from_logits = next(), momentum = next(), of_logits = next(), update = next(),
+                   temperature = next(), threshold = next(), planes = next(), radius = next(),
+                   per_shift = next(), class_dim = next(), ignore_index = next();
 };
 
 struct BackwardFields : Fields {
@@ -58,7 +60,7 @@ struct TermFields {
 
 inline Kind kind_of(py::handle number) {
   const int64_t kind = integer(number);
-  if (kind < 0 || kind > int64_t(Kind::ensemble) || Kind(kind) == Kind::joint) {
+  if (kind < 0 || kind > int64_t(Kind::window) || Kind(kind) == Kind::joint) {
     throw std::invalid_argument("no kernel computes a loss of kind " + std::to_string(kind));
   }
   return Kind(kind);
@@ -89,26 +91,38 @@ inline Scalar scalar_of(py::handle weight) {
   return {address_of<const float>(weight), 0};
 }
 
-inline Inputs inputs_of(Kind kind, const InputFields& in, const OptionFields& options) {
-  const Numbers shape = shape_of(in.anchor);
-  Ensemble ensemble;
-  if (!in.averages.is_none()) {
-    ensemble = {address_of<float>(in.averages),      address_of<int64_t>(in.counts),
-                address_of<const int64_t>(in.index), shape_of(in.counts).at[0],
-                number_of(options.momentum),         flag(options.of_logits)};
+inline void set_extents(Inputs& in, const Numbers& shape) {
+  in.batch = shape.at[in.planes ? 2 : 0];
+  in.heads = shape.count == 3 ? shape.at[in.planes ? 0 : 1] : 1;
+  in.classes = shape.at[in.planes ? 1 : shape.count - 1];
+}
+
+inline void set_teacher(Inputs& in, const OptionFields& options) {
+  in.inverse_temperature = float(1 / number_of(options.temperature));
+  in.threshold = float(number_of(options.threshold));
+}
+
+inline Inputs inputs_of(Kind kind, const InputFields& given, const OptionFields& options) {
+  Inputs in{};
+  in.kind = kind, in.from_logits = flag(options.from_logits), in.planes = flag(options.planes);
+  set_extents(in, shape_of(given.anchor));
+  set_teacher(in, options);
+  const auto view = [&](py::handle tensor) { return view_of(tensor, in.planes); };
+  in.anchor = view(given.anchor), in.positive = view(given.positive);
+  in.negative = view(given.negative), in.targets = view(given.targets);
+  in.labels = address_of<const int64_t>(given.labels);
+  in.mask = address_of<const bool>(given.mask);
+  in.sample_weight = address_of<const float>(given.sample_weight);
+  in.class_weight = address_of<const float>(given.class_weight);
+  if (!given.averages.is_none()) {
+    in.ensemble = {address_of<float>(given.averages),
+                   address_of<int64_t>(given.counts),
+                   address_of<const int64_t>(given.index),
+                   shape_of(given.counts).at[0],
+                   number_of(options.momentum),
+                   flag(options.of_logits)};
   }
-  return {kind,
-          flag(options.from_logits),
-          shape.at[0],
-          shape.count == 3 ? shape.at[1] : 1,
-          shape.at[shape.count - 1],
-          view_of(in.anchor),
-          view_of(in.positive),
-          view_of(in.negative),
-          view_of(in.targets),
-          address_of<const int64_t>(in.labels),
-          address_of<const bool>(in.mask),
-          ensemble};
+  return in;
 }
 
 // All but the sums that it reads and the `saved` that it writes.
@@ -151,10 +165,11 @@ inline Gradients gradients_of(const Inputs& in, py::handle tuple) {
 inline Backward backward_of(const Inputs& in, const OptionFields& options,
                             const BackwardFields& call) {
   const bool are_scalars = reduction_of(options.reduction) != Reduction::none;
-  // Strides go a row and then a head, or a head alone.
+  // Strides go a row and then a head, or a head alone. Those of planes go an image and then a row.
   const auto grad_output = [&](py::handle given, bool per_row) -> GradOutput {
     if (given.is_none() || are_scalars) return {address_of<const float>(given)};
     const Numbers strides = strides_of(given);
+    if (in.planes) return {address_of<const float>(given), strides.at[1], strides.at[0]};
     return {address_of<const float>(given), per_row ? strides.at[0] : 0,
             strides.at[per_row ? 1 : 0]};
   };

@@ -65,17 +65,24 @@ class Items {
   PyObject* tuple_;
 };
 
-// Up to four sizes or strides.
+// The first of a tensor's sizes or strides.
 struct Numbers {
-  int64_t count = 0, at[4] = {};
+  static constexpr int kMost = 5;
+  int64_t count = 0, at[kMost] = {};
 
   Numbers() = default;
   explicit Numbers(const py::object& tuple) : count(Items(tuple).size()) {
-    for (int n = 0; n < count && n < 4; ++n) at[n] = integer(Items(tuple)[n]);
+    for (int n = 0; n < count && n < kMost; ++n) at[n] = integer(Items(tuple)[n]);
   }
 
   bool operator==(const Numbers& other) const {
-    return count == other.count && std::equal(at, at + 4, other.at);
+    return count == other.count && std::equal(at, at + kMost, other.at);
+  }
+
+  int64_t product() const {
+    int64_t all = 1;
+    for (int n = 0; n < count; ++n) all *= at[n];
+    return all;
   }
 
   py::tuple as_tuple() const {
@@ -110,17 +117,22 @@ T* address_of(py::handle tensor) {
   return address;
 }
 
-inline View view_of(void* data, py::handle dtype, const Numbers& strides) {
-  const Type type = dtype.is(torch->float16)    ? Type::float16
-                    : dtype.is(torch->bfloat16) ? Type::bfloat16
-                                                : Type::float32;
+inline Type type_of(py::handle dtype) {
+  if (dtype.is(torch->float16)) return Type::float16;
+  return dtype.is(torch->bfloat16) ? Type::bfloat16 : Type::float32;
+}
+
+inline View view_of(void* data, py::handle dtype, const Numbers& strides, bool planes) {
+  const Type type = type_of(dtype);
+  if (planes) return {data, type, strides.at[2], strides.at[0], strides.at[1]};
   const bool has_heads = strides.count == 3;
   return {data, type, strides.at[0], has_heads ? strides.at[1] : 0, strides.at[has_heads ? 2 : 1]};
 }
 
-inline View view_of(py::handle tensor) {
+inline View view_of(py::handle tensor, bool planes = false) {
   if (tensor.is_none()) return {};
-  return view_of(address_of<void>(tensor), py::getattr(tensor, torch->dtype), strides_of(tensor));
+  return view_of(address_of<void>(tensor), py::getattr(tensor, torch->dtype), strides_of(tensor),
+                 planes);
 }
 
 // An uninitialised tensor on the device of `like`.
@@ -138,6 +150,10 @@ py::object allocate(py::handle like, py::handle dtype, Sizes... sizes) {
 // It takes a third of the time of new_empty.
 inline py::object empty_like(py::handle like) {
   return owned(PyObject_CallOneArg(torch->empty_like.ptr(), like.ptr()));
+}
+
+inline py::object pooled(py::handle like, py::handle dtype) {
+  return py::module_::import("fuzzykernels.backends.pool").attr("contiguous_like")(like, dtype);
 }
 
 }  // namespace fk::bindings

@@ -17,7 +17,9 @@ MODULES = {
     ),
     "OverclusteringLoss": (losses.OVERCLUSTERING, WEIGHTS),
     "ClassificationLoss": (losses.CLASSIFICATION, WEIGHTS),
-    "TemporalEnsemblingLoss": (losses.TEMPORAL, {"weight": 30.0}),
+    "TemporalEnsemblingLoss": (losses.TEMPORAL, {"weight": 30.0, "ignore_index": 3}),
+    "SoftCrossEntropy": (losses.SOFT, {"reduction": "none"}),
+    "ConsistencyLoss": (losses.KL, {"kind": "kl", "temperature": 0.5, "threshold": 0.6}),
 }
 
 
@@ -27,11 +29,26 @@ def test_a_module_equals_its_function(target, name, defaults):
     loss, settings = MODULES[name]
     settings = ({} if defaults else settings) | {"backend": target.backend}
     tensors = loss.arguments(case_for(loss, target, from_logits=defaults))
-    tensors.pop("from_logits", None)
+    tensors = {name: each for name, each in tensors.items() if torch.is_tensor(each)}
     module = copy.deepcopy(getattr(fk.nn, name)(**settings))
     assert_same(module(**tensors), getattr(fk, loss.name)(**tensors, **settings))
     assert not module.state_dict()
     assert all(f"{key}={value!r}" in repr(module) for key, value in settings.items())
+
+
+def test_class_weights_move_with_their_module(target):
+    tensors, weights = losses.SOFT.arguments(case_for(losses.SOFT, target)), torch.arange(7.0)
+    module = fk.nn.SoftCrossEntropy(class_weight=weights, backend=target.backend).to(target.device)
+    options = {"class_weight": weights.to(target.device), "backend": target.backend}
+    assert_same(module(**tensors), fk.soft_cross_entropy(**tensors, **options))
+    assert module.to("meta").class_weight.is_meta
+
+
+def test_a_module_takes_pixels(target):
+    x, y = torch.randn(2, 2, 3, 5, 6, device=target.device)
+    options = {"class_dim": 1, "radius": 2, "per_shift": True, "backend": target.backend}
+    module = fk.nn.MutualInformationLoss(**options)
+    assert_same(module(x, y), fk.mutual_information_loss(x, y, **options))
 
 
 def test_a_schedule_may_assign_or_pass_the_weight(target):

@@ -34,17 +34,42 @@ struct Ensemble {
   bool of_logits = false;
 };
 
-// The kind says which of these are given. Only the mask is optional, and null if there is none.
+// The kind says which of these are given. The mask and the weights are null if there are none.
 struct Inputs {
   Kind kind;
   bool from_logits;
+  bool planes;  // A row is a position, and a head an image.
   int64_t batch, heads, classes;
   View anchor, positive, negative, targets;
   const int64_t* labels;
   const bool* mask;
+  const float *sample_weight, *class_weight;
+  float inverse_temperature, threshold;
   Ensemble ensemble;
 
+  // The labels, the mask and the sample weights have so many entries, each for so many heads.
+  FK_INLINE int64_t entries() const { return planes ? heads * batch : batch; }
+  FK_INLINE int64_t joint_heads() const { return planes ? 1 : heads; }
+
+  // Where a row's are, where its loss goes, and which joint it adds to.
+  FK_INLINE int64_t entry(int64_t row, int64_t head) const {
+    return planes ? head * batch + row : row;
+  }
+  FK_INLINE int64_t item(int64_t row, int64_t head) const {
+    return planes ? head * batch + row : row * heads + head;
+  }
+  FK_INLINE int64_t joint_of(int64_t head) const { return planes ? 0 : head; }
+
+  FK_INLINE bool counts(int64_t entry) const { return !mask || mask[entry]; }
+  FK_INLINE bool is_labelled(int64_t entry) const { return counts(entry) && labels[entry] >= 0; }
+  FK_INLINE float weight(int64_t entry) const {
+    return !counts(entry) ? 0.0f : sample_weight ? sample_weight[entry] : 1.0f;
+  }
+
+  FK_INLINE bool has_positive_logits() const { return from_logits && kind != Kind::window; }
+
   FK_INLINE View contiguous(const void* data, Type type = Type::float32) const {
+    if (planes) return {const_cast<void*>(data), type, 1, classes * batch, batch};
     return {const_cast<void*>(data), type, heads * classes, classes, 1};
   }
 
@@ -123,6 +148,14 @@ struct Backward {
   const float* intermediate = nullptr;
   const float* grad_probs[2] = {};
   bool precomputed = false;
+};
+
+// Sums over each pixel's window, in planes of contiguous float32.
+struct Windows {
+  int64_t height, width;
+  int radius;
+  float* out;
+  void* workspace;
 };
 
 struct Ema {

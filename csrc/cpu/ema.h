@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/terms.h"
-#include "cpu/prefetch.h"
+#include "cpu/tile.h"
 
 namespace fk::cpu::FK_LEVEL {
 
@@ -61,13 +61,13 @@ FK_INLINE void mix(const float* x, const float* y, Mix by, int64_t count, float*
   }
 }
 
-inline void ema(const Ema& in, Span rows) {
+inline void ema_rows(const Ema& in, Span rows) {
   Run first(in.first), second(in.second), first_out(in.first_out), second_out(in.second_out);
   const float kept = float(in.momentum), added = float(1 - in.momentum);
   const auto runs_on = [&](const View& view) {
     return !view.data || view.row_stride == in.columns * view.class_stride;
   };
-  const bool rows_join = runs_on(in.first) && runs_on(in.second);
+  const bool rows_join = runs_on(in.first) && runs_on(in.second) && runs_on(in.first_out) && runs_on(in.second_out);
   int64_t step = 0;
   float correction = 0;
   for (int64_t row = rows.begin, next; row < rows.end; row = next) {
@@ -87,6 +87,57 @@ inline void ema(const Ema& in, Span rows) {
           count, u, v);
       first_out.flush(row, column, count);
       second_out.flush(row, column, count);
+    }
+  }
+}
+
+// A block of a matrix whose columns lie together in memory, copied so that its rows do.
+class Transposed {
+ public:
+  static constexpr int64_t kRows = 16, kColumns = 256;
+
+  static bool suits(const View& view) { return view.data && view.row_stride == 1 && view.class_stride > 1; }
+
+  View of(const View& view, int64_t row, int64_t column, int64_t rows, int64_t columns) {
+    View block = view;
+    if (view.data) block.data = address(view, row, 0, column);
+    if (!suits(view)) return block;
+    const View down{nullptr, view.type, 0, 0, 1};
+    for (int64_t first = 0; first < columns; first += kLanes) {
+      float lines[kLanes][kRows] = {};
+      for (int64_t n = 0; n < smaller(kLanes, columns - first); ++n) {
+        const char* line = address(block, 0, 0, first + n);
+        __builtin_prefetch(line + 2 * kRows * bytes_of(view.type), 0, 2);
+        read_row(down, line, rows, lines[n]);
+      }
+      for (int64_t n = 0; n < kRows; n += 4) {
+        Vec groups[4], across[4];
+        for (int m = 0; m < 4; ++m) groups[m] = load_groups(lines, m, n);
+        transpose_groups(groups, across);
+        for (int m = 0; m < 4; ++m) store(&copy_[n + m][first], across[m]);
+      }
+    }
+    return {copy_, Type::float32, kColumns, 0, 1};
+  }
+
+ private:
+  float copy_[kRows][kColumns];
+};
+
+inline void ema(const Ema& in, Span rows) {
+  if (!Transposed::suits(in.first) && !Transposed::suits(in.second)) return ema_rows(in, rows);
+  Transposed first, second;
+  for (int64_t row = rows.begin; row < rows.end; row += Transposed::kRows) {
+    for (int64_t column = 0; column < in.columns; column += Transposed::kColumns) {
+      Ema block = in;
+      block.rows = smaller(Transposed::kRows, rows.end - row);
+      block.columns = smaller(Transposed::kColumns, in.columns - column);
+      block.first = first.of(in.first, row, column, block.rows, block.columns);
+      block.second = second.of(in.second, row, column, block.rows, block.columns);
+      if (in.first_out.data) block.first_out.data = address(in.first_out, row, 0, column);
+      if (in.second_out.data) block.second_out.data = address(in.second_out, row, 0, column);
+      if (in.steps) block.steps += row;
+      ema_rows(block, {0, block.rows});
     }
   }
 }

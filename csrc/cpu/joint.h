@@ -91,10 +91,10 @@ struct CouplingProduct {
   const Vec *p, *q;
   Vec *by_p, *by_q;
 
-  template <int kRows>
+  template <int kRows, bool kBoth = true>
   FK_INLINE void rows(int64_t i, int64_t count, Ahead ahead) const {
     if constexpr (kRows > 1) {
-      if (count < kRows) return rows<kRows - 1>(i, count, ahead);
+      if (count < kRows) return rows<kRows - 1, kBoth>(i, count, ahead);
     }
     Vec from_q[kRows] = {}, from_p[kRows] = {};
     const float* entries = coupling + i;
@@ -104,13 +104,13 @@ struct CouplingProduct {
       for (int m = 0; m < kRows; ++m) {
         const Vec entry = splat(entries[m]);
         from_q[m] += entry * q[j];
-        from_p[m] += entry * p[j];
+        if (kBoth) from_p[m] += entry * p[j];
       }
     }
 #pragma GCC unroll 12
     for (int m = 0; m < kRows; ++m) {
       by_p[i + m] = coefficient * from_q[m];
-      by_q[i + m] = coefficient * from_p[m];
+      if (kBoth) by_q[i + m] = coefficient * from_p[m];
     }
   }
 };
@@ -123,6 +123,18 @@ __attribute__((noinline)) inline void multiply_coupling(const CouplingProduct pr
     const int count = (k - i) / (blocks - block);
     const Ahead& ahead = block % 2 ? second : first;
     product.rows<kCouplingRows>(i, count, ahead.share(block / 2, (blocks + 1 - block % 2) / 2, k));
+    i += count;
+  }
+}
+
+// by_p alone.
+__attribute__((noinline)) inline void multiply_positive(const CouplingProduct product,
+                                                        Ahead ahead) {
+  constexpr int kRows = 8;
+  const int k = int(product.classes), blocks = (k + kRows - 1) / kRows;
+  for (int block = 0, i = 0; block < blocks; ++block) {
+    const int count = (k - i) / (blocks - block);
+    product.rows<kRows, false>(i, count, block ? Ahead{} : ahead);
     i += count;
   }
 }

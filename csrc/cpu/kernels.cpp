@@ -1,18 +1,37 @@
 // Compiled once per instruction set, with FK_LEVEL naming it and FK_LANES giving its width.
 #include "cpu/kernels.h"
 
+#include "cpu/divergence.h"
 #include "cpu/ema.h"
 #include "cpu/mutual_information.h"
 #include "cpu/pair_gradients.h"
 #include "cpu/pair_sums.h"
+#include "cpu/spectra.h"
 #include "cpu/stage.h"
 #include "cpu/temporal_ensembling.h"
+#include "cpu/window.h"
 
 namespace fk::cpu::FK_LEVEL {
 
-extern const Kernels kernels = {
-    scratch_bytes, pair_sums,           add_parts,     symmetrise,      row_information,
-    couple,        pair_gradients,      temporal_sums, ensemble_update, temporal_gradient,
-    ema,           stage_scratch_bytes, stage_forward, stage_backward};
+extern const Kernels kernels = {scratch_bytes,
+                                pair_sums,
+                                add_parts,
+                                symmetrise,
+                                row_information,
+                                couple,
+                                pair_gradients,
+                                temporal_sums,
+                                ensemble_update,
+                                temporal_gradient,
+                                labelled_weight,
+                                divergence_rows,
+                                write_probabilities,
+                                WindowSums::scratch_bytes,
+                                sum_windows,
+                                multiply_spectra,
+                                ema,
+                                stage_scratch_bytes,
+                                stage_forward,
+                                stage_backward};
 
 }  // namespace fk::cpu::FK_LEVEL

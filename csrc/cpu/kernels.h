@@ -27,9 +27,9 @@ struct Kept {
   View views[2];
 };
 
-struct TemporalSums {
+struct CheckedSums {
   Tally tally;
-  bool has_negative_target;
+  bool has_negative;  // among the targets or the weights
 };
 
 // One head's k×k step. `entries` holds J + Jᵀ, then G. The other arrays have a value a class.
@@ -41,6 +41,19 @@ struct Information {
   double inverse_mass, loss, mean_slope, log_floor;
   float *summed, *coupling;
 };
+
+// out (+)= left · right, or with left's conjugate, for complex matrices of contiguous spectra.
+struct Spectra {
+  struct Matrix {
+    void* data;
+    int64_t row_stride, column_stride;
+  } left, right, out;
+  int64_t rows, terms, columns, frequencies;
+  bool is_double, conjugate, accumulate;
+};
+
+// The columns of that product that are summed at once. Each takes 64 bytes of scratch a term.
+constexpr int kSpectralColumns = 5;
 
 // The maps that one pass of a stage's convolution computes.
 constexpr int kStageMaps = 16;
@@ -61,9 +74,10 @@ struct StageGradients {
   float *by_images, *by_weights, *by_bias;
 };
 
-// `scratch` is a thread's own: 64-byte aligned, of scratch_bytes, and holding anything.
+// `scratch` is a thread's own: 64-byte aligned, of scratch_bytes, and holding anything. A
+// span of `rows` counts the inputs' entries.
 struct Kernels {
-  int64_t (*scratch_bytes)(int64_t classes, bool with_joint);
+  int64_t (*scratch_bytes)(const Inputs&, bool with_joint);
   Tally (*pair_sums)(const Inputs&, const Sums&, const Kept&, Task, float* joint, void* scratch);
   void (*add_parts)(const Information&, Span rows);
   void (*symmetrise)(const Information&, Span rows);
@@ -72,10 +86,17 @@ struct Kernels {
   // The tally is that of inverse cross-entropy. Kept views need 2 · heads · classes more vectors.
   Tally (*pair_gradients)(const Inputs&, const Backward&, const Kept&, Span rows, void* scratch);
   // `updates` says which rows update the ensemble, or is null if none does.
-  TemporalSums (*temporal_sums)(const Inputs&, float* differences, const bool* updates,
-                                const Backward*, Span rows, void* scratch);
+  CheckedSums (*temporal_sums)(const Inputs&, float* differences, const bool* updates,
+                               const Backward*, Span rows, void* scratch);
   void (*ensemble_update)(const Inputs&, const bool* updates, Span rows, void* scratch);
   void (*temporal_gradient)(const Inputs&, const Backward&, Span rows, void* scratch);
+  double (*labelled_weight)(const Inputs&, Span rows, void* scratch);
+  CheckedSums (*divergence_rows)(const Inputs&, float* row_losses, const Backward*, Span rows,
+                                 void* scratch);
+  void (*write_probabilities)(const Inputs&, float* out, Span rows, void* scratch);
+  int64_t (*window_scratch_bytes)(const Windows&);
+  void (*sum_windows)(const Windows&, int64_t plane, void* scratch);
+  void (*multiply_spectra)(const Spectra&, Span frequencies, void* scratch);
   void (*ema)(const Ema&, Span rows);
   int64_t (*stage_scratch_bytes)(const Stage&);
   // `by_tap` has the weights as (maps / kStageMaps, 3, 3, channels, kStageMaps).

@@ -16,18 +16,20 @@ struct Backend {
   static int64_t forward_workspace(const Inputs&, bool) { return 0; }
   static int64_t finish_workspace(int64_t, int64_t) { return 0; }
   static int64_t update_workspace(const Inputs&) { return 0; }
+  static int64_t window_workspace(const Inputs&, int) { return 0; }
 
   // Whether `forward` can write the gradients too, with no exponential computed twice.
   static bool precomputes(const Inputs& in) {
     return in.anchor.type == Type::float32 && in.from_logits;
   }
 
-  // False if a target is negative, which Python is to warn of.
+  // False if a target or a weight is negative, which Python is to explain.
   static bool forward(int threads, const Inputs&, const Forward&);
   static void sums(int threads, const Inputs&, const Sums&);
   static void finish(int threads, const Finish&);
   static void backward(int threads, const Inputs&, const Backward&);
   static void ensemble_update(int threads, const Inputs&, void* workspace);
+  static void window_sums(int threads, const Inputs&, const Windows&);
   static void ema(int threads, const Ema&);
 };
 
@@ -46,6 +48,14 @@ bool forward(int threads, const Inputs&, const Forward&);
 void sums(int threads, const Inputs&, const Sums&);
 void backward(int threads, const Inputs&, const Backward&);
 }  // namespace temporal
+
+namespace divergence {
+bool forward(int threads, const Inputs&, const Forward&);
+void sums(int threads, const Inputs&, const Sums&);
+void backward(int threads, const Inputs&, const Backward&);
+}  // namespace divergence
+
+void multiply_spectra(int threads, const Spectra&);
 
 // For the trainers, and on the CPU alone.
 void stage_forward(int threads, const Stage&, const float* bias, float* out);

@@ -5,6 +5,7 @@ namespace fk::cpu {
 
 bool Backend::forward(int threads, const Inputs& in, const Forward& call) {
   if (is_temporal(in.kind)) return temporal::forward(threads, in, call);
+  if (is_divergence(in.kind)) return divergence::forward(threads, in, call);
   if (call.gradients.any()) {
     pair::forward_with_gradients(threads, in, call);
   } else {
@@ -15,10 +16,12 @@ bool Backend::forward(int threads, const Inputs& in, const Forward& call) {
 }
 
 void Backend::sums(int threads, const Inputs& in, const Sums& out) {
+  if (is_divergence(in.kind)) return divergence::sums(threads, in, out);
   (is_temporal(in.kind) ? temporal::sums : pair::sums)(threads, in, out);
 }
 
 void Backend::backward(int threads, const Inputs& in, const Backward& call) {
+  if (is_divergence(in.kind)) return divergence::backward(threads, in, call);
   (is_temporal(in.kind) ? temporal::backward : pair::backward)(threads, in, call);
 }
 

@@ -9,30 +9,22 @@ namespace fk::cpu::FK_LEVEL {
 
 constexpr int64_t kBlockTiles = kJointBlock / kLanes;
 
-inline int64_t scratch_bytes(int64_t classes, bool with_joint) {
-  const int64_t length = Tiles::length(Layout(classes));
+inline int64_t scratch_bytes(const Inputs& in, bool with_joint) {
+  const int64_t length = Tiles::length(Layout(in.classes));
   const int64_t tiles = Tiles::kOwnTiles + 7 + (with_joint ? 2 * kBlockTiles : 0);
-  return tiles * length * sizeof(Vec) + (with_joint ? length * length * sizeof(double) : 0);
+  return tiles * length * sizeof(Vec) + (with_joint ? length * length * sizeof(double) : 0) +
+         Stream::scratch_bytes(in);
 }
 
-// Which of a tile's rows exist, are read as views, and meet a negative.
-struct PairLanes {
-  LaneSet present, viewed, opposed;
+// Which of a tile's rows are read as views, and which meet a negative.
+struct PairLanes : Lanes {
+  LaneSet viewed, opposed;
 
-  PairLanes(const Inputs& in, Layout layout, int64_t row, int64_t end)
-      : present(layout.present(row, end)) {
-    const auto counts = [&](int64_t each) { return in.mask[each]; };
-    const LaneSet counted = in.mask ? layout.where(row, present, counts) : present;
-    viewed = has_joint(in.kind) && has_negative(in.kind) ? present : counted;
-    opposed = has_negative(in.kind) ? counted : 0;
-  }
+  FK_INLINE PairLanes(const Inputs& in, Layout layout, Spot at)
+      : Lanes(in, layout, at),
+        viewed(has_joint(in.kind) && has_negative(in.kind) ? present : counted),
+        opposed(has_negative(in.kind) ? counted : 0) {}
 };
-
-inline void read_probabilities(const Inputs& in, const View& view, int64_t row, int64_t head,
-                               LaneSet lanes, Tiles& tiles, Vec* tile, Ahead ahead) {
-  tiles.read(view, row, head, lanes, tile);
-  if (in.from_logits) softmax(tile, tiles.layout, lanes, ahead);
-}
 
 // Where a full tile of probabilities waits for the second pass: within its rows' own gradients.
 FK_INLINE float* kept_tile(const Inputs& in, const View& kept, int64_t row, int64_t head) {

@@ -11,45 +11,51 @@ class PairForward {
       : tiles(scratch, Layout(in.classes)), in_(in), out_(out), kept_(kept) {}
 
   // Leaves the two views' probabilities in `p` and `q`.
-  void sum_tile(int64_t row, int64_t end, int64_t head, Vec* p) {
+  void sum_tile(Spot at, Vec* p) {
     const Layout layout = tiles.layout;
-    const PairLanes lanes(in_, tiles.layout, row, end);
-    const Labels labels(in_.labels, row, lanes.present, layout);
-    // With a joint, the inputs are fetched during its product.
-    const auto ahead = [&](const View& view, const View& kept = {}) {
-      return Ahead::slice(out_.joints ? kept : view, row, head, layout);
+    const PairLanes lanes(in_, tiles.layout, at);
+    const Labels labels(in_, lanes, layout);
+    // With a joint, rows are fetched during its product.
+    const auto ahead = [&](const Stream& stream, const View& kept = {}) {
+      if (in_.planes || !out_.joints) return stream.ahead(at);
+      return Ahead::slice(kept, at.row, at.head, layout);
     };
     Vec losses{};
-    tiles.read(in_.anchor, row, head, lanes.viewed, p);
+    anchor_.read(at, lanes.viewed, p);
     const Vec picked = labels.lanes ? labels.pick(p) : Vec{};
     if (in_.from_logits) {
       const Normaliser normaliser =
-          softmax(p, layout, lanes.viewed, ahead(in_.anchor, kept_.views[0]));
+          softmax(p, layout, lanes.viewed, ahead(anchor_, kept_.views[0]));
       if (labels.lanes) losses = labels.loss_of_logits(picked, normaliser);
     } else if (labels.lanes) {
       losses = labels.loss_of_probabilities(picked);
     }
     if (has_joint(in_.kind)) {
-      read_probabilities(in_, in_.positive, row, head, lanes.viewed, tiles, q,
-                         ahead(in_.positive, kept_.views[1]));
+      positive_.read(at, lanes.viewed, q);
+      const Ahead next = ahead(positive_, kept_.views[1]);
+      if (in_.has_positive_logits()) {
+        softmax(q, layout, lanes.viewed, next);
+      } else {
+        for (int64_t c = 0; c < layout.vectors; ++c) next.fetch(c);
+      }
     }
     if (lanes.opposed) {
-      tiles.read(in_.negative, row, head, lanes.opposed, negative_);
-      losses = has_joint(in_.kind) ? inverse_cross_entropy(TwoViews{p, q}, negative_, exps_, layout,
-                                                           in_.from_logits, ahead(in_.negative))
-                                   : inverse_cross_entropy(OneView{p}, negative_, exps_, layout,
-                                                           in_.from_logits, ahead(in_.negative));
+      negative_.read(at, lanes.opposed, other_);
+      losses = has_joint(in_.kind) ? inverse_cross_entropy(TwoViews{p, q}, other_, exps_, layout,
+                                                           in_.from_logits, ahead(negative_))
+                                   : inverse_cross_entropy(OneView{p}, other_, exps_, layout,
+                                                           in_.from_logits, ahead(negative_));
       losses = select(lanes.opposed, losses);
     }
-    tally.supervised += layout.total(losses);
-    tally.supervised_count += layout.count(lanes.opposed | labels.lanes);
+    if (lanes.opposed | labels.lanes) {
+      tally.supervised += layout.total(losses);
+      tally.supervised_count += layout.count(lanes.opposed | labels.lanes);
+    }
     for (int lane = 0; out_.rows && lane < layout.count(lanes.present); ++lane) {
-      out_.rows[(row + lane) * in_.heads + head] = losses[lane];
+      out_.rows[in_.item(at.row + lane, at.head)] = losses[lane];
     }
-    if (out_.intermediate) {
-      tiles.write(p, in_.probabilities(out_.intermediate, 0), row, head, lanes.present);
-      tiles.write(q, in_.probabilities(out_.intermediate, 1), row, head, lanes.present);
-    }
+    if (p_out_.view.data) p_out_.write(p, at, lanes.present, lanes.present);
+    if (q_out_.view.data) q_out_.write(q, at, lanes.present, lanes.present);
   }
 
   Tiles tiles;
@@ -57,16 +63,23 @@ class PairForward {
   Tally tally{};
 
  private:
+  View probabilities(int view) const {
+    return out_.intermediate ? in_.probabilities(out_.intermediate, view) : View{};
+  }
+
   const Inputs& in_;
   const Sums& out_;
   const Kept& kept_;
-  Vec* const negative_ = tiles.take();
-  Vec* const exps_ = tiles.take();
+  Vec *const other_ = tiles.take(), *const exps_ = tiles.take();
+  Stream anchor_{tiles, in_, in_.anchor}, positive_{tiles, in_, in_.positive};
+  Stream negative_{tiles, in_, in_.negative};
+  Stream p_out_{tiles, in_, probabilities(0)}, q_out_{tiles, in_, probabilities(1)};
 };
 
 // What the block of rows at `row` reads of one head.
 inline NextBlock block_at(const Inputs& in, int64_t row, int64_t head) {
   NextBlock block;
+  if (in.planes) return block;
   const View* const views[] = {&in.anchor, &in.positive};
   for (const View* view : views) {
     const int64_t size = bytes_of(view->type);
@@ -76,18 +89,14 @@ inline NextBlock block_at(const Inputs& in, int64_t row, int64_t head) {
   return block;
 }
 
-// With `joint`, the task has one head, and its share of J goes there.
+// With `joint`, the task has one head, and its share of J goes there. Else its rows are entries.
 inline Tally pair_sums(const Inputs& in, const Sums& out, const Kept& kept, Task task, float* joint,
                        void* scratch) {
   PairForward forward(in, out, kept, scratch);
   const auto [rows, heads] = task;
   if (!joint) {
     Vec* p = forward.tiles.take();
-    for (int64_t row = rows.begin; row < rows.end; row += forward.tiles.layout.rows()) {
-      for (int64_t head = heads.begin; head < heads.end; ++head) {
-        forward.sum_tile(row, rows.end, head, p);
-      }
-    }
+    for_tiles(in, forward.tiles.layout, rows, [&](Spot at) { forward.sum_tile(at, p); });
     return forward.tally;
   }
   const int64_t k = in.classes, length = Tiles::length(Layout(k)), width = round_up(k, kLanes);
@@ -104,7 +113,7 @@ inline Tally pair_sums(const Inputs& in, const Sums& out, const Kept& kept, Task
   for (int64_t row = rows.begin; row < rows.end;) {
     int64_t filled = 0;
     for (; filled < kBlockTiles && row < rows.end; ++filled, row += kLanes) {
-      forward.sum_tile(row, rows.end, heads.begin, p + filled * length);
+      forward.sum_tile({row, heads.begin, rows.end}, p + filled * length);
       forward.tiles.write(forward.q, q_view, filled * kLanes, 0, kAllLanes);
       for (int view = 0; view < 2 && row + kLanes <= rows.end; ++view) {
         if (!kept.views[view].data) continue;

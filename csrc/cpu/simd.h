@@ -30,6 +30,16 @@ FK_INLINE void store(float* to, Vec values) { *reinterpret_cast<UnalignedVec*>(t
 FK_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 FK_INLINE int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 
+// Keeps a product from being fused into a sum, so that the difference of equal products is 0.
+FK_INLINE Vec rounded(Vec product) {
+#if defined(__AVX2__)
+  asm("" : "+v"(product));
+#else
+  asm("" : "+m"(product));
+#endif
+  return product;
+}
+
 // As the x86 instructions do, these return `b` if either is NaN.
 FK_INLINE Vec max(Vec a, Vec b) {
 #if defined(__AVX512F__)

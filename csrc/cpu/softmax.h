@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/terms.h"
-#include "cpu/tile.h"
+#include "cpu/stream.h"
 
 namespace fk::cpu::FK_LEVEL {
 
@@ -11,9 +11,8 @@ struct Normaliser {
   Vec max, sum;
 };
 
-// Turns logits into probabilities in place. Rows outside `lanes` become 0.
-template <class Streams = Ahead>
-Normaliser softmax(Vec* tile, Layout layout, LaneSet lanes, Streams ahead = {}) {
+// It also pads them.
+FK_INLINE Vec largest_logit(Vec* tile, Layout layout) {
   const int64_t classes = layout.vectors;
   layout.pad_logits(tile);
   Vec even = tile[0], odd = tile[classes - 1];
@@ -22,7 +21,14 @@ Normaliser softmax(Vec* tile, Layout layout, LaneSet lanes, Streams ahead = {}) 
     even = max(tile[c], even);
     odd = max(tile[c + 1], odd);
   }
-  const Vec largest = layout.largest(max(even, odd));
+  return layout.largest(max(even, odd));
+}
+
+// Turns logits into probabilities in place. Rows outside `lanes` become 0.
+template <class Streams = Ahead>
+Normaliser softmax(Vec* tile, Layout layout, LaneSet lanes, Streams ahead = {}) {
+  const int64_t classes = layout.vectors;
+  const Vec largest = largest_logit(tile, layout);
   const Vec sum = layout.sum([=](int64_t c) {
     ahead.fetch(c);
     return tile[c] = Math::exp(tile[c] - largest);
@@ -54,10 +60,10 @@ struct Labels {
   LaneSet lanes = 0;
   Layout layout;
 
-  Labels(const int64_t* all, int64_t row, LaneSet present, Layout of) : layout(of) {
-    if (!all) return;
-    labels = all + row;
-    lanes = layout.where(row, present, [&](int64_t each) { return all[each] >= 0; });
+  FK_INLINE Labels(const Inputs& in, const Lanes& rows, Layout of) : layout(of) {
+    if (!in.labels) return;
+    labels = in.labels + rows.entry;
+    lanes = layout.where(0, rows.counted, [&](int64_t n) { return labels[n] >= 0; });
   }
 
   // Each row's value at its label.

@@ -21,10 +21,12 @@ class Remembered {
     return layout_.where(0, lanes, [&](int64_t n) { return state_.counts[samples_[n]] > 0; });
   }
 
-  // The averages of the row after `row`, where a tile is one row.
-  Ahead after(int64_t row, int64_t end) const {
-    if (!layout_.one_row || row + 1 == end) return {};
-    return {view_, state_.index[row + 1] * layout_.classes, sizeof(Vec)};
+  // The averages of the next row, where a tile is one row. A masked one's index may be anything.
+  Ahead after(Spot at) const {
+    if (!layout_.one_row || at.row + 1 == at.end) return {};
+    const int64_t sample = state_.index[at.row + 1];
+    if (sample < 0 || sample >= state_.samples) return {};
+    return {view_, sample * layout_.classes, sizeof(Vec)};
   }
 
   // z̃ += (1 − α) / (1 − α^t) · (z − z̃) on the rows just read, where that is finite.
@@ -65,11 +67,11 @@ class Remembered {
   float rate_ = 1;
 };
 
-// Turns p − target into the gradient of the logits, in place, and writes it out.
-inline void write_gradient(const Vec* p, Vec* d, const Labels& labels, const Backward& call,
-                           int64_t row, LaneSet present, Tiles& tiles) {
+// Turns p − target into the gradient of the logits, in place.
+inline void differentiate_difference(const Vec* p, Vec* d, const Labels& labels,
+                                     const GradOutputs& given, const Tiles& tiles) {
   const Layout layout = tiles.layout;
-  const float of_difference = 2 * unsupervised_coefficient(call.grad_outputs, 0);
+  const float of_difference = 2 * unsupervised_coefficient(given, 0);
   if (of_difference == 0) {
     tiles.clear(d);
   } else {
@@ -77,62 +79,67 @@ inline void write_gradient(const Vec* p, Vec* d, const Labels& labels, const Bac
     for (int64_t c = 0; c < layout.vectors; ++c) d[c] *= of_difference;
     softmax_backward(p, d, layout);
   }
-  labels.add_logit_gradient(p, supervised_coefficient(call.grad_outputs, 0, 0), d);
-  tiles.write(d, call.gradients.anchor, row, 0, present);
+  labels.add_logit_gradient(p, supervised_coefficient(given, 0, 0), d);
 }
 
-inline TemporalSums temporal_sums(const Inputs& in, float* differences, const bool* updates,
-                                  const Backward* gradient, Span rows, void* scratch) {
+inline CheckedSums temporal_sums(const Inputs& in, float* differences, const bool* updates,
+                                 const Backward* gradient, Span rows, void* scratch) {
   const Layout layout(in.classes);
   Tiles tiles(scratch, layout);
   Vec *p = tiles.take(), *logits = tiles.take(), *stored = tiles.take(), *d = tiles.take();
   const Ensemble& state = in.ensemble;
   Remembered remembered(state, tiles);
-  const View d_view{differences, Type::float32, in.classes, 0, 1};
+  Stream anchor(tiles, in, in.anchor), given(tiles, in, in.targets);
+  Stream d_out(tiles, in, in.contiguous(differences));
+  Stream by_anchor(tiles, in, gradient ? gradient->gradients.anchor : View{});
   Tally tally{};
   Vec lowest{};
-  for (int64_t row = rows.begin; row < rows.end; row += layout.rows()) {
-    const LaneSet present = layout.present(row, rows.end);
-    const Labels labels(in.labels, row, present, layout);
-    tiles.read(in.anchor, row, 0, present, p);
+  for_tiles(in, layout, rows, [&](Spot at) {
+    const Lanes lanes(in, layout, at);
+    const Labels labels(in, lanes, layout);
+    anchor.read(at, lanes.counted, p);
     if (state.of_logits) copy(p, logits, layout.vectors);
     const Vec picked = labels.pick(p);
-    const auto ahead = [&](const View& view) { return Ahead::slice(view, row, 0, layout); };
-    const Ahead old =
-        in.kind == Kind::ensemble ? remembered.after(row, rows.end) : ahead(in.targets);
-    const Ahead output = gradient ? ahead(gradient->gradients.anchor) : Ahead{};
+    const Ahead old = in.kind == Kind::ensemble ? remembered.after(at) : given.ahead(at);
     const Normaliser normaliser =
-        softmax(p, layout, present, together(ahead(in.anchor), old, output, ahead(d_view)));
+        softmax(p, layout, lanes.counted,
+                together(anchor.ahead(at), old, by_anchor.ahead(at), d_out.ahead(at)));
     if (labels.lanes) tally.supervised += layout.total(labels.loss_of_logits(picked, normaliser));
     tally.supervised_count += layout.count(labels.lanes);
+    tally.unsupervised_count += layout.count(lanes.counted);
 
-    LaneSet seen = present;
+    LaneSet seen = lanes.counted;
     const Vec* targets = stored;
     if (in.kind == Kind::ensemble) {
-      seen = remembered.read(row, present, stored);
+      seen = remembered.read(at.row, lanes.counted, stored);
     } else {
-      tiles.read(in.targets, row, 0, present, stored);
+      given.read(at, lanes.counted, stored);
     }
     if (state.of_logits) {
       copy(stored, d, layout.vectors);
-      softmax(d, layout, present);
+      softmax(d, layout, lanes.counted);
       targets = d;
     }
     const Ints has_target = select(seen, splat(1.0f)) > 0.0f;
-    tally.unsupervised += layout.total(layout.sum([=, &lowest](int64_t c) {
-      lowest = targets[c] < lowest ? targets[c] : lowest;
+    Vec least = lowest;
+    tally.unsupervised += layout.total(layout.sum([&least, p, d, targets, has_target](int64_t c) {
+      least = targets[c] < least ? targets[c] : least;
       const Vec difference = p[c] - (has_target ? targets[c] : p[c]);
       d[c] = difference;
       return difference * difference;
     }));
-    if (differences) tiles.write(d, d_view, row, 0, present);
+    lowest = least;
+    if (differences) d_out.write(d, at, lanes.present, lanes.present);
     if (updates) {
-      const LaneSet lanes = layout.where(row, present, [&](int64_t each) { return updates[each]; });
-      remembered.update(lanes, state.of_logits ? logits : p, stored);
+      const auto is_last = [&](int64_t each) { return updates[each]; };
+      remembered.update(layout.where(at.row, lanes.counted, is_last), state.of_logits ? logits : p,
+                        stored);
     }
-    if (gradient) write_gradient(p, d, labels, *gradient, row, present, tiles);
-  }
-  tally.unsupervised_count = double(rows.end - rows.begin) * double(in.classes);
+    if (!gradient) return;
+    differentiate_difference(p, d, labels, gradient->grad_outputs, tiles);
+    by_anchor.write(d, at, lanes.present, lanes.counted);
+  });
+  tally.unsupervised_count *= double(in.classes);
   return {tally, in.kind == Kind::temporal && lanes_not_zero(lowest)};
 }
 
@@ -158,17 +165,18 @@ inline void temporal_gradient(const Inputs& in, const Backward& call, Span rows,
   Tiles tiles(scratch, layout);
   Vec *p = tiles.take(), *d = tiles.take();
   const bool are_differences = in.kind == Kind::ensemble;
-  const View compared = are_differences ? in.contiguous(call.intermediate) : in.targets;
-  for (int64_t row = rows.begin; row < rows.end; row += layout.rows()) {
-    const LaneSet present = layout.present(row, rows.end);
-    tiles.read(in.anchor, row, 0, present, p);
-    const auto ahead = [&](const View& view) { return Ahead::slice(view, row, 0, layout); };
-    softmax(p, layout, present,
-            together(ahead(in.anchor), ahead(compared), ahead(call.gradients.anchor)));
-    tiles.read(compared, row, 0, present, d);
+  Stream anchor(tiles, in, in.anchor), by_anchor(tiles, in, call.gradients.anchor);
+  Stream compared(tiles, in, are_differences ? in.contiguous(call.intermediate) : in.targets);
+  for_tiles(in, layout, rows, [&](Spot at) {
+    const Lanes lanes(in, layout, at);
+    anchor.read(at, lanes.counted, p);
+    softmax(p, layout, lanes.counted,
+            together(anchor.ahead(at), compared.ahead(at), by_anchor.ahead(at)));
+    compared.read(at, lanes.counted, d);
     for (int64_t c = 0; c < layout.vectors && !are_differences; ++c) d[c] = p[c] - d[c];
-    write_gradient(p, d, Labels(in.labels, row, present, layout), call, row, present, tiles);
-  }
+    differentiate_difference(p, d, Labels(in, lanes, layout), call.grad_outputs, tiles);
+    by_anchor.write(d, at, lanes.present, lanes.counted);
+  });
 }
 
 }  // namespace fk::cpu::FK_LEVEL

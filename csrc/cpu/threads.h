@@ -65,7 +65,7 @@ class Scratch {
 #else
   static constexpr bool kChecked = false;
 #endif
-  static constexpr int64_t kOwnLines = kChecked ? 0 : 4096;
+  static constexpr int64_t kOwnLines = kChecked ? 0 : 8192;
 
   const int64_t lines_;
   std::vector<std::unique_ptr<Line[]>> allocated_;
@@ -117,14 +117,6 @@ constexpr int64_t kMostParts = 256;
 // A part has a tile of rows at least, and enough elements to be worth claiming.
 inline int64_t row_parts(int64_t batch, int64_t row_size) {
   return std::clamp<int64_t>(std::min(batch / 16, batch * row_size / 1024), 1, kMostParts);
-}
-
-// Calls run(part, rows, scratch) over the rows of a batch.
-template <class Run>
-void for_rows(int threads, int64_t batch, int64_t row_size, int64_t scratch_bytes, Run run) {
-  const int64_t parts = row_parts(batch, row_size);
-  for_tasks(threads, parts, batch * row_size, scratch_bytes,
-            [&](int64_t part, void* scratch) { run(part, span_of(part, parts, batch), scratch); });
 }
 
 }  // namespace fk::cpu

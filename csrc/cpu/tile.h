@@ -95,6 +95,12 @@ class Tiles {
     return tile;
   }
 
+  float* take_floats(int64_t count) {
+    float* taken = floats(free_);
+    free_ += round_up(count, kLanes) / kLanes;
+    return taken;
+  }
+
   // Rows outside `lanes` are never read, and arrive as zeros. `row_of` maps a lane to its row.
   template <class RowOf>
   FK_INLINE void gather(const View& view, RowOf row_of, int64_t head, LaneSet lanes, Vec* tile) {

@@ -8,20 +8,22 @@
 
 namespace fk::cpu {
 
-inline void check_labels(const int64_t* labels, int64_t batch, int64_t classes) {
-  for (int64_t row = 0; labels && row < batch; ++row) {
-    if (labels[row] < classes) continue;
+inline void check_labels(const Inputs& in) {
+  const int64_t *const labels = in.labels, classes = in.classes;
+  for (int64_t row = 0, end = labels ? in.entries() : 0; row < end; ++row) {
+    if (labels[row] < classes || !in.counts(row)) continue;
     throw std::invalid_argument("labels holds " + std::to_string(labels[row]) + " but there are " +
                                 std::to_string(classes) + " classes; use 0 to " +
                                 std::to_string(classes - 1) +
-                                ", or a negative label for an unlabelled row");
+                                ", and for an unlabelled row a negative label or ignore_index");
   }
 }
 
-inline void check_index(const Ensemble& state, int64_t batch) {
-  for (int64_t row = 0; state.index && row < batch; ++row) {
+inline void check_index(const Inputs& in) {
+  const Ensemble& state = in.ensemble;
+  for (int64_t row = 0; state.index && row < in.batch; ++row) {
     const int64_t sample = state.index[row];
-    if (sample >= 0 && sample < state.samples) continue;
+    if ((sample >= 0 && sample < state.samples) || !in.counts(row)) continue;
     throw std::invalid_argument("index holds " + std::to_string(sample) + " but the ensemble has " +
                                 std::to_string(state.samples) + " samples; use 0 to " +
                                 std::to_string(state.samples - 1));

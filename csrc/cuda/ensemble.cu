@@ -9,7 +9,7 @@ constexpr int kThreads = 256, kBuffers = 2;
 // Integer atomics give the same result in any order of the threads.
 __global__ void __launch_bounds__(kThreads) mark_rows(const Inputs in, Mark* marks, bool clear) {
   const int64_t row = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  const int64_t sample = row < in.batch ? sample_of(in.ensemble, row) : -1;
+  const int64_t sample = row < in.batch ? sample_of(in, row) : -1;
   if (sample < 0) return;
   if (clear) {
     atomicExch(&marks[sample].rows, 0u);
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   const Classes<kSlots> classes(plan);
   const Ensemble& state = in.ensemble;
   Tile<kSlots>::for_each(plan, in, kBuffers, [&](const Tile<kSlots>& tile) {
-    const int64_t sample = tile.is_present() ? sample_of(state, tile.row) : -1;
+    const int64_t sample = tile.is_present() ? sample_of(in, tile.row) : -1;
     bool updates;
     if (marks) {
       const Mark mark = sample < 0 ? Mark{} : marks[sample];

@@ -6,15 +6,15 @@
 
 namespace fk::cuda {
 
-// A row's sample, or −1 if the ensemble has no such one.
-FK_DEVICE int64_t sample_of(const Ensemble& state, int64_t row) {
-  const int64_t sample = state.index[row];
-  return sample < 0 || sample >= state.samples ? -1 : sample;
+// A row's sample, or −1 if the row is masked or the ensemble has no such one.
+FK_DEVICE int64_t sample_of(const Inputs& in, int64_t row) {
+  const int64_t sample = in.ensemble.index[row];
+  return sample < 0 || sample >= in.ensemble.samples || !in.counts(row) ? -1 : sample;
 }
 
 // Whether a row's label lets it update its sample. An update by itself may come without labels.
 FK_DEVICE bool may_update(const Inputs& in, int64_t row) {
-  return !in.labels || in.labels[row] < in.classes;
+  return in.counts(row) && (!in.labels || in.labels[row] < in.classes);
 }
 
 // What an update needs besides the state itself.
@@ -23,7 +23,7 @@ struct Averages {
   float complement, log_momentum;
 
   Averages(const Inputs& in, const RowPlan& plan)
-      : rows(in.contiguous(in.ensemble.averages), plan, 1, false),
+      : rows(in.contiguous(in.ensemble.averages), plan, 0),
         complement(float(1 - in.ensemble.momentum)),
         log_momentum(float(log(in.ensemble.momentum))) {}
 };

@@ -36,6 +36,7 @@ class Group {
 
   template <class T, class Combine>
   FK_DEVICE T reduce(T value, Combine combine) const {
+    if (lanes == 1) return value;
     int distance = smaller(lanes, kWarp) / 2;
 #pragma unroll 1
     do {

@@ -17,11 +17,12 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   if (pass.is_done(Kind::inverse_cross_entropy)) return;
   const Classes<kSlots> classes(plan);
   Tally tally{};
+  Coefficients slopes{};
   Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
     const Staged anchor = tile.load(views.anchor, 0), negative = tile.load(views.negative, 1);
-    const bool counts = tile.is_present() && (!in.mask || in.mask[tile.row]);
-    const float slope = pass.coefficients(in, tile.row, tile.head, tile.is_present()).supervised;
-    const float coefficient = counts ? slope : 0.0f;
+    const bool counts = tile.counts(in);
+    pass.update(slopes, in, tile);
+    const float coefficient = counts ? slopes.supervised : 0.0f;
     tile.await();
     Row<kSlots> p = classes.read(anchor, counts, in.from_logits);
     if (in.from_logits) softmax(classes, p, counts);
@@ -32,7 +33,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       const float loss = classes.sum([&](int slot) { return p[slot] * u[slot]; });
       if (tile.is_present() && classes.group.lane == 0) {
         add(tally, {loss, double(counts), 0, 0});
-        if (pass.sums.rows) pass.sums.rows[tile.row * in.heads + tile.head] = loss;
+        if (pass.sums.rows) pass.sums.rows[in.item(tile.row, tile.head)] = loss;
       }
     }
     if (!views.anchor_gradient.data) return;
@@ -47,8 +48,8 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
 }  // namespace
 
 void inverse_pass(Place place, const Inputs& in, const RowPass& pass) {
-  const RowPlan plan = RowSlots::plan(in.classes);
-  const auto operand = [&](const View& view) { return Operand(view, plan, in.heads); };
+  const RowPlan plan = row_plan(in);
+  const auto operand = [&](const View& view) { return Operand(view, plan, heads_in_turn(in)); };
   const Operands views{operand(in.anchor), operand(in.negative), operand(pass.gradients.anchor),
                        operand(pass.gradients.negative)};
   RowSlots::with(plan, [&](auto slots) {

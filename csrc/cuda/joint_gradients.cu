@@ -29,10 +29,10 @@ FK_DEVICE const float* load_band(const float* coupling, int k, int first) {
 // A row's probabilities wait in its views' buffers, side by side, where all of its group can read.
 template <int kSlots>
 FK_DEVICE const float2* share_probabilities(const Tile<kSlots>& tile, const PairRow<kSlots>& row,
-                                            bool from_logits) {
+                                            const Inputs& in) {
   const Classes<kSlots>& classes = tile.classes;
-  const Row<kSlots> p = row.probabilities(kAnchor, from_logits);
-  const Row<kSlots> q = row.probabilities(kPositive, from_logits);
+  const Row<kSlots> p = row.probabilities(kAnchor, in.from_logits);
+  const Row<kSlots> q = row.probabilities(kPositive, in.has_positive_logits());
   float2* both = reinterpret_cast<float2*>(tile.spare());
   __syncwarp();
   classes.each([&](int slot) {
@@ -81,16 +81,15 @@ __global__ void __launch_bounds__(kRowThreads, 4)
   const unsigned head = blockIdx.x % unsigned(in.heads);
   const int64_t first = int64_t{blockIdx.x / unsigned(in.heads)} * 2 * groups;
   const int buffers = band_bytes(plan), tile_bytes = kViews * groups * plan.pitch;
-  const Tile<kSlots> even_tile(plan, buffers, kViews, first, in.batch, 1, head);
-  const Tile<kSlots> odd_tile(plan, buffers + tile_bytes, kViews, first + groups, in.batch, 1,
-                              head);
+  const Tile<kSlots> even_tile(plan, buffers, kViews, first, in.batch, head);
+  const Tile<kSlots> odd_tile(plan, buffers + tile_bytes, kViews, first + groups, in.batch, head);
   const PairRow<kSlots> even(in, views, even_tile), odd(in, views, odd_tile);
-  const float* coupling = coupling_of(given.saved) + int64_t{head} * k * k;
+  const float* coupling = coupling_of(given.saved) + in.joint_of(head) * k * k;
   const float* band = load_band(coupling, k, 0);
   await_copies();
   __syncthreads();
-  const float2* of_even = share_probabilities(even_tile, even, in.from_logits);
-  const float2* of_odd = share_probabilities(odd_tile, odd, in.from_logits);
+  const float2* of_even = share_probabilities(even_tile, even, in);
+  const float2* of_odd = share_probabilities(odd_tile, odd, in);
   Products<kSlots> even_products, odd_products;
 #pragma unroll 1
   for (int j = 0;;) {

@@ -144,7 +144,7 @@ __global__ void __launch_bounds__(kThreads, kResident)
 #pragma unroll 1
   for (int done = 0;; done += plan.turn_rows) {
     const Tile<kSlots> tile(plan.rows, plan.probability_bytes(), kViews, begin + done, begin + rows,
-                            1, head);
+                            head);
     const PairRow<kSlots> row(in, views, tile);
     if (done > 0) {
       square.add(reinterpret_cast<float4*>(probabilities),

@@ -7,21 +7,21 @@ namespace {
 
 constexpr int kThreads = 256, kMostCounts = 256;
 
-__global__ void __launch_bounds__(kThreads) count_rows(const Inputs in, int64_t* counts) {
-  int64_t own = 0;
+__global__ void __launch_bounds__(kThreads) count_rows(const Inputs in, Counts* counts) {
+  Counts own{};
 #pragma unroll 4
-  for (int64_t row = blockIdx.x * kThreads + threadIdx.x; row < in.batch;
-       row += gridDim.x * kThreads) {
-    own += is_counted(in, row);
+  for (int64_t entry = blockIdx.x * kThreads + threadIdx.x; entry < in.entries();
+       entry += gridDim.x * kThreads) {
+    own = own + counts_at(in, entry);
   }
   own = Group(kThreads).sum(own);
   if (threadIdx.x == 0) counts[blockIdx.x] = own;
 }
 
-bool is_wide(const Inputs& in) { return in.classes > Backend::widest_joint; }
-bool is_long(const Inputs& in) { return in.batch > kShortBatch; }
+bool is_long(const Inputs& in) { return in.entries() > kShortBatch; }
 
 void pass_over_rows(Place place, const Inputs& in, const RowPass& pass) {
+  if (is_divergence(in.kind)) return divergence_pass(place, in, pass);
   (is_temporal(in.kind) ? temporal_pass : inverse_pass)(place, in, pass);
 }
 
@@ -31,10 +31,10 @@ void forward_without_joint(Place place, const Inputs& in, const Forward& call) {
   pass.supervised_weight = call.finish.supervised_weight;
   pass.unsupervised_weight = call.finish.unsupervised_weight;
   pass.average = call.finish.average;
-  int64_t* const counts = static_cast<int64_t*>(call.finish.workspace);
-  if (is_long(in) && call.gradients.any() && (has_labels(in.kind) || in.mask)) {
+  Counts* const counts = static_cast<Counts*>(call.finish.workspace);
+  if (is_long(in) && call.gradients.any() && must_count(in)) {
     pass.partial_counts = counts;
-    pass.count_parts = int(std::min<int64_t>(divide_up(in.batch, kThreads), kMostCounts));
+    pass.count_parts = int(std::min<int64_t>(divide_up(in.entries(), 4 * kThreads), kMostCounts));
     launch(place, {pass.count_parts, kThreads}, count_rows, in, counts);
   }
   if (is_long(in) && call.update) {
@@ -52,10 +52,10 @@ void forward_without_joint(Place place, const Inputs& in, const Forward& call) {
 Parts Backend::parts(const Inputs& in, bool with_joint) {
   if (with_joint) {
     const int64_t joints = joint_parts(in);
-    return {joints * in.heads, joints};
+    return {joints * in.heads, in.planes ? joints * in.heads : joints};
   }
   if (has_joint(in.kind)) return {wide_grid(in).blocks, 0};
-  return {RowPass().grid(in, RowSlots::plan(in.classes)).blocks, 0};
+  return {RowPass().grid(in, row_plan(in)).blocks, 0};
 }
 
 int64_t Backend::update_workspace(const Inputs& in) {
@@ -63,8 +63,8 @@ int64_t Backend::update_workspace(const Inputs& in) {
 }
 
 int64_t Backend::forward_workspace(const Inputs& in, bool update) {
-  if (has_joint(in.kind)) return finish_workspace(in.heads, in.classes);
-  return is_long(in) ? kMostCounts * sizeof(int64_t) + (update ? update_workspace(in) : 0) : 0;
+  if (has_joint(in.kind)) return finish_workspace(in.joint_heads(), in.classes);
+  return is_long(in) ? kMostCounts * sizeof(Counts) + (update ? update_workspace(in) : 0) : 0;
 }
 
 bool Backend::forward(Place place, const Inputs& in, const Forward& call) {
@@ -78,7 +78,7 @@ bool Backend::forward(Place place, const Inputs& in, const Forward& call) {
 }
 
 void Backend::sums(Place place, const Inputs& in, const Sums& out) {
-  if (has_joint(in.kind)) return (is_wide(in) ? sum_wide : sum_joint)(place, in, out);
+  if (has_joint(in.kind)) return (out.intermediate ? sum_wide : sum_joint)(place, in, out);
   RowPass pass;
   pass.sums = out;
   pass_over_rows(place, in, pass);
@@ -87,7 +87,7 @@ void Backend::sums(Place place, const Inputs& in, const Sums& out) {
 void Backend::backward(Place place, const Inputs& in, const Backward& call) {
   if (in.batch == 0) return;
   if (has_joint(in.kind)) {
-    return (is_wide(in) ? differentiate_wide : differentiate_joint)(place, in, call);
+    return (call.intermediate ? differentiate_wide : differentiate_joint)(place, in, call);
   }
   RowPass pass;
   pass.gradients = call.gradients, pass.grad_outputs = call.grad_outputs;

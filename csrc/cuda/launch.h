@@ -24,6 +24,7 @@ struct Backend {
   static int64_t forward_workspace(const Inputs&, bool update);
   static int64_t finish_workspace(int64_t heads, int64_t classes);
   static int64_t update_workspace(const Inputs&);
+  static int64_t window_workspace(const Inputs&, int radius);
 
   // Whether `forward` can write the gradients too. A joint's need the whole batch first, and
   // float16's would underflow before a GradScaler has scaled them.
@@ -36,6 +37,7 @@ struct Backend {
   static void finish(Place, const Finish&);
   static void backward(Place, const Inputs&, const Backward&);
   static void ensemble_update(Place, const Inputs&, void* workspace);
+  static void window_sums(Place, const Inputs&, const Windows&);
   static void ema(Place, const Ema&);
 };
 

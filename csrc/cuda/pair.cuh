@@ -30,12 +30,12 @@ class PairRow {
 
   // Asks for the tile's rows of two views, and of the negative if there is one.
   FK_DEVICE PairRow(const Inputs& in, const PairOperands& views, const Tile<kSlots>& tile)
-      : in_(in), views_(views), tile_(tile), label_(in, tile.row, tile.is_present()) {
+      : in_(in), views_(views), tile_(tile), label_(in, tile.entry(in), tile.counts(in)) {
     staged_[kAnchor] = tile.load(views.in[kAnchor], kAnchor).start;
     staged_[kPositive] = tile.load(views.in[kPositive], kPositive).start;
     staged_[kNegative] =
         has_negative(in.kind) ? tile.load(views.in[kNegative], kNegative).start : 0;
-    const bool is_counted = tile.is_present() && (!in.mask || in.mask[tile.row]);
+    const bool is_counted = tile.counts(in);
     is_viewed_ = has_negative(in.kind) ? tile.is_present() : is_counted;
     is_opposed_ = has_negative(in.kind) && is_counted;
   }
@@ -57,7 +57,7 @@ class PairRow {
     Normaliser normaliser{};
     Values p = probabilities(kAnchor, in_.from_logits, &normaliser);
     take(kAnchor, p);
-    const Values q = probabilities(kPositive, in_.from_logits);
+    const Values q = probabilities(kPositive, in_.has_positive_logits());
     take(kPositive, q);
     const bool is_first = classes_.group.lane == 0;
     if (has_negative(in_.kind)) {

@@ -44,7 +44,7 @@ struct Slots {
   static RowPlan plan(int64_t classes, int fewest_lanes = 2) {
     constexpr int kRowWork = 5, kManySlots = 20;
     int best_slots = 0, best_log_lanes = 0;
-    for (const int log_lanes : {1, 2, 3, 4, 5, 7}) {
+    for (const int log_lanes : {0, 1, 2, 3, 4, 5, 7}) {
       for (const int slots : {kChoices...}) {
         if (1 << log_lanes < fewest_lanes) continue;
         // Many slots are slow in a small batch, so they only serve to keep a row within a warp.

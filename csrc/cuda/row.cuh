@@ -71,6 +71,9 @@ class Classes {
 
   FK_DEVICE bool has(int slot) const { return slot < left_; }
 
+  // Slots below this hold a class of a wanted row.
+  FK_DEVICE int held(bool wanted) const { return opaque(wanted ? left_ : 0); }
+
   // Slots past the last class are worked on too: without branches, the slots' work overlaps.
   template <class Step>
   FK_DEVICE void each(Step step) const {
@@ -94,7 +97,7 @@ class Classes {
   // Slots past the last class get a probability of 0, which as a logit is −inf. A row that is not
   // wanted is never read, and arrives as zeros.
   FK_DEVICE Values read(const Staged& from, bool wanted, bool logits = false) const {
-    const int count = opaque(wanted ? left_ : 0);
+    const int count = held(wanted);
     const float padding = wanted && logits ? -INFINITY : 0.0f;
     Values row;
     with_type(from.type, [&](auto element) {
@@ -105,7 +108,7 @@ class Classes {
   }
 
   FK_DEVICE void write(const Values& row, const Staged& to) const {
-    const int count = opaque(left_);
+    const int count = held(true);
     with_type(to.type, [&](auto element) {
       auto* own = to.as(element) + first;
       each([&](int slot) {

@@ -22,9 +22,17 @@ struct Coefficients {
   float supervised, unsupervised;
 };
 
-FK_DEVICE bool is_counted(const Inputs& in, int64_t row) {
-  return has_labels(in.kind) ? in.labels[row] >= 0 : in.mask[row];
+// The divisor of the first term for one head, and the rows in the mask.
+using Counts = Both<double>;
+
+FK_INLINE bool must_count(const Inputs& in) { return in.labels || in.mask || in.sample_weight; }
+
+// Which rows of soft targets are zeros shows only as they are read, so here none is taken to be.
+FK_DEVICE Counts counts_at(const Inputs& in, int64_t entry) {
+  return {in.labels ? in.is_labelled(entry) : in.weight(entry), double(in.counts(entry))};
 }
+
+inline RowPlan row_plan(const Inputs& in) { return RowSlots::plan(in.classes, in.planes ? 1 : 2); }
 
 struct RowPass {
   Sums sums{};  // with no tallies in a backward pass
@@ -33,7 +41,7 @@ struct RowPass {
   // Forward.
   Scalar supervised_weight{}, unsupervised_weight{};
   bool average = false;
-  const int64_t* partial_counts = nullptr;  // of the counted rows of a long batch
+  const Counts* partial_counts = nullptr;  // of the counted rows of a long batch
   int count_parts = 0;
   const Mark* marks = nullptr;  // if a row that has a sample to itself is to update it
 
@@ -47,6 +55,10 @@ struct RowPass {
   FK_DEVICE bool is_done(Kind kind) const {
     if (!precomputed) return false;
     const Saved& saved = *grad_outputs.saved;
+    // This pass leaves the divisor that it assumed in the place of a second term's.
+    if (is_divergence(kind)) {
+      return supervised_coefficient(grad_outputs, 0, 0) == saved.unsupervised_scale;
+    }
     const bool is_supervised_done = supervised_coefficient(grad_outputs, 0, 0) ==
                                     saved.supervised_weight * saved.supervised_scale;
     return is_supervised_done &&
@@ -54,16 +66,39 @@ struct RowPass {
                                     saved.unsupervised_weight * saved.unsupervised_scale);
   }
 
-  // The derivatives of the result by a row's terms. The whole warp must ask.
-  FK_DEVICE Coefficients coefficients(const Inputs& in, int64_t row, int64_t head,
-                                      bool is_present) const {
-    if (!gradients.any()) return {};
+  // Brings the derivatives of the result by a row's terms up to date. The whole warp must ask.
+  template <class Tile>
+  FK_DEVICE void update(Coefficients& coefficients, const Inputs& in, const Tile& tile) const {
+    if (!gradients.any()) return;
     if (!is_forward()) {
-      return {is_present ? supervised_coefficient(grad_outputs, row, head) : 0.0f,
-              unsupervised_coefficient(grad_outputs, 0)};
+      const bool is_row = tile.is_present();
+      coefficients = {supervised_coefficient(grad_outputs, is_row * tile.row, is_row * tile.head),
+                      unsupervised_coefficient(grad_outputs, 0)};
+    } else if (tile.is_first) {
+      const Counts counts = divisors(in);
+      coefficients = {
+          float(value_of(supervised_weight)) * scale_of(average, float(counts.first)),
+          float(value_of(unsupervised_weight)) * scale_of(average, float(counts.second))};
     }
-    return {float(value_of(supervised_weight)) * scale_of(average, float(counted(in) * in.heads)),
-            float(value_of(unsupervised_weight)) * scale_of(average, float(in.batch * in.classes))};
+  }
+
+  // Of the two terms. The whole warp must ask.
+  FK_DEVICE Counts divisors(const Inputs& in) const {
+    Counts own{double(in.entries()), double(in.entries())};
+    if (must_count(in)) {
+      const Group warp(kWarp);
+      own = {};
+      if (partial_counts) {
+#pragma unroll 1
+        for (int part = warp.lane; part < count_parts; part += kWarp)
+          own = own + partial_counts[part];
+      } else {
+#pragma unroll 2
+        for (int n = warp.lane; n < int(in.entries()); n += kWarp) own = own + counts_at(in, n);
+      }
+      own = warp.sum(own);
+    }
+    return {own.first * double(in.joint_heads()), own.second * double(in.classes)};
   }
 
   Grid grid(const Inputs& in, const RowPlan& plan) const {
@@ -75,24 +110,10 @@ struct RowPass {
   }
 
   static constexpr int kBuffers = 2;
-
- private:
-  FK_DEVICE int64_t counted(const Inputs& in) const {
-    if (!has_labels(in.kind) && !in.mask) return in.batch;
-    const Group warp(kWarp);
-    int64_t own = 0;
-    if (partial_counts) {
-#pragma unroll 1
-      for (int part = warp.lane; part < count_parts; part += kWarp) own += partial_counts[part];
-    } else {
-#pragma unroll 2
-      for (int row = warp.lane; row < int(in.batch); row += kWarp) own += is_counted(in, row);
-    }
-    return warp.sum(own);
-  }
 };
 
 void inverse_pass(Place, const Inputs&, const RowPass&);
+void divergence_pass(Place, const Inputs&, const RowPass&);
 void temporal_pass(Place, const Inputs&, const RowPass&);
 
 }  // namespace fk::cuda

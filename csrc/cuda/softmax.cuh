@@ -10,12 +10,17 @@ struct Normaliser {
   float max, sum;
 };
 
+template <int kSlots>
+FK_DEVICE float largest_logit(const Classes<kSlots>& classes, const Row<kSlots>& row) {
+  float own = -INFINITY;
+  classes.each([&](int slot) { own = fmaxf(own, row[slot]); });
+  return classes.group.max(own);
+}
+
 // Turns logits into probabilities in place. A row that does not count becomes 0.
 template <int kSlots>
 FK_DEVICE Normaliser softmax(const Classes<kSlots>& classes, Row<kSlots>& row, bool counts) {
-  float own = -INFINITY;
-  classes.each([&](int slot) { own = fmaxf(own, row[slot]); });
-  const float largest = classes.group.max(own);
+  const float largest = largest_logit(classes, row);
   const float sum =
       classes.sum([&](int slot) { return row[slot] = Math::exp(row[slot] - largest); });
   const float scale = counts ? 1 / sum : 0.0f;
@@ -41,8 +46,8 @@ FK_DEVICE void softmax_backward(const Classes<kSlots>& classes, const Row<kSlots
 // A row's label. One past the last class makes the loss NaN, and has no gradient.
 class Label {
  public:
-  FK_DEVICE Label(const Inputs& in, int64_t row, bool is_present) {
-    const int64_t label = has_labels(in.kind) && is_present ? in.labels[row] : -1;
+  FK_DEVICE Label(const Inputs& in, int64_t entry, bool counts) {
+    const int64_t label = has_labels(in.kind) && counts ? in.labels[entry] : -1;
     is_given = label >= 0;
     class_ = is_given && label < in.classes ? int(label) : -1;
   }

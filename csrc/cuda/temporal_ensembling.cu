@@ -13,14 +13,14 @@ struct Operands {
 template <int kSlots>
 class Remembered {
  public:
-  FK_DEVICE Remembered(const Ensemble& state, const Averages& averages, const Mark* marks,
+  FK_DEVICE Remembered(const Inputs& in, const Averages& averages, const Mark* marks,
                        const Tile<kSlots>& tile, bool is_read)
-      : state_(state),
+      : state_(in.ensemble),
         averages_(averages),
         tile_(tile),
-        sample_(is_read && tile.is_present() ? sample_of(state, tile.row) : -1) {
+        sample_(is_read && tile.is_present() ? sample_of(in, tile.row) : -1) {
     if (sample_ < 0) return;
-    count_ = state.counts[sample_];
+    count_ = state_.counts[sample_];
     if (marks) updates_ = marks[sample_].rows == 1 && marks[sample_].end == tile.row + 1;
   }
 
@@ -38,10 +38,10 @@ class Remembered {
   }
 
   // Turns the stored average into p − target: 0 for a new sample, and NaN for an unknown one.
-  FK_DEVICE void subtract(const Row<kSlots>& p, Row<kSlots>& stored) const {
+  FK_DEVICE void subtract(const Row<kSlots>& p, Row<kSlots>& stored, bool counts) const {
     const Classes<kSlots>& classes = tile_.classes;
     if (state_.of_logits) softmax(classes, stored, true);
-    const float unseen = is_known() ? 0.0f : NAN;
+    const float unseen = is_known() || !counts ? 0.0f : NAN;
     classes.each(
         [&](int slot) { stored[slot] = count_ > 0 ? p[slot] - stored[slot] : unseen * p[slot]; });
   }
@@ -64,26 +64,28 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   const bool is_ensemble = in.kind == Kind::ensemble,
              reads_state = is_ensemble && pass.is_forward();
   Tally tally{};
+  Coefficients coefficients{};
   Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
     const Staged logits = tile.load(views.logits, 0);
-    const Remembered<kSlots> remembered(in.ensemble, averages, pass.marks, tile, reads_state);
+    const Remembered<kSlots> remembered(in, averages, pass.marks, tile, reads_state);
     const Staged compared = reads_state ? remembered.load(1) : tile.load(views.compared, 1);
-    const Label label(in, tile.row, tile.is_present());
-    const Coefficients coefficients = pass.coefficients(in, 0, 0, true);
+    const bool counts = tile.counts(in);
+    const Label label(in, tile.entry(in), counts);
+    pass.update(coefficients, in, tile);
     tile.await();
-    Row<kSlots> p = classes.read(logits, tile.is_present(), true);
+    Row<kSlots> p = classes.read(logits, counts, true);
     const float picked = label.pick(logits);
-    const float supervised = label.loss_of_logit(picked, softmax(classes, p, tile.is_present()));
-    Row<kSlots> d = classes.read(compared, reads_state ? remembered.is_known() : tile.is_present(),
-                                 in.ensemble.of_logits);
+    const float supervised = label.loss_of_logit(picked, softmax(classes, p, counts));
+    Row<kSlots> d =
+        classes.read(compared, reads_state ? remembered.is_known() : counts, in.ensemble.of_logits);
     if (reads_state) {
       if (pass.marks) remembered.update(logits, p, d);
-      remembered.subtract(p, d);
+      remembered.subtract(p, d, counts);
       if (views.differences.data) tile.store(d, views.differences, 1);
     } else if (!is_ensemble) {
       classes.each([&](int slot) { d[slot] = p[slot] - d[slot]; });
     }
-    if (pass.is_forward() && tile.is_present()) {
+    if (pass.is_forward() && counts) {
       tally.unsupervised += classes.own_sum([&](int slot) { return d[slot] * d[slot]; });
       if (classes.group.lane == 0) {
         add(tally, {supervised, double(label.is_given), 0, double(in.classes)});
@@ -94,7 +96,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     const float of_difference = 2 * coefficients.unsupervised;
     classes.each([&](int slot) { d[slot] *= of_difference; });
     // A term that nothing uses is dropped, so its NaN cannot reach the other's gradient.
-    classes.clear_unless(of_difference != 0, d);
+    classes.clear_unless(of_difference != 0 && counts, d);
     label.add_gradient(classes, p, true, coefficients.supervised, d);
     tile.store(d, views.gradient, 0);
   });
@@ -104,8 +106,8 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
 }  // namespace
 
 void temporal_pass(Place place, const Inputs& in, const RowPass& pass) {
-  const RowPlan plan = RowSlots::plan(in.classes);
-  const auto operand = [&](const View& view) { return Operand(view, plan, 1); };
+  const RowPlan plan = row_plan(in);
+  const auto operand = [&](const View& view) { return Operand(view, plan, heads_in_turn(in)); };
   const View compared = in.kind == Kind::ensemble ? in.contiguous(pass.differences) : in.targets;
   const Operands views{operand(in.anchor), operand(compared),
                        operand(in.contiguous(pass.sums.intermediate)),

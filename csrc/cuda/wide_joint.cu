@@ -1,4 +1,4 @@
-// The passes over the rows of a loss whose joint goes to BLAS. The first writes the probabilities
+// The passes over the rows of a loss whose products go to torch. The first writes the probabilities
 // for the products, and the second reads them back.
 #include "cuda/pair.cuh"
 
@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     wide_gradients(const Inputs in, const PairOperands views, const Both<Operand> grad_probs,
                    const GradOutputs given, const RowPlan plan) {
   const int64_t first = int64_t{blockIdx.x} * (kRowThreads >> plan.log_lanes);
-  const Tile<kSlots> tile(plan, 0, kViews, first, in.batch * in.heads, in.heads);
+  const Tile<kSlots> tile(plan, in, kViews, first);
   const Classes<kSlots>& classes = tile.classes;
   const PairRow<kSlots> row(in, views, tile);
   Row<kSlots> by_supervised{};
@@ -56,7 +56,7 @@ void sum_wide(Place place, const Inputs& in, const Sums& out) {
   const Gradients written{in.probabilities(out.intermediate, kAnchor),
                           in.probabilities(out.intermediate, kPositive),
                           {}};
-  const PairOperands views(in, written, plan, in.heads);
+  const PairOperands views(in, written, plan, heads_in_turn(in));
   CoarseSlots::with(plan, [&](auto slots) {
     launch(place, wide_grid(in), wide_sums<decltype(slots)::value>, in, views, out.tallies, plan);
   });
@@ -67,11 +67,12 @@ void differentiate_wide(Place place, const Inputs& given, const Backward& call) 
   in.anchor = in.probabilities(call.intermediate, kAnchor);
   in.positive = in.probabilities(call.intermediate, kPositive);
   const RowPlan plan = CoarseSlots::plan(in.classes);
-  const PairOperands views(in, call.gradients, plan, in.heads);
+  const PairOperands views(in, call.gradients, plan, heads_in_turn(in));
   Grid grid = wide_grid(in);
   grid.blocks = divide_up(in.batch * in.heads, kRowThreads / plan.lanes);
-  const Both<Operand> grad_probs{{in.contiguous(call.grad_probs[kAnchor]), plan, in.heads},
-                                 {in.contiguous(call.grad_probs[kPositive]), plan, in.heads}};
+  const Both<Operand> grad_probs{
+      {in.contiguous(call.grad_probs[kAnchor]), plan, heads_in_turn(in)},
+      {in.contiguous(call.grad_probs[kPositive]), plan, heads_in_turn(in)}};
   CoarseSlots::with(plan, [&](auto slots) {
     launch(place, grid, wide_gradients<decltype(slots)::value>, in, views, grad_probs,
            call.grad_outputs, plan);

@@ -9,6 +9,7 @@ from fuzzykernels.backends.interface import Kernels
 
 NAMES = ("cpu", "cuda", "triton", "reference")
 _MAX_CLASSES = {"cpu": 65_536, "cuda": 4096, "triton": 4096}
+_MAX_WITH_RADIUS = 128
 
 
 def why_unavailable(name: str, device: torch.device) -> str | None:
@@ -37,20 +38,21 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def _why_not_fused(name: str, like: Tensor, classes: int) -> str | None:
+def _why_not_fused(name: str, like: Tensor, classes: int, radius: int) -> str | None:
     if like.dtype == torch.float64:
         return "it computes in float32, and the input is float64"
-    if classes > _MAX_CLASSES[name]:
-        return f"it takes up to {_MAX_CLASSES[name]:,} classes, and the input has {classes:,}"
+    most, where = (_MAX_WITH_RADIUS, " with a radius") if radius else (_MAX_CLASSES[name], "")
+    if classes > most:
+        return f"it takes up to {most:,} classes{where}, and the input has {classes:,}"
     if is_transformed():
         return "torch.func transforms and forward-mode derivatives cannot see into its kernels"
     return None
 
 
-def _why_refused(name: str, like: Tensor, classes: int) -> str | None:
+def _why_refused(name: str, like: Tensor, classes: int, radius: int) -> str | None:
     if name == "reference":
         return None
-    return why_unavailable(name, like.device) or _why_not_fused(name, like, classes)
+    return why_unavailable(name, like.device) or _why_not_fused(name, like, classes, radius)
 
 
 def check_name(backend: str) -> None:
@@ -75,15 +77,15 @@ def choose_compiled(backend: str, loss: str, like: Tensor) -> str | None:
     return None if problem else backend
 
 
-def choose(backend: str, loss: str, like: Tensor, classes: int) -> str:
+def choose(backend: str, loss: str, like: Tensor, classes: int, radius: int = 0) -> str:
     """The backend that serves a loss on tensors like this one. A named one never falls back."""
     if backend == "auto":
         for name in gpu.in_order(loss, like.numel()) if like.is_cuda else ("cpu",):
-            if _why_refused(name, like, classes) is None:
+            if _why_refused(name, like, classes, radius) is None:
                 return name
         return "reference"
     check_name(backend)
-    reason = _why_refused(backend, like, classes)
+    reason = _why_refused(backend, like, classes, radius)
     if reason is not None:
         raise RuntimeError(
             f"backend {backend!r} cannot serve this call: {reason}; "

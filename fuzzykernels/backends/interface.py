@@ -42,7 +42,7 @@ class Backward(NamedTuple):
     scale: int = 1
     """A factor on every gradient: the number of processes."""
     grad_probs: tuple[Tensor | None, Tensor | None] = (None, None)
-    """For a wide joint, the positive's and the anchor's probabilities times the coupling matrix:
+    """With probabilities in ``intermediate``, each view's partner times the coupling matrix:
     what the joint adds to the gradients by the anchor's and the positive's probabilities. Each is
     contiguous float32, is given if that gradient is needed, and may be that gradient's memory."""
 
@@ -59,7 +59,8 @@ class Kernels(Protocol):
 
     - For an ensemble, each prediction minus its target, since the update overwrites the targets.
       Its backward pass gets no ``index``, ``averages`` or ``counts``.
-    - For a wide joint, the two views' probabilities, ``(2, *anchor.shape)``, 0 in masked rows.
+    - For a joint whose products are left to torch, the two views' probabilities,
+      ``(2, *anchor.shape)``, 0 in masked rows.
     """
 
     widest_joint: int
@@ -96,6 +97,13 @@ class Kernels(Protocol):
 
     def ensemble_update(self, inputs: Inputs, options: Options) -> None:
         """Move the stored averages toward the anchor's predictions. ``labels`` may be None."""
+
+    def window_sums(self, inputs: Inputs, options: Options, out: Tensor) -> None:
+        """Fill ``out`` with the sum of the anchor's probabilities within ``radius`` of each pixel.
+
+        The anchor is planes, whose masked pixels add nothing. ``out`` is contiguous float32,
+        ``(images, classes, height, width)``. Nothing is subtracted, so small sums keep their digits.
+        """
 
     def ema(
         self,

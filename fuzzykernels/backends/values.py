@@ -23,7 +23,7 @@ def check_labels(labels: Tensor, classes: int) -> None:
     if _readable(labels) and (label := int(labels.max())) >= classes:
         raise ValueError(
             f"labels holds {label} but there are {classes} classes; "
-            f"use 0 to {classes - 1}, or a negative label for an unlabelled row"
+            f"use 0 to {classes - 1}, and for an unlabelled row a negative label or ignore_index"
         )
 
 
@@ -44,40 +44,46 @@ def check_steps(step: Tensor) -> None:
         raise ValueError(f"step holds {lowest}; steps count from 1")
 
 
-def check_probabilities(
-    name: str,
-    tensor: Tensor,
-    mask: Tensor | None,
-    advice: str = "from_logits=False expects probabilities; pass from_logits=True for logits",
-) -> None:
-    """Refuse negative values in counted rows: they are logits passed as probabilities."""
+def _has_negative(tensor: Tensor | None, mask: Tensor | None, planes: bool = False) -> bool:
     # The minimum is the quick test; a NaN hides it, and masked rows may hold anything.
-    if _readable(tensor) and not tensor.detach().min() >= 0:
-        counted = tensor if mask is None else tensor[mask]
-        if (counted < 0).any():
-            raise ValueError(f"{name} has negative values but {advice}")
+    if tensor is None or not _readable(tensor) or tensor.detach().min() >= 0:
+        return False
+    is_negative = tensor.movedim(1, -1) < 0 if planes else tensor < 0
+    return bool((is_negative if mask is None else is_negative[mask]).any())
+
+
+def check_probabilities(name: str, tensor: Tensor, advice: str) -> None:
+    """Refuse negative values: they are logits passed as probabilities."""
+    if _has_negative(tensor, None):
+        raise ValueError(f"{name} has negative values but {advice}")
 
 
 def check_scores(kind: Kind, inputs: Inputs, options: Options) -> None:
-    """Refuse logits that were passed as probabilities. Targets only get a warning."""
+    """Refuse negative probabilities and weights. A temporal loss's targets only get a warning."""
+    mask, planes = inputs.mask, options.planes
     if not options.from_logits:
         signature = SIGNATURES[kind]
         for field, name in zip(signature.required, signature.names, strict=True):
-            if field in ("anchor", "positive", "negative"):
-                # Beside a negative, the mask leaves the joint's views whole.
-                is_whole = kind is Kind.OVERCLUSTERING and field != "negative"
-                check_probabilities(name, getattr(inputs, field), None if is_whole else inputs.mask)
-    targets = inputs.targets
-    if (
-        targets is not None
-        and _readable(targets)
-        and not targets.min() >= 0
-        and (targets < 0).any()
-    ):
+            # Beside a negative, the mask leaves the joint's views whole.
+            rows = None if kind is Kind.OVERCLUSTERING and field != "negative" else mask
+            if field != "labels" and _has_negative(getattr(inputs, field), rows, planes):
+                raise ValueError(
+                    f"{name} has negative values but from_logits=False expects probabilities; "
+                    "pass from_logits=True for logits"
+                )
+    for name, rows in (("sample_weight", mask), ("class_weight", None)):
+        if _has_negative(getattr(inputs, name), rows):
+            raise ValueError(f"{name} has negative values; expected weights of at least 0")
+    if _has_negative(inputs.targets, mask, planes):
+        if kind is Kind.SOFT_CROSS_ENTROPY:
+            raise ValueError(
+                "targets has negative values; expected vote counts or probabilities, with a row "
+                "of zeros for an unlabelled one. For a teacher's logits, call consistency_loss"
+            )
         warnings.warn(
             "targets has negative values but is expected to hold probabilities; "
             "apply softmax to logits first",
-            stacklevel=4,
+            stacklevel=5,
         )
 
 

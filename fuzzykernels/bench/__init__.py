@@ -1,5 +1,7 @@
 """What ``fuzzykernels bench`` runs. Only ``bench`` is public."""
 
+import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,7 +11,7 @@ import torch
 
 from fuzzykernels import machine
 from fuzzykernels.bench import roofline, sweeps
-from fuzzykernels.bench.cases import LOSSES, Case
+from fuzzykernels.bench.cases import LOSSES, Case, Shape
 from fuzzykernels.bench.compare import compare
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.extra import require_extra
@@ -18,6 +20,14 @@ __all__ = ["bench"]
 
 _FORMAT = 1
 SUITES = ("losses", "sweeps", "training")
+DTYPES = ("float32", "bfloat16", "float16")
+_MOST_ELEMENTS = 2**28  # 1 GiB in float32, of which the reference and the peers need a dozen
+_FORMS = {
+    1: "ELEMENTS",
+    2: "BATCHxCLASSES",
+    3: "BATCHxHEADSxCLASSES",
+    4: "BATCHxCLASSESxHEIGHTxWIDTH",
+}
 _PICTURES = (".png", ".svg", ".pdf")
 
 Progress = Callable[[str], None]
@@ -31,20 +41,29 @@ def bench(
     progress: Progress | None = None,
     suite: str = "losses",
     plot: str | Path | None = None,
+    shapes: Sequence[str | Shape] | None = None,
+    dtype: str = "float32",
 ) -> dict[str, Any]:
     """Time the losses or the trainers beside PyTorch, and return what ``--json`` writes.
 
     Args:
         device: Such as "cpu" or "cuda:1". The default is a GPU if there is one.
         losses: Names of the functions to time. The default is all.
-        quick: Only the smallest shapes, briefly, and without ``torch.compile``.
+        quick: Only the smallest shapes, briefly, and without ``torch.compile`` or the convolution.
         progress: Told the name of each case before it starts.
         suite: "losses" at the papers' shapes; "sweeps" of them over batch, heads and classes; or
             "training", for whole steps beside a plain trainer.
         plot: A .png, .svg or .pdf file to draw the results in.
+        shapes: Your own, such as "512x21", "512x5x21" with heads, or "8x21x64x64" for pixels.
+        dtype: The inputs' type: "float32", "bfloat16" or "float16".
     """
     where, told = machine.choose_device(device), progress or (lambda case: None)
     _check(suite, losses, plot)
+    if dtype not in DTYPES:
+        raise UserError(f"--dtype is {dtype!r}; choose from {', '.join(DTYPES)}")
+    if suite != "losses" and (shapes or dtype != DTYPES[0]):
+        raise UserError(f"--shape and --dtype are for the suite 'losses', not for {suite!r}")
+    planned = _planned(losses, shapes, quick, getattr(torch, dtype))
     report = {"format": _FORMAT, "suite": suite, "machine": machine.describe(where)}
     with machine.made_current(where):
         if suite == "training":
@@ -52,10 +71,12 @@ def bench(
         else:
             limits = roofline.measure(where, 0.1 if quick else 2.0)
             report["roofline"] = limits.stored()
-            rows = _sweep if suite == "sweeps" else _shapes
-            report["results"] = [
-                row for name in losses or LOSSES for row in rows(name, where, limits, quick, told)
-            ]
+            if suite == "sweeps":
+                rows = [_sweep(name, where, limits, quick, told) for name in losses or LOSSES]
+                report["results"] = [row for sweep in rows for row in sweep]
+            else:
+                cases = (Case(*each, where, getattr(torch, dtype)) for each in planned)
+                report["results"] = [_compared(case, limits, quick, told) for case in cases]
     if plot is not None:
         from fuzzykernels.bench.plots import write_plot
 
@@ -84,16 +105,50 @@ def _check(suite: str, losses: Sequence[str] | None, plot: str | Path | None) ->
         require_extra()
 
 
-def _shapes(
-    name: str, device: torch.device, limits: roofline.Roofline, quick: bool, told: Progress
-) -> Iterator[dict[str, Any]]:
-    for shape in LOSSES[name].shapes[: 1 if quick else None]:
-        told(f"{name} {shape}")
-        try:
-            yield compare(Case(name, shape, device), limits, 0.1 if quick else 2.0, not quick)
-        except torch._dynamo.exc.BackendCompilerFailed as error:
-            cause = str(error).splitlines()[0]
-            raise UserError(f"torch.compile failed ({cause}); --quick skips it") from error
+def _shape(given: str | Shape) -> Shape:
+    text = given if isinstance(given, str) else "x".join(map(str, given))
+    sizes = re.split(r"\s*[xX×,]\s*", text.strip(" ()[]"))
+    if not all(size.isdecimal() and len(size) < 19 and int(size) for size in sizes):
+        raise UserError(f"--shape is {given!r}; expected positive sizes, such as 512x5x21")
+    shape = tuple(map(int, sizes))
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise UserError(f"--shape is {given!r}; expected at most {_MOST_ELEMENTS:,} elements")
+    return shape
+
+
+def _planned(
+    losses: Sequence[str] | None,
+    shapes: Sequence[str | Shape] | None,
+    quick: bool,
+    dtype: torch.dtype,
+) -> list[tuple[str, Shape]]:
+    """Each loss at its own shapes, or at those given. Unless it was named, one may sit a shape out."""
+    names = losses or list(LOSSES)
+    if not shapes:
+        return [(name, s) for name in names for s in LOSSES[name].shapes[: 1 if quick else None]]
+    planned = []
+    for shape in map(_shape, [shapes] if isinstance(shapes, str) else shapes):
+        fitting = {name: fitted for name in names if (fitted := LOSSES[name].fitted(shape))}
+        if not fitting or (losses and fitting.keys() != set(losses)):
+            name = next(name for name in names if name not in fitting)
+            forms = " or ".join(_FORMS[rank] for rank in LOSSES[name].ranks)
+            raise UserError(f"--shape has {len(shape)} sizes, and {name} takes {forms}")
+        for name, fitted in fitting.items():
+            try:  # On no device, so that the loss's own checks cost nothing.
+                Case(name, fitted, torch.device("meta"), dtype).fused("reference")()
+            except ValueError as error:
+                raise UserError(f"--shape does not suit {name}: {error}") from None
+            planned.append((name, fitted))
+    return planned
+
+
+def _compared(case: Case, limits: roofline.Roofline, quick: bool, told: Progress) -> dict[str, Any]:
+    told(f"{case.name} {case.shape}")
+    try:
+        return compare(case, limits, 0.1 if quick else 2.0, not quick)
+    except torch._dynamo.exc.BackendCompilerFailed as error:
+        cause = str(error).splitlines()[0]
+        raise UserError(f"torch.compile failed ({cause}); --quick skips it") from error
 
 
 def _sweep(

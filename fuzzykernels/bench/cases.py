@@ -18,6 +18,8 @@ Step = Callable[[], Sequence[Tensor]]
 
 HEAD_SHAPES = ((130, 5, 10), (390, 5, 60), (8192, 5, 70), (4096, 1, 1000))
 ROW_SHAPES = ((100, 10), (4096, 1000))
+PIXEL_SHAPES = ((8, 15, 128, 128), (8, 36, 200, 200), (4, 21, 513, 513))
+TARGET_SHAPES = ((448, 100), (4096, 1000), PIXEL_SHAPES[2])
 _ENSEMBLE_BATCHES = 4
 
 
@@ -25,8 +27,8 @@ _ENSEMBLE_BATCHES = 4
 class Loss:
     """A loss under test.
 
-    ``inputs`` has a letter an argument: ``x`` for logits that get a gradient, ``t`` for targets,
-    ``l`` for labels and ``i`` for positions in the data set. ``passes`` counts the input-sized
+    ``inputs`` has a letter an argument: ``x`` for logits that get a gradient, ``c`` for constant
+    ones, ``t`` for targets, ``l`` for labels and ``i`` for positions in the data set. ``passes`` counts the input-sized
     arrays that must be read or written at least once: the inputs, the gradients and any state.
     ``extra_passes`` are those that a GPU adds. A loss with a joint reads its inputs again in
     backward. The others write their gradients in forward (except in float16, which is not timed),
@@ -40,40 +42,105 @@ class Loss:
     passes: int
     extra_passes: int
     has_joint: bool = False
-    per_head: Callable[..., Tensor] | None = None
+    published: Callable[..., Tensor] | None = None
+    """As published code has it: a loop over heads, or for pixels a convolution."""
+    ranks: tuple[int, ...] = (3, 4)
+    """The numbers of dimensions that it and its peers take. Four are pixels."""
+
+    def fitted(self, shape: Shape) -> Shape | None:
+        """The shape, with or without an axis of one head, or None if it has no such form."""
+        if len(shape) in self.ranks:
+            return shape
+        other = (shape[0], 1, shape[1]) if len(shape) == 2 else shape[:1] + shape[2:]
+        return (
+            other
+            if math.prod(other) == math.prod(shape) and len(shape) < 4 and len(other) in self.ranks
+            else None
+        )
+
+
+def _consistency(peer: Callable[..., Tensor], **options: Any) -> Loss:
+    fused = partial(fk.consistency_loss, **options)
+    return Loss("xc", fused, peer, TARGET_SHAPES, 3, 0, ranks=(2, 3, 4))
+
+
+def _shifted(peer: Callable[..., Tensor], shapes: tuple[Shape, ...], per_shift: bool) -> Loss:
+    fused = partial(fk.mutual_information_loss, radius=peers.RADIUS, per_shift=per_shift)
+    published = partial(peers.convolution, per_shift=per_shift)
+    return Loss("xx", fused, peer, shapes, 4, 2, True, published, (4,))
 
 
 LOSSES = {
     "inverse_cross_entropy": Loss(
-        "xx", fk.inverse_cross_entropy, peers.inverse_cross_entropy, HEAD_SHAPES, 4, 0
+        "xx",
+        fk.inverse_cross_entropy,
+        peers.inverse_cross_entropy,
+        (*HEAD_SHAPES, PIXEL_SHAPES[1]),
+        4,
+        0,
     ),
     "mutual_information_loss": Loss(
-        "xx", fk.mutual_information_loss, peers.mutual_information, HEAD_SHAPES, 4, 2, True
+        "xx",
+        fk.mutual_information_loss,
+        peers.mutual_information,
+        HEAD_SHAPES + PIXEL_SHAPES,
+        4,
+        2,
+        True,
+    ),
+    "mutual_information_loss-radius": _shifted(peers.windowed_information, PIXEL_SHAPES, False),
+    "mutual_information_loss-per_shift": _shifted(
+        peers.shifted_information, PIXEL_SHAPES[:1], True
     ),
     "overclustering_loss": Loss(
         "xxx",
         fk.overclustering_loss,
         peers.overclustering,
-        HEAD_SHAPES,
+        (*HEAD_SHAPES, PIXEL_SHAPES[0]),
         6,
         3,
         True,
         peers.overclustering_per_head,
     ),
     "classification_loss": Loss(
-        "xxl", fk.classification_loss, peers.classification, HEAD_SHAPES, 4, 2, True
+        "xxl",
+        fk.classification_loss,
+        peers.classification,
+        (*HEAD_SHAPES, PIXEL_SHAPES[0]),
+        4,
+        2,
+        True,
     ),
     "temporal_ensembling_loss": Loss(
         "xtl",
         partial(fk.temporal_ensembling_loss, weight=peers.WEIGHT),
         peers.temporal_ensembling,
-        ROW_SHAPES,
+        (*ROW_SHAPES, PIXEL_SHAPES[2]),
         3,
         0,
+        ranks=(2, 4),
     ),
-    "TemporalEnsemble": Loss("xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 4, 1),
+    "TemporalEnsemble": Loss(
+        "xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 4, 1, ranks=(2,)
+    ),
+    "soft_cross_entropy": Loss(
+        "xt", fk.soft_cross_entropy, peers.soft_cross_entropy, TARGET_SHAPES, 3, 0, ranks=(2, 3, 4)
+    ),
+    "consistency_loss": _consistency(peers.squared_error),
+    "consistency_loss-kl": _consistency(
+        peers.relative_entropy, kind="kl", temperature=peers.TEMPERATURE
+    ),
+    "consistency_loss-pseudo_label": _consistency(
+        peers.pseudo_label, kind="pseudo_label", threshold=peers.THRESHOLD
+    ),
     "ema_update": Loss(
-        "xx", partial(fk.ema_update, step=3), partial(peers.ema_update, step=3), ROW_SHAPES, 8, 0
+        "xx",
+        partial(fk.ema_update, step=3),
+        partial(peers.ema_update, step=3),
+        ROW_SHAPES,
+        8,
+        0,
+        ranks=(1, 2, 3, 4),
     ),
 }
 
@@ -86,21 +153,29 @@ class Case:
     ) -> None:
         self.name, self.shape, self.device, self.dtype = name, shape, device, dtype
         self.loss = LOSSES[name]
+        self.has_pixels = len(shape) == 4 and name != "ema_update"
+        self.classes = shape[1 if self.has_pixels else -1]
         generator = torch.Generator().manual_seed(0)
         self.inputs = [self._input(kind, generator) for kind in self.loss.inputs]
         self.leaves = [tensor for tensor in self.inputs if tensor.requires_grad]
 
     def _input(self, kind: str, generator: torch.Generator) -> Tensor:
-        batch, classes = self.shape[0], self.shape[-1]
+        batch = self.shape[0]
         if kind == "i":
             order = torch.randperm(_ENSEMBLE_BATCHES * batch, generator=generator)
             return order[:batch].to(self.device)
         if kind == "l":
-            labels = torch.randint(classes, (batch,), generator=generator)
-            labels[1::2] = -1
+            labels = torch.randint(
+                self.classes, (batch, *self.shape[2:] * self.has_pixels), generator=generator
+            )
+            labels.view(-1)[1::2] = -1
             return labels.to(self.device)
         logits = 2 * torch.randn(self.shape, generator=generator).to(self.device, self.dtype)
-        return logits.softmax(-1) if kind == "t" else logits.requires_grad_()
+        return (
+            logits.softmax(peers.class_dim(logits))
+            if kind == "t"
+            else logits.requires_grad_(kind == "x")
+        )
 
     @property
     def gradient_bytes(self) -> int:
@@ -119,12 +194,13 @@ class Case:
     @property
     def least_flops(self) -> int:
         """The joint's product and the two of its gradient."""
-        return 6 * math.prod(self.shape) * self.shape[-1] if self.loss.has_joint else 0
+        return 6 * math.prod(self.shape) * self.classes if self.loss.has_joint else 0
 
     def fused(self, backend: str) -> Step:
-        if self.name != "TemporalEnsemble":
-            return self._step(partial(self.loss.fused, backend=backend))
-        return self._step(self._seen_ensemble(backend), peers.WEIGHT)
+        if self.name == "TemporalEnsemble":
+            return self._step(self._seen_ensemble(backend), peers.WEIGHT)
+        options = {"class_dim": 1} if self.has_pixels else {}
+        return self._step(partial(self.loss.fused, backend=backend, **options))
 
     def peer(self, function: Callable[..., Any], static_state: bool = False) -> Step:
         state = []

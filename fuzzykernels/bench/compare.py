@@ -1,7 +1,8 @@
 """One case, measured on every backend beside every peer."""
 
+import math
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,10 +14,12 @@ from fuzzykernels.bench.roofline import Roofline
 
 # The per-head loop builds batch × classes² floats a head: 16 GB at the wide shape.
 _MOST_OUTER_PRODUCT = 2**26
+# Pixels × classes², beyond which the convolution takes over ten seconds on two cores.
+_MOST_CONVOLVED = 2**25
 # Loose, as the peers are not exact. The parity suite holds the real tolerances.
 _AGREEMENT = 1e-3
 _REDUCE_OVERHEAD = "compile, reduce-overhead"
-_NEVER_REPLAYED = (_REDUCE_OVERHEAD, "per-head loop")
+_NEVER_REPLAYED = (_REDUCE_OVERHEAD, "per-head loop", "convolution")
 
 # For each contender, a function that makes a new step of it.
 Makers = dict[str, Callable[[], Step]]
@@ -49,7 +52,7 @@ def _graphed_peer(case: Case, compiled: Callable[..., Any]) -> Step:
 
 
 def peer_makers(case: Case, compiled: bool) -> Makers:
-    """The peers of a case."""
+    """The peers of a case. Those that take seconds to compile or to run come with ``compiled``."""
     makers: Makers = {"eager": partial(case.peer, case.loss.batched)}
     if compiled:
         # Each shape gets its own kernels, and no limit on recompiling sends one back to eager.
@@ -59,8 +62,13 @@ def peer_makers(case: Case, compiled: bool) -> Makers:
         if case.device.type == "cuda":
             graphed = compiler(mode="reduce-overhead")
             makers[_REDUCE_OVERHEAD] = partial(_graphed_peer, case, graphed)
-    if case.loss.per_head and case.shape[0] * case.shape[-1] ** 2 <= _MOST_OUTER_PRODUCT:
-        makers["per-head loop"] = partial(case.peer, case.loss.per_head)
+    if (published := case.loss.published) is None:
+        return makers
+    if case.loss.ranks == (4,):
+        if compiled and math.prod(case.shape) * case.classes <= _MOST_CONVOLVED:
+            makers["convolution"] = partial(case.peer, published)
+    elif not case.has_pixels and case.shape[0] * case.classes**2 <= _MOST_OUTER_PRODUCT:
+        makers["per-head loop"] = partial(case.peer, published)
     return makers
 
 
@@ -79,10 +87,11 @@ def check_agreement(case: Case, steps: Mapping[str, Step], reference: Step | Non
     expected = [tensor.detach() for tensor in (reference or case.fused("reference"))()]
     for name, step in steps.items():
         for ours, exact in zip(step(), expected, strict=True):
-            error, size = (ours.detach() - exact).abs().max(), exact.abs().max()
+            error, size = (ours.detach() - exact).abs().max(), exact.abs().max().float()
+            limits = torch.finfo(case.dtype)
             if exact.dim() == 0:  # mutual information is a small difference of large entropies
                 size = size.clamp(min=0.1)
-            if not error <= _AGREEMENT * size:
+            if not error <= _AGREEMENT * size + 2 * limits.eps * (size + limits.smallest_normal):
                 raise RuntimeError(
                     f"{case.name} at {case.shape}: {name} is {error:.2g} from the reference, "
                     f"in values up to {size:.2g}"
@@ -107,11 +116,11 @@ def compare_these(
 ) -> dict[str, Any]:
     """``compare`` for chosen contenders. If ``on_failure`` returns, the others go on."""
     steps: dict[str, Callable[[], object]] = {}
-    peaks = {}
+    peaks, reference = {}, cache(case.fused("reference"))
     for name, make in makers.items():
         try:
             step = make()
-            check_agreement(case, {name: step})
+            check_agreement(case, {name: step}, reference)
             for _ in range(timing.WARM_UP_CALLS - 1 if case.device.type == "cuda" else 0):
                 step()
             if name != _REDUCE_OVERHEAD:  # its pool is reserved for good, and so never counted
@@ -137,6 +146,7 @@ def row_of(case: Case, roofline: Roofline, timings: Mapping[str, timing.Timing])
     return {
         "loss": case.name,
         "shape": list(case.shape),
+        "dtype": str(case.dtype).removeprefix("torch."),
         "gradient_bytes": case.gradient_bytes,
         "least_bytes": case.least_bytes,
         "two_pass_bytes": case.two_pass_bytes,

@@ -12,13 +12,31 @@ _FLOOR = 2.2e-16
 _CEILING = 1 - 1e-7
 MOMENTUM = 0.6
 WEIGHT = 30.0
+RADIUS = 10
+TEMPERATURE, THRESHOLD = 0.5, 0.3
+
+
+def class_dim(scores: Tensor) -> int:
+    """Four dimensions are pixels."""
+    return 1 if scores.dim() == 4 else -1
+
+
+def _softmax(logits: Tensor) -> Tensor:
+    """In float32, as under autocast."""
+    return logits.softmax(class_dim(logits), torch.float32)
+
+
+def _log_softmax(logits: Tensor) -> Tensor:
+    return logits.log_softmax(class_dim(logits), torch.float32)
 
 
 def _inverse(p: Tensor, q: Tensor) -> Tensor:
-    return -(p * torch.log1p(-q.clamp(max=_CEILING))).sum(-1).mean()
+    return -(p * torch.log1p(-q.clamp(max=_CEILING))).sum(class_dim(p)).mean()
 
 
 def _information(p: Tensor, q: Tensor) -> Tensor:
+    if p.dim() == 4:
+        return _information_of_joint((p.flatten(2) @ q.flatten(2).mT).sum(0))
     joint = p.permute(1, 2, 0) @ q.transpose(0, 1)
     return _information_of_joint(joint).mean()
 
@@ -32,23 +50,54 @@ def _information_of_joint(joint: Tensor) -> Tensor:
 
 
 def inverse_cross_entropy(p: Tensor, q: Tensor) -> Tensor:
-    return _inverse(p.softmax(-1), q.softmax(-1))
+    return _inverse(_softmax(p), _softmax(q))
 
 
 def mutual_information(x: Tensor, y: Tensor) -> Tensor:
-    return _information(x.softmax(-1), y.softmax(-1))
+    return _information(_softmax(x), _softmax(y))
+
+
+def _band(size: int, like: Tensor) -> Tensor:
+    place = torch.arange(size, device=like.device)
+    return ((place[:, None] - place).abs() <= RADIUS).float()
+
+
+def windowed_information(x: Tensor, y: Tensor) -> Tensor:
+    """Products with band matrices sum the windows sooner than pooling or running sums do."""
+    height, width = y.shape[2:]
+    return _information(_softmax(x), _band(height, y) @ (_softmax(y) @ _band(width, y)))
+
+
+def shifted_information(x: Tensor, y: Tensor) -> Tensor:
+    """By float32 transforms, which lose a joint's small entries."""
+    size, side = [length + 2 * RADIUS for length in x.shape[2:]], 2 * RADIUS + 1
+    p = torch.fft.rfft2(_softmax(x), size)
+    q = torch.fft.rfft2(functional.pad(_softmax(y), [RADIUS] * 4))
+    joints = torch.fft.irfft2(torch.einsum("nihw,njhw->ijhw", p.conj(), q), size)
+    return _information_of_joint(joints[..., :side, :side].flatten(2).permute(2, 0, 1)).mean()
+
+
+def convolved_information(p: Tensor, q: Tensor, radius: int, per_shift: bool) -> Tensor:
+    """From probabilities, as published code has it: one view is the other's kernel."""
+    images, kernels = (view.transpose(0, 1).contiguous() for view in (p, q))
+    joints = functional.conv2d(images, kernels, padding=radius).flatten(2).permute(2, 0, 1)
+    return _information_of_joint(joints if per_shift else joints.sum(0)).mean()
+
+
+def convolution(x: Tensor, y: Tensor, per_shift: bool) -> Tensor:
+    return convolved_information(_softmax(x), _softmax(y), RADIUS, per_shift)
 
 
 def overclustering(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-    p, q = anchor.softmax(-1), positive.softmax(-1)
-    return _inverse((p + q) / 2, negative.softmax(-1)) + _information(p, q)
+    p, q = _softmax(anchor), _softmax(positive)
+    return _inverse((p + q) / 2, _softmax(negative)) + _information(p, q)
 
 
 def overclustering_per_head(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     """As published code has it: a head at a time, the joint as a sum of outer products."""
     losses = []
     for views in zip(anchor.unbind(1), positive.unbind(1), negative.unbind(1), strict=True):
-        p, q, other = (view.softmax(-1) for view in views)
+        p, q, other = (_softmax(view) for view in views)
         losses.append(one_head(p, q, other, 1.0))
     return torch.stack(losses).mean()
 
@@ -61,16 +110,37 @@ def one_head(p: Tensor, q: Tensor, other: Tensor, weight: float) -> Tensor:
 
 
 def classification(anchor: Tensor, positive: Tensor, labels: Tensor) -> Tensor:
-    log_p = anchor.log_softmax(-1)
-    per_head = labels[:, None].expand(anchor.shape[:2]).flatten()
-    supervised = functional.nll_loss(log_p.flatten(0, 1), per_head, ignore_index=-1)
-    return supervised + _information(log_p.exp(), positive.softmax(-1))
+    rows = log_p = _log_softmax(anchor)
+    if anchor.dim() == 3:
+        rows, labels = log_p.flatten(0, 1), labels[:, None].expand(anchor.shape[:2]).flatten()
+    supervised = functional.nll_loss(rows, labels, ignore_index=-1)
+    return supervised + _information(log_p.exp(), _softmax(positive))
 
 
 def temporal_ensembling(logits: Tensor, targets: Tensor, labels: Tensor) -> Tensor:
-    log_p = logits.log_softmax(-1)
+    log_p = _log_softmax(logits)
     supervised = functional.nll_loss(log_p, labels, ignore_index=-1)
-    return supervised + WEIGHT * functional.mse_loss(log_p.exp(), targets)
+    return supervised + WEIGHT * functional.mse_loss(log_p.exp(), targets.float())
+
+
+def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """For targets that sum to 1, none of them unlabelled."""
+    return -(targets * _log_softmax(logits)).sum(class_dim(logits)).mean()
+
+
+def squared_error(student: Tensor, teacher: Tensor) -> Tensor:
+    return functional.mse_loss(_softmax(student), _softmax(teacher))
+
+
+def relative_entropy(student: Tensor, teacher: Tensor) -> Tensor:
+    log_t = _log_softmax(teacher / TEMPERATURE)
+    return (log_t.exp() * (log_t - _log_softmax(student))).sum(class_dim(student)).mean()
+
+
+def pseudo_label(student: Tensor, teacher: Tensor) -> Tensor:
+    confidence, guesses = _softmax(teacher).max(class_dim(teacher), keepdim=True)
+    picked = _log_softmax(student).gather(class_dim(student), guesses)
+    return -(picked * (confidence >= THRESHOLD)).mean()
 
 
 def ensemble_step(
@@ -82,7 +152,7 @@ def ensemble_step(
     weight: float = WEIGHT,
 ) -> Tensor:
     """The loss and the update, without the care for duplicates and non-finite rows."""
-    log_p = logits.log_softmax(-1)
+    log_p = _log_softmax(logits)
     p = log_p.exp()
     with torch.no_grad():
         count = counts[index] + 1
@@ -95,5 +165,5 @@ def ensemble_step(
 
 
 def ema_update(ensemble: Tensor, values: Tensor, step: int) -> tuple[Tensor, Tensor]:
-    ensemble = values.lerp(ensemble, MOMENTUM)
+    ensemble = values.float().lerp(ensemble.float(), MOMENTUM)
     return ensemble, ensemble / (1 - MOMENTUM**step)

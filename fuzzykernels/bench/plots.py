@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -18,6 +19,10 @@ def write_plot(report: dict[str, Any], path: Path) -> None:
     {"losses": _rooflines, "sweeps": _sweeps, "training": _steps}[report["suite"]](figure, report)
     figure.suptitle(", ".join(f"{name} {value}" for name, value in report["machine"].items()))
     figure.savefig(path, dpi=90)
+
+
+def _colour(number: int) -> Any:
+    return colormaps["tab20"](2 * number % 20 + number // 10)
 
 
 def _by_loss(rows: Rows) -> dict[str, Rows]:
@@ -49,8 +54,14 @@ def _rooflines(figure: Figure, report: dict[str, Any]) -> None:
         for colour, (loss, own) in enumerate(_by_loss(rows).items()):
             work = np.array([row[key] for row in own])
             if work.any():
-                axes.plot(work, work / _times(own) / 1e3, f"C{colour}o", label=loss)
-                axes.plot(work, work / _times(own, peer) / 1e3, f"C{colour}o", fillstyle="none")
+                axes.plot(work, work / _times(own) / 1e3, "o", color=_colour(colour), label=loss)
+                axes.plot(
+                    work,
+                    work / _times(own, peer) / 1e3,
+                    "o",
+                    color=_colour(colour),
+                    fillstyle="none",
+                )
         work = np.geomspace(1e4, 2 * max(1e6, *(row[key] for row in rows)), 200)
         roof = np.minimum(work / limits["empty_function_us"] / 1e3, limits[limit])
         axes.plot(work, roof, "k", label="empty Function, then the measured peak")
@@ -64,9 +75,9 @@ def _sweeps(figure: Figure, report: dict[str, Any]) -> None:
         _log_axes(bottom, "", axis, "times as fast as eager").axhline(1, color="k")
         for colour, (loss, rows) in enumerate(_by_loss(report["results"]).items()):
             rows = [row for row in rows if row["axis"] == axis]
-            sizes = [row["shape"][place] for row in rows]
-            top.plot(sizes, _times(rows), f"C{colour}.-", label=loss)
-            bottom.plot(sizes, _times(rows, "eager") / _times(rows), f"C{colour}.-")
+            sizes = [row["shape"][1 if place and len(row["shape"]) == 4 else place] for row in rows]
+            top.plot(sizes, _times(rows), ".-", color=_colour(colour), label=loss)
+            bottom.plot(sizes, _times(rows, "eager") / _times(rows), ".-", color=_colour(colour))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
 
 

@@ -19,12 +19,16 @@ _WITHOUT_HEADS = {
     "batch": [(batch, 1000) for batch in (8, 64, 512, 4096, 40_960)],
     "classes": [(1024, classes) for classes in _CLASSES],
 }
+_WITH_PIXELS = {
+    "batch": [(batch, 15, 64, 64) for batch in (1, 4, 16)],
+    "classes": [(4, classes, 64, 64) for classes in (3, 10, 17, 45)],
+}
+_AXES: dict[int, Any] = {2: _WITHOUT_HEADS, 3: _WITH_HEADS, 4: _WITH_PIXELS}
 
 
 def points(loss: str, quick: bool) -> Iterator[tuple[str, Shape]]:
     """The axis that varies, and the shape."""
-    axes = _WITH_HEADS if len(LOSSES[loss].shapes[0]) == 3 else _WITHOUT_HEADS
-    for axis, shapes in axes.items():
+    for axis, shapes in _AXES[len(LOSSES[loss].shapes[0])].items():
         yield from ((axis, shape) for shape in shapes[: 2 if quick else None])
 
 

@@ -40,6 +40,10 @@ def _cells(row: dict[str, Any], ours: str, others: list[str]) -> list[str]:
     return [*cells, "{:.2f} / {:.1f}".format(*memory)]
 
 
+def _is_wide_joint(row: dict[str, Any]) -> bool:
+    return bool(row["least_flops"]) and len(row["shape"]) == 3 and row["shape"][2] >= 1000
+
+
 def _losses(report: Report) -> list[str]:
     rows, limits, is_sweep = report["results"], report["roofline"], report["suite"] == "sweeps"
     ours, *others = dict.fromkeys(name for row in rows for name in row["contenders"])
@@ -47,19 +51,17 @@ def _losses(report: Report) -> list[str]:
     lines = [
         *_table([header, *(_cells(row, ours, others) for row in rows)]),
         "",
-        "Forward + backward in µs: median ± half the interquartile range. In brackets, how",
-        f"many times as long as {ours}. Roofline: the share of the tightest measured limit",
-        f"(copy {limits['copy_gb_per_s']:.1f} GB/s, float32 product "
+        f"Forward + backward in µs, in {rows[0].get('dtype', 'float32')}: median ± half the interquartile range. In",
+        f"brackets, how many times as long as {ours}. Roofline: the share of the tightest measured",
+        f"limit (copy {limits['copy_gb_per_s']:.1f} GB/s, float32 product "
         f"{limits['matmul_gflops']:.0f} GFLOP/s, empty autograd Function "
         f"{limits['empty_function_us']:.0f} µs).",
     ]
     if not is_sweep:
         lines.append(f"Memory: peak bytes over the gradients' bytes, for {ours} / eager.")
-    if "compile" in others:
-        # With 1,000 classes a joint is a BLAS product for both, and says nothing of either.
-        own = [
-            row["contenders"] for row in rows if not row["least_flops"] or row["shape"][2] < 1000
-        ]
+    # With 1,000 classes a joint is a BLAS product for both, and says nothing of either.
+    own = [row["contenders"] for row in rows if not _is_wide_joint(row)]
+    if "compile" in others and own:
         ratios = [each["compile"]["median_us"] / each[ours]["median_us"] for each in own]
         lines.append(
             f"Against compile, without the joints of 1,000 classes: geometric mean "

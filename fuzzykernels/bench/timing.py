@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fuzzykernels import machine
+from fuzzykernels.backends import pool
 
 _BURST_SECONDS = 0.01
 _LONG_SECONDS = 0.2  # In a step this long, what the caches held before makes no difference.
@@ -68,6 +69,7 @@ def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
         before = torch.cuda.memory_allocated(device)
         step()
         return torch.cuda.max_memory_allocated(device) - before
+    pool.clear()  # or the step would allocate nothing
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # else it logs every start and stop
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()

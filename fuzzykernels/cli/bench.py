@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fuzzykernels.bench import SUITES, bench
+from fuzzykernels.bench import DTYPES, SUITES, bench
 from fuzzykernels.bench.cases import LOSSES
 from fuzzykernels.bench.table import markdown
 from fuzzykernels.errors import UserError
@@ -34,6 +34,15 @@ def add_parser(commands: Any) -> None:
         help=f"time only this; may be repeated: {', '.join(LOSSES)}",
     )
     parser.add_argument(
+        "--shape",
+        action="append",
+        help="time this one, such as 512x21, 512x5x21 with heads, or 8x21x64x64 for pixels; "
+        "may be repeated",
+    )
+    parser.add_argument(
+        "--dtype", default=DTYPES[0], help=f"{', '.join(DTYPES)} (default: {DTYPES[0]})"
+    )
+    parser.add_argument(
         "--quick", action="store_true", help="the smallest shapes, without torch.compile"
     )
     parser.set_defaults(run=_run)
@@ -46,6 +55,8 @@ def _run(arguments: argparse.Namespace) -> int:
     report = bench(
         arguments.device,
         losses=arguments.loss,
+        shapes=arguments.shape,
+        dtype=arguments.dtype,
         quick=arguments.quick,
         suite=arguments.suite,
         plot=arguments.plot,

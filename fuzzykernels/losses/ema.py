@@ -13,17 +13,13 @@ from fuzzykernels.losses.dispatch.ema import Step, dispatch_ema
 
 def _check(ensemble: Tensor, values: Tensor, momentum: float, step: Step) -> tuple[float, Step]:
     checks.floating("ensemble", ensemble)
-    shape = ensemble.shape
-    if len(shape) not in (2, 3):
-        raise ValueError(
-            f"ensemble has shape {tuple(shape)}; expected (rows, classes) or (rows, heads, classes)"
-        )
     checks.alike("values", values, "ensemble", ensemble)
     momentum = checks.momentum(momentum)
     if not isinstance(step, Tensor):
         return momentum, checks.count("step", step, 1)
-    step = step.expand(shape[0]) if step.dim() == 0 else step
-    return momentum, checks.integers("step", step, "ensemble", ensemble)
+    rows = torch.atleast_1d(ensemble)
+    step = step.expand(rows.shape[0]) if step.dim() == 0 else step
+    return momentum, checks.integers("step", step, "ensemble", rows)
 
 
 def _equation(
@@ -36,7 +32,9 @@ def _equation(
         step = torch.full((1,), step, device=ensemble.device)
     ensemble = momentum * ensemble.to(dtype) + (1 - momentum) * values.to(dtype)
     bias = reference.ema_bias(momentum, step, dtype).masked_fill(step < 1, math.nan)
-    return ensemble, ensemble / bias[:, None]
+    return ensemble, ensemble / bias.view(
+        (-1, *[1] * (ensemble.dim() - 1)) if ensemble.dim() else ()
+    )
 
 
 def ema_update(
@@ -49,10 +47,11 @@ def ema_update(
 ) -> tuple[Tensor, Tensor]:
     """Return Z′ = αZ + (1 − α)z and the target Z′ / (1 − α^step).
 
-    Out of place and differentiable. Both results are float32, or float64 if an input is.
+    Out of place and differentiable. Both results are float32, or float64 if an input is. For a
+    teacher's weights, use ``torch.optim.swa_utils.AveragedModel``, which updates all at once.
 
     Args:
-        ensemble: The uncorrected Z, which starts at zero: ``(rows[, heads], classes)``.
+        ensemble: The uncorrected Z, which starts at zero. Any shape; its first axis is its rows.
         values: The new predictions z, of the same shape.
         momentum: α, with 0 ≤ α < 1.
         step: How many updates Z′ holds, from 1: an int, or an integer tensor with one a row.

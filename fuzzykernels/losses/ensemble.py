@@ -10,7 +10,15 @@ from fuzzykernels import backends
 from fuzzykernels.backends import distributed, reference, values
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import LOG_FLOOR, Inputs, Kind, Options, Weight, updating_rows
+from fuzzykernels.backends.kinds import (
+    IGNORE_INDEX,
+    LOG_FLOOR,
+    Inputs,
+    Kind,
+    Options,
+    Weight,
+    updating_rows,
+)
 from fuzzykernels.losses import checks, temporal_ensembling
 from fuzzykernels.losses.dispatch import Loss, dispatch
 from fuzzykernels.losses.processes import GroupModule, ProcessState, notice_processes
@@ -32,7 +40,8 @@ def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
     assert averages is not None and counts is not None
     checks.scores("logits", logits, with_heads=False)
     index = checks.integers("index", inputs.index, "logits", logits)
-    labels = checks.integers("labels", inputs.labels, "logits", logits)
+    labels = checks.labels(inputs.labels, "logits", logits, options)
+    mask = checks.mask(inputs.mask, "logits", logits)
     weight = checks.weight("weight", options.unsupervised_weight, logits)
     momentum = checks.momentum(options.momentum)
     samples, classes = averages.shape
@@ -48,7 +57,7 @@ def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
     ):
         raise _bad_state(samples, classes)
     options = options._replace(unsupervised_weight=weight, momentum=momentum)
-    return inputs._replace(index=index, labels=labels), options
+    return inputs._replace(index=index, labels=labels, mask=mask), options
 
 
 def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
@@ -81,6 +90,7 @@ class TemporalEnsemble(GroupModule, ProcessState):
         average: "probabilities", or "logits" to apply softmax on reading.
         group: A process group whose rows form one batch. Every process keeps all targets.
         backend: "auto", or a name from ``available_backends``.
+        ignore_index: A label, such as 255, that also means unlabelled.
 
     >>> ensemble = TemporalEnsemble(samples=1000, classes=2)
     >>> index, labels = torch.tensor([7]), torch.tensor([-1])
@@ -93,6 +103,7 @@ class TemporalEnsemble(GroupModule, ProcessState):
 
     averages: Tensor
     counts: Tensor
+    ignore_index = IGNORE_INDEX  # for a module that was pickled without one
 
     def __init__(
         self,
@@ -102,6 +113,8 @@ class TemporalEnsemble(GroupModule, ProcessState):
         average: str = "probabilities",
         group: Group = None,
         backend: str = "auto",
+        *,
+        ignore_index: int = IGNORE_INDEX,
     ) -> None:
         super().__init__()
         if average not in ("probabilities", "logits"):
@@ -114,6 +127,7 @@ class TemporalEnsemble(GroupModule, ProcessState):
         self.average = average
         self.group = group
         self.backend = backend
+        self.ignore_index = ignore_index
         self.register_buffer("averages", torch.zeros(samples, classes, dtype=torch.float32))
         self.register_buffer("counts", torch.zeros(samples, dtype=torch.int64))
         # Buffers, since formats such as safetensors drop a state dict's metadata.
@@ -121,7 +135,13 @@ class TemporalEnsemble(GroupModule, ProcessState):
         self.register_buffer("of_logits", torch.tensor(average == "logits"))
 
     def forward(
-        self, logits: Tensor, index: Tensor, labels: Tensor, weight: Weight = 1.0
+        self,
+        logits: Tensor,
+        index: Tensor,
+        labels: Tensor,
+        weight: Weight = 1.0,
+        *,
+        mask: Tensor | None = None,
     ) -> LossTerms:
         """The loss of one batch.
 
@@ -130,6 +150,8 @@ class TemporalEnsemble(GroupModule, ProcessState):
             index: Integers, ``(batch,)``: each row's position in the data set, not in the batch.
             labels: Integers, ``(batch,)``. A negative label means unlabelled.
             weight: The unsupervised term's weight, a float or a 0-d tensor.
+            mask: Boolean ``(batch,)``, the rows that count. Others may hold anything, and update
+                nothing.
         """
         buffers: Any = self._buffers
         averages, counts, update = buffers["averages"], buffers["counts"], self.training
@@ -138,10 +160,19 @@ class TemporalEnsemble(GroupModule, ProcessState):
         if update and not torch.compiler.is_compiling():
             values.check_not_recomputed()
         notice_processes(update and self.group is None)
-        inputs = Inputs(logits, None, None, None, labels, None, index, averages, counts)
+        inputs = Inputs(logits, None, None, None, labels, mask, None, None, index, averages, counts)
         of_logits = self.average == "logits"
         options = Options(
-            1.0, weight, 1.0, LOG_FLOOR, "mean", True, self.momentum, of_logits, update
+            1.0,
+            weight,
+            1.0,
+            LOG_FLOOR,
+            "mean",
+            True,
+            self.momentum,
+            of_logits,
+            update,
+            ignore_index=self.ignore_index,
         )
         return LossTerms(*dispatch(_LOSS, inputs, options, self.group, self.backend))
 

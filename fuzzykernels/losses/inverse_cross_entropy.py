@@ -11,8 +11,8 @@ from fuzzykernels.losses.dispatch import Loss, dispatch
 
 
 def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
-    p, q = checks.views(("p", "q"), (inputs.anchor, inputs.negative))
-    mask = checks.mask(inputs.mask, "p", p)
+    p, q = checks.views(("p", "q"), (inputs.anchor, inputs.negative), options.class_dim)
+    mask = checks.mask(inputs.mask, "p", p, options.class_dim)
     checks.reduction(options.reduction)
     return Inputs(p, negative=q, mask=mask), options
 
@@ -34,6 +34,7 @@ def inverse_cross_entropy(
     *,
     mask: Tensor | None = None,
     reduction: str = "mean",
+    class_dim: int = -1,
     group: Group = None,
     from_logits: bool = True,
     backend: str = "auto",
@@ -44,6 +45,7 @@ def inverse_cross_entropy(
         p, q: Logits, ``(batch, classes)`` or ``(batch, heads, classes)``. Both get gradients.
         mask: Boolean ``(batch,)``, the rows that count. Other rows may hold anything.
         reduction: "mean" over counted rows and heads, "sum", or "none" for ``(batch[, heads])``.
+        class_dim: 1 for ``(batch, classes, *positions)``, where each position is a row.
         group: A process group whose rows form one batch.
         from_logits: False if ``p`` and ``q`` are already probabilities.
         backend: "auto", or a name from ``available_backends``.
@@ -51,5 +53,5 @@ def inverse_cross_entropy(
     >>> inverse_cross_entropy(torch.zeros(1, 2), torch.tensor([[40.0, 0.0]]))
     tensor(20.)
     """
-    options = Options(reduction=reduction, from_logits=bool(from_logits))
+    options = Options(reduction=reduction, from_logits=bool(from_logits), class_dim=class_dim)
     return dispatch(_LOSS, Inputs(p, negative=q, mask=mask), options, group, backend)[0]

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from fuzzykernels import backends
 from fuzzykernels.backends import distributed, reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.kinds import Weight
+from fuzzykernels.backends.kinds import Options, Weight
 from fuzzykernels.losses import checks
 from fuzzykernels.losses.mutual_information import reduced, unnormalised_joint
 
@@ -71,7 +71,10 @@ def _with_copies_of(buffers: Buffers) -> Iterator[None]:
 class _Repeatable:
     """One micro-batch's outputs. Later calls start from the same buffers, and leave no trace."""
 
-    def __init__(self, views: Views, first_model: nn.Module, module: nn.Module) -> None:
+    def __init__(
+        self, views: Views, first_model: nn.Module, module: nn.Module, class_dim: int
+    ) -> None:
+        self.class_dim = class_dim
         self.views, self.first_model, self.module = views, first_model, module
         self.buffers: Buffers = [
             (owner, name, buffer.detach().clone())
@@ -81,10 +84,16 @@ class _Repeatable:
         ]
         self.sample: Tensor | None = None
 
+    def _few_rows(self, view: Tensor) -> Tensor:
+        if self.class_dim == 1 and view.dim() > 2:
+            planes = view[:1].flatten(2)
+            return planes[..., :: max(planes.shape[2] // _COMPARED_ROWS, 1)]
+        return view[:_COMPARED_ROWS]
+
     def _run(self, model: nn.Module, micro_batch: Any) -> tuple[Tensor, Tensor, Tensor]:
         outputs = _two("the result of views", self.views(model, micro_batch), "two tensors")
-        x, y = checks.views(("x", "y"), outputs)
-        rows = torch.cat([x.detach()[:_COMPARED_ROWS], y.detach()[:_COMPARED_ROWS]])
+        x, y = checks.views(("x", "y"), outputs, self.class_dim)
+        rows = torch.cat([self._few_rows(x.detach()), self._few_rows(y.detach())])
         return x, y, rows.to(reference.loss_type(x)).nan_to_num(0, 0, 0)
 
     def __call__(self, micro_batch: Any) -> tuple[Tensor, Tensor]:
@@ -109,6 +118,9 @@ def micro_batched_mutual_information_loss(
     views: Views | None = None,
     marginal_weight: Weight = 1.0,
     reduction: str = "mean",
+    class_dim: int = -1,
+    radius: int = 0,
+    per_shift: bool = False,
     group: Group = None,
     from_logits: bool = True,
     backend: str = "auto",
@@ -124,7 +136,7 @@ def micro_batched_mutual_information_loss(
             ``views`` is given, each is a pair: the model's inputs for two views.
         views: ``views(model, micro_batch)`` returns the two views' logits. It can load, move
             and augment, and must call the model that it is given.
-        marginal_weight, reduction, group, from_logits, backend: As in
+        marginal_weight, reduction, class_dim, radius, per_shift, group, from_logits, backend: As in
             ``mutual_information_loss``.
 
     >>> model, images = torch.nn.Linear(8, 3), torch.randn(100, 8)
@@ -142,15 +154,21 @@ def micro_batched_mutual_information_loss(
     # Checkpointing repeats the random numbers and the autocast of its arguments' devices only.
     devices = {parameter.device for parameter in module.parameters()}
     markers = [torch.empty(0, device=device) for device in devices]
+    checks.class_dim(class_dim)
+    options = Options(
+        from_logits=bool(from_logits), radius=radius, per_shift=bool(per_shift), class_dim=class_dim
+    )
 
     def joint_of(outputs: _Repeatable, micro_batch: Any, *_: Tensor) -> Tensor:
-        return unnormalised_joint(*outputs(micro_batch), None, None, from_logits, backend)
+        return unnormalised_joint(*outputs(micro_batch), None, options, None, backend)
 
     total = None
     for micro_batch in micro_batches:
         # One call arms DDP for one backward pass. More would each wait for the other processes,
         # which may have fewer micro-batches.
-        outputs = _Repeatable(views or _each_input, model if total is None else module, module)
+        outputs = _Repeatable(
+            views or _each_input, model if total is None else module, module, class_dim
+        )
         joint = checkpoint(joint_of, outputs, micro_batch, *markers, use_reentrant=False)
         if total is not None and joint.shape != total.shape:
             raise ValueError(
@@ -170,4 +188,4 @@ def micro_batched_mutual_information_loss(
         reference.normalised(distributed.summed(total, group)),
         checks.weight("marginal_weight", marginal_weight, total),
     )
-    return reduced(losses, reduction).to(outputs.sample.dtype)
+    return reduced(losses, "mean" if class_dim == 1 else reduction).to(outputs.sample.dtype)

@@ -11,15 +11,24 @@ from fuzzykernels.losses.dispatch import Loss, dispatch
 
 
 def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
-    x, y = checks.views(("x", "y"), (inputs.anchor, inputs.positive))
-    checks.joint_size("x", x)
-    mask = checks.mask(inputs.mask, "x", x)
+    class_dim = options.class_dim
+    x, y = checks.views(("x", "y"), inputs[:2], class_dim)
+    checks.joint_size("x", x, class_dim)
+    radius = checks.radius("radius", options.radius, options.per_shift, x, class_dim)
+    mask = checks.mask(inputs.mask, "x", x, class_dim)
     checks.reduction(options.reduction)
-    marginal_weight = checks.weight("marginal_weight", options.marginal_weight, x)
-    return Inputs(x, y, mask=mask), options._replace(marginal_weight=marginal_weight)
+    return Inputs(x, y, mask=mask), options._replace(
+        marginal_weight=checks.weight("marginal_weight", options.marginal_weight, x),
+        # Positions come without heads, and shifts are always averaged.
+        reduction="mean" if class_dim == 1 else options.reduction,
+        radius=radius,
+        per_shift=radius > 0 and options.per_shift,
+    )
 
 
 def _joint_equation(inputs: Inputs, options: Options, group: Group) -> Losses:
+    if options.radius:
+        return (reference.shifted_joints(inputs, options, group),)
     assert inputs.positive is not None
     x, y, mask = inputs.anchor, inputs.positive, inputs.mask
     return (reference.unnormalised_joint(x, y, mask, group, options.from_logits),)
@@ -32,14 +41,13 @@ def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
 
 
 _JOINT = Loss("mutual_information_loss", Kind.JOINT, _check, _joint_equation)
-_LOSS = Loss("mutual_information_loss", Kind.MUTUAL_INFORMATION, _check, _equation)
+LOSS = Loss("mutual_information_loss", Kind.MUTUAL_INFORMATION, _check, _equation)
 
 
 def unnormalised_joint(
-    x: Tensor, y: Tensor, mask: Tensor | None, group: Group, from_logits: bool, backend: str
+    x: Tensor, y: Tensor, mask: Tensor | None, options: Options, group: Group, backend: str
 ) -> Tensor:
     """J + Jᵀ in float64, which adds up over the parts of a batch."""
-    options = Options(from_logits=bool(from_logits))
     return dispatch(_JOINT, Inputs(x, y, mask=mask), options, group, backend)[0]
 
 
@@ -55,6 +63,7 @@ def joint_distribution(
     y: Tensor,
     *,
     mask: Tensor | None = None,
+    class_dim: int = -1,
     group: Group = None,
     from_logits: bool = True,
     backend: str = "auto",
@@ -67,7 +76,8 @@ def joint_distribution(
     >>> joint_distribution(torch.eye(2), torch.eye(2), from_logits=False).tolist()
     [[0.5, 0.0], [0.0, 0.5]]
     """
-    joint = unnormalised_joint(x, y, mask, group, from_logits, backend)
+    options = Options(from_logits=bool(from_logits), class_dim=class_dim)
+    joint = unnormalised_joint(x, y, mask, options, group, backend)
     return reference.normalised(joint).to(reference.loss_type(x))
 
 
@@ -78,6 +88,9 @@ def mutual_information_loss(
     marginal_weight: Weight = 1.0,
     mask: Tensor | None = None,
     reduction: str = "mean",
+    class_dim: int = -1,
+    radius: int = 0,
+    per_shift: bool = False,
     group: Group = None,
     from_logits: bool = True,
     backend: str = "auto",
@@ -93,6 +106,11 @@ def mutual_information_loss(
             clusters of equal size.
         mask: Boolean ``(batch,)``, the rows that count. Other rows may hold anything.
         reduction: "mean" or "sum" over heads, or "none" for ``([heads])``.
+        class_dim: 1 for ``(batch, classes, *positions)``, where each position is a row.
+        radius: With ``(batch, classes, height, width)``, pair each pixel of ``x`` with all of ``y``
+            that are at most this far along each axis, and inside the image and the mask. Up to 64.
+        per_shift: Average −I over a joint for each shift, as IIC does, in place of summing them
+            into one joint first.
         group: A process group whose rows form one batch.
         from_logits: False if ``x`` and ``y`` are already probabilities.
         backend: "auto", or a name from ``available_backends``.
@@ -100,22 +118,10 @@ def mutual_information_loss(
     >>> mutual_information_loss(torch.eye(2), torch.eye(2), from_logits=False)
     tensor(-0.6931)
     """
-    return floored_loss(
-        x, y, marginal_weight, LOG_FLOOR, mask, reduction, group, from_logits, backend
+    options = Options(
+        *(1.0, 1.0, marginal_weight, LOG_FLOOR, reduction, bool(from_logits)),
+        radius=radius,
+        per_shift=bool(per_shift),
+        class_dim=class_dim,
     )
-
-
-def floored_loss(
-    x: Tensor,
-    y: Tensor,
-    marginal_weight: Weight,
-    log_floor: float,
-    mask: Tensor | None,
-    reduction: str,
-    group: Group,
-    from_logits: bool,
-    backend: str,
-) -> Tensor:
-    """``mutual_information_loss`` with a chosen floor inside its logarithms."""
-    options = Options(1.0, 1.0, marginal_weight, log_floor, reduction, bool(from_logits))
-    return dispatch(_LOSS, Inputs(x, y, mask=mask), options, group, backend)[0]
+    return dispatch(LOSS, Inputs(x, y, mask=mask), options, group, backend)[0]

@@ -13,11 +13,9 @@ from fuzzykernels.losses.terms import LossTerms, weighted
 
 def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
     names = ("anchor", "positive", "negative")
-    anchor, positive, negative = checks.views(
-        names, (inputs.anchor, inputs.positive, inputs.negative)
-    )
-    checks.joint_size("anchor", anchor)
-    mask = checks.mask(inputs.mask, "anchor", anchor)
+    anchor, positive, negative = checks.views(names, inputs[:3], options.class_dim)
+    checks.joint_size("anchor", anchor, options.class_dim)
+    mask = checks.mask(inputs.mask, "anchor", anchor, options.class_dim)
     return Inputs(anchor, positive, negative, mask=mask), checks.term_weights(options, anchor)
 
 
@@ -31,7 +29,7 @@ def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
         reference.inverse_cross_entropy(view, negative, inputs.mask, "mean", group, from_logits)
         for view in (anchor, positive)
     )
-    joint = reference.joint_distribution(anchor, positive, group, from_logits)
+    joint = reference.joint_distribution(anchor, positive, None, group, from_logits)
     information = reference.mutual_information_loss(joint).mean()
     return weighted(first / 2 + second / 2, information, options)
 
@@ -47,6 +45,7 @@ def overclustering_loss(
     supervised_weight: Weight = 1.0,
     unsupervised_weight: Weight = 1.0,
     mask: Tensor | None = None,
+    class_dim: int = -1,
     group: Group = None,
     from_logits: bool = True,
     backend: str = "auto",
@@ -60,6 +59,7 @@ def overclustering_loss(
         anchor, positive, negative: Logits, ``(batch, classes)`` or ``(batch, heads, classes)``.
         supervised_weight, unsupervised_weight: Floats or 0-d tensors that weigh ``total``.
         mask: Boolean ``(batch,)``, the rows of the supervised term. The other term uses all.
+        class_dim: 1 for ``(batch, classes, *positions)``, where each position is a row.
         group: A process group whose rows form one batch.
         from_logits: False if the three are already probabilities.
         backend: "auto", or a name from ``available_backends``.
@@ -69,5 +69,7 @@ def overclustering_loss(
     tensor(-0.6931)
     """
     inputs = Inputs(anchor, positive, negative, mask=mask)
-    options = Options(supervised_weight, unsupervised_weight, from_logits=bool(from_logits))
+    options = Options(
+        supervised_weight, unsupervised_weight, from_logits=bool(from_logits), class_dim=class_dim
+    )
     return LossTerms(*dispatch(_LOSS, inputs, options, group, backend))

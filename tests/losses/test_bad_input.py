@@ -55,18 +55,56 @@ def test_views(target, loss):
     case = case_for(loss, target)
     for name, view in loss.arguments(case).items():
         if name in (*loss.views, "targets"):
-            for error, spoil in SPOILED_VIEWS.values():
-                assert_refused(loss, case, target, error, name, **{name: spoil(view)})
+            for label, (error, spoil) in SPOILED_VIEWS.items():
+                if (label, name, loss) != ("integers", "targets", losses.SOFT):
+                    assert_refused(loss, case, target, error, name, **{name: spoil(view)})
 
 
-@each([*losses.PAIRS, losses.TEMPORAL])
+@each(losses.FUNCTIONS[:-1])
+def test_pixels_and_listed_heads_are_told_what_to_do(target, loss):
+    case, name = case_for(loss, target), loss.views[0]
+    pixels = torch.zeros(2, 3, 4, 4, device=target.device)
+    assert_refused(loss, case, target, ValueError, f"{name} .*class_dim=1", **{name: pixels})
+    advice = "torch.stack" if "heads" in loss.takes else "each head"
+    heads = list(case.views[0].unbind(1))
+    assert_refused(loss, case, target, TypeError, f"{name} .*{advice}", **{name: heads})
+
+
+@pytest.mark.parametrize("name", ["targets", "class_weight", "sample_weight"])
+@pytest.mark.parametrize("classes", [7, 200])
+def test_negative_votes_and_weights(target, name, classes):
+    if not target.checks_values:
+        pytest.skip("the check would cost a sync")
+    case = case_for(losses.SOFT, target, classes=classes, counted=1.0)
+    given = {"targets": case.targets, "class_weight": torch.ones(classes)}.get(name, torch.ones(19))
+    given.view(-1)[-1] = -0.5
+    assert_refused(losses.SOFT, case, target, ValueError, f"{name} has negative", **{name: given})
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "error", "message"),
+    [
+        ((4, 3), {"radius": 1}, ValueError, "radius .*needs pixels"),
+        ((4, 3, 9), {"radius": 1, "class_dim": 1}, ValueError, "radius .*needs pixels"),
+        ((4, 3, 9, 9), {"radius": 65, "class_dim": 1}, ValueError, "radius .*at most 64"),
+        ((4, 3, 9, 9), {"radius": -1, "class_dim": 1}, ValueError, "radius"),
+        ((4, 3, 9, 9), {"radius": 1.0, "class_dim": 1}, TypeError, "radius"),
+        ((1, 99, 2, 2), {"radius": 21, "class_dim": 1, "per_shift": True}, ValueError, "radius"),
+    ],
+)
+def test_a_radius(target, shape, options, error, message):
+    case = Case((torch.zeros(shape, device=target.device),) * 2)
+    assert_refused(losses.INFORMATION, case, target, error, message, **options)
+
+
+@each([*losses.FUNCTIONS[:-1], *losses.MASKED_LABELS[:2]])
 def test_masks_and_labels(target, loss):
     case, name = case_for(loss, target), "mask" if "mask" in loss.takes else "labels"
     for error, spoil in SPOILED_ROWS.values():
         assert_refused(loss, case, target, error, name, **{name: spoil(getattr(case, name))})
 
 
-@each([*losses.PAIRS, losses.TEMPORAL])
+@each([*losses.PAIRS, losses.TEMPORAL, losses.KL])
 def test_mixed_types(target, loss):
     case = case_for(loss, target)
     for name in loss.views[1:] or ["targets"]:
@@ -147,6 +185,16 @@ def test_logits_passed_as_targets_get_a_warning(target, requires_grad, classes):
         (losses.CLASSIFICATION, "unsupervised_weight", BAD_WEIGHTS),
         (losses.TEMPORAL, "weight", [*BAD_WEIGHTS, (ValueError, torch.ones((), device="meta"))]),
         (losses.EMA, "momentum", [(ValueError, each) for each in (1, -0.1, math.nan)]),
+        (losses.TEMPORAL, "ignore_index", [(TypeError, None), (TypeError, 2.5)]),
+        (losses.SOFT, "class_weight", [(TypeError, [1.0] * 7), (ValueError, torch.ones(6))]),
+        (losses.SOFT, "sample_weight", [(TypeError, 1.0), (ValueError, torch.ones(19, 1))]),
+        (losses.KL, "kind", [(ValueError, "js"), (ValueError, None)]),
+        (losses.KL, "temperature", [(ValueError, 0.0), (ValueError, math.nan), (TypeError, "1")]),
+        (losses.KL, "threshold", [(ValueError, 95.0), (ValueError, -0.1), (TypeError, None)]),
+        *[
+            (loss, "class_dim", [(ValueError, 2), (ValueError, 0), (ValueError, None)])
+            for loss in losses.FUNCTIONS[:-1]
+        ],
         (losses.EMA, "momentum", [(TypeError, "0.6")]),
         (losses.EMA, "step", [(ValueError, each) for each in (0, 2**63, torch.ones(2).long())]),
         (losses.EMA, "step", [(TypeError, each) for each in (1.5, True, torch.ones(19))]),

@@ -23,7 +23,10 @@ pytestmark = pytest.mark.spawns
 
 # The first process's rows, of 19; with 0 it has none. Then the classes.
 SPLITS = [(5, 7), (0, 7), (12, 200)]
-GROUPED = (*losses.PAIRS, losses.TEMPORAL)
+GROUPED = losses.FUNCTIONS[:-1]
+
+
+PIXELS = {"pixels": {}, "window": {"radius": 2}, "shifts": {"radius": 2, "per_shift": True}}
 
 
 def own(rank, cut):
@@ -50,6 +53,15 @@ def model_gradient(target, rows, group=None):
         *views, case.labels, group=group, backend=target.backend
     ).total.backward()
     return layer.weight.grad
+
+
+def pixel_information(target, images, **options):
+    torch.manual_seed(0)
+    views = (4 * torch.randn(3, 4, 5, 6) + torch.randn(2, 3, 4, 5, 6)).to(target.device)
+    options |= {"class_dim": 1, "backend": target.backend}
+    return losses.differentiate(
+        lambda *pair: [fk.mutual_information_loss(*pair, **options)], map(images, views)
+    )
 
 
 class Model(torch.nn.Module):
@@ -95,6 +107,9 @@ def work(target, rank, group):
         results[loss.name, reduction] = losses.run(
             loss, case, target, ones, group=group, reduction=reduction
         )
+    for name, options in PIXELS.items():
+        for cut in (1, 0):
+            results[name, cut] = pixel_information(target, own(rank, cut), group=group, **options)
     results["ensemble"] = [train_ensemble(target, own(rank, cut), group) for cut in (5, 0)]
     results["ddp"] = model_gradient(target, own(rank, 5), group)
     for name, given in (("with", group), ("without", None)):
@@ -138,6 +153,15 @@ def test_other_reductions(target, launch, loss, reduction):
         outputs = [torch.cat(outputs + others)]
     case = case_for(loss, target)
     assert_exact(loss, case, outputs, averaged(first, second), ones, reduction=reduction)
+
+
+@pytest.mark.parametrize("name", PIXELS)
+@pytest.mark.parametrize("cut", [1, 0])
+def test_processes_share_the_joints_of_their_pixels(target, launch, name, cut):
+    (outputs, first), (others, second) = launch(target, (name, cut))
+    assert_same(outputs, others)
+    alone = pixel_information(target, own(1, 0), **PIXELS[name])
+    torch.testing.assert_close((outputs, averaged(first, second)), alone, rtol=1e-4, atol=2e-7)
 
 
 def test_every_process_keeps_every_target(target, launch):

@@ -1,9 +1,11 @@
+from functools import partial
+
 import pytest
 import torch
 from hypothesis import strategies as st
 from parity import strategies
 from parity.cases import DTYPES, case_for, laid_out, with_view
-from parity.losses import EMA, check
+from parity.losses import EMA, check, differentiate
 from parity.tolerances import assert_near
 
 import fuzzykernels as fk
@@ -42,6 +44,24 @@ def test_a_count_for_each_row(target, heads, dtype):
 def test_a_float32_ensemble_takes_16_bit_values(target, dtype):
     case = case_for(EMA, target)
     check(EMA, with_view(case, 1, case.views[1].to(dtype)), target, step=3)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (37,), (3, 0, 2), (2, 3, 5, 7), (2, 1, 3, 2, 9)])
+@pytest.mark.parametrize("layout", ["contiguous", "transposed", "sliced"])
+def test_any_shape(target, shape, layout):
+    torch.manual_seed(0)
+    views = [laid_out(each, layout) for each in torch.randn(2, *shape, device=target.device)]
+    steps = torch.arange(1, 1 + (shape or (1,))[0], device=target.device)
+    for step in (3, steps):
+        bias = 1 - 0.6 ** (
+            step if step is not steps else steps.view(shape[:1] + (1,) * len(shape[1:]))
+        )
+
+        def eager(old, new, bias=bias):
+            return (mean := 0.6 * old + 0.4 * new), mean / bias
+
+        fused = partial(fk.ema_update, step=step, backend=target.backend)
+        torch.testing.assert_close(differentiate(fused, views), differentiate(eager, views))
 
 
 def test_counts_may_advance_before_the_backward_pass(target):

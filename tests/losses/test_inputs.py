@@ -35,7 +35,7 @@ def test_inputs_are_not_overwritten(target, loss, classes):
         case = case_for(loss, target, classes=classes, from_logits=from_logits)
         before = case.map(torch.clone)
         run(loss, case, target)
-        assert_same(loss.arguments(case), loss.arguments(before))
+        assert_same(vars(case), vars(before))
 
 
 @each()

@@ -10,7 +10,8 @@ from fuzzykernels.losses.dispatch import Loss, dispatch
 
 def inputs_for(target, fields):
     scores, rows = torch.full((3, 4), 0.25, device=target.device), target.tensor([0, 1, 2])
-    given = Inputs(*[scores] * 4, rows, rows > 0, rows, scores.clone(), rows.clone())
+    weights, state = (rows.float(), scores[0]), (rows, scores.clone(), rows.clone())
+    given = Inputs(*[scores] * 4, rows, rows > 0, *weights, *state)
     return Inputs(**{name: getattr(given, name) for name in fields})
 
 
@@ -43,12 +44,14 @@ def test_options_that_a_kind_lacks_are_refused(target, kind, options):
 
 
 @pytest.mark.parametrize(
-    "kind", [kind for kind in Kind if kind is not Kind.JOINT], ids=lambda kind: kind.name
+    "kind",
+    [kind for kind in Kind if kind not in (Kind.JOINT, Kind.WINDOW)],
+    ids=lambda kind: kind.name,
 )
 def test_the_fast_path_serves_every_signature(target, kind):
     if not target.fused:
         pytest.skip("the reference has no kernels")
-    required, optional, outputs, _ = SIGNATURES[kind]
+    required, optional, outputs, *_ = SIGNATURES[kind]
     for fields in (required, required + optional):
         forward = backends.kernels(target.backend).forward
         results, *_ = forward(kind, inputs_for(target, fields), Options(), True)

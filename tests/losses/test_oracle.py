@@ -43,6 +43,28 @@ def squared_error(ps):
     return sum((p - 0.25) ** 2 for row in ps for p in row) / 6
 
 
+def soft_cross_entropy(ps):
+    return -sum(0.25 * mpmath.log(row[0]) + 0.75 * 3 * mpmath.log(row[2]) for row in ps)
+
+
+def sharpened(row):
+    return [q**2 / sum(other**2 for other in row) for q in row]
+
+
+def distance(ps, qs):
+    rows = zip(ps, map(sharpened, qs), strict=True)
+    return sum((p - t) ** 2 for row in rows for p, t in zip(*row, strict=True)) / 3
+
+
+def relative_entropy(ps, qs):
+    rows = zip(ps, map(sharpened, qs), strict=True)
+    return sum(t * mpmath.log(t / p) for row in rows for p, t in zip(*row, strict=True) if t)
+
+
+def pseudo_label(ps, qs):
+    return -sum(mpmath.log(p[q.index(max(q))]) for p, q in zip(ps, qs, strict=True))
+
+
 def textbook(equation, views, from_logits):
     """The value, and gradients by finite differences."""
     numbers = [[list(map(mpmath.mpf, row)) for row in view[:, 0].tolist()] for view in views]
@@ -74,7 +96,14 @@ def test_the_oracle_is_exact(spread, from_logits):
         (cross_entropy, (x,), oracle.cross_entropy(x, torch.tensor([-1, 2]), from_logits)),
     ]
     if from_logits:
-        comparisons.append((squared_error, (x,), oracle.squared_error(x, 0.25)))
+        votes, weights = torch.tensor([[1.0, 0, 3], [1, 2, 3]]).double()
+        comparisons += [
+            (squared_error, (x,), oracle.squared_error(x, 0.25)),
+            (soft_cross_entropy, (x,), oracle.soft_cross_entropy(x, votes, weights)),
+            (distance, (y, x), oracle.consistency(y, x, "mse", 0.5)),
+            (relative_entropy, (y, x), oracle.consistency(y, x, "kl", 0.5)),
+            (pseudo_label, (y, x), oracle.consistency(y, x, "pseudo_label", 0.5)),
+        ]
     for equation, views, (value, *gradients) in comparisons:
         with mpmath.workdps(600):
             exact = textbook(equation, views, from_logits)

@@ -93,6 +93,13 @@ class Recipe:
             logits = logits.masked_fill(draws < kept, -math.inf)
         return logits
 
+    def _votes(self, shares, logits, random):
+        """Rows with any sum, some 0. Classes that a head rules out get none."""
+        if shares.dim() == 3:
+            shares, logits = shares[:, 0], logits.amin(1)
+        totals = torch.randint(1 if self.counted == 1 else 0, 5, (len(shares), 1), generator=random)
+        return (totals * shares * (shares > 1e-4)).masked_fill(logits == -math.inf, 0)
+
     def build(self, loss, target):
         random = torch.Generator().manual_seed(self.seed)
         heads = (self.heads,) if self.heads and "heads" in loss.takes else ()
@@ -110,19 +117,24 @@ class Recipe:
             return laid_out(tensor, self.layouts[position])
 
         mask = labels = targets = None
+        is_labelled = "labels" in loss.takes
         if "mask" in loss.takes and self.counted is not None:
-            mask = placed(counted, 3)
+            # Beside labels it must cut across them.
+            mask = placed(counted.roll(1) if is_labelled else counted, 3)
         views = [placed(view, position) for position, view in enumerate(views)]
         for position in loss.masked if mask is not None else ():
             if not self.layouts[position].startswith("expanded"):
                 views[position][~mask] = math.nan
-        if "labels" in loss.takes:
+        if is_labelled:
             finite = views[0].isfinite().cpu()
             draws = torch.rand(rows, self.classes, generator=random)
             labels = (draws + (finite.sum(1) if heads else finite)).argmax(-1)
             labels = placed(torch.where(counted, labels, -1 - labels), 3)
         if "targets" in loss.takes:
-            targets = placed(self._logits(shared, random).softmax(-1), 1)
+            targets = self._logits(shared, random).softmax(-1)
+            if not is_labelled:
+                targets = self._votes(targets, views[0].cpu(), random)
+            targets = placed(targets, 1)
         return Case(tuple(views), mask, labels, targets, from_logits)
 
 

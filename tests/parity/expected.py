@@ -22,6 +22,10 @@ def _counted(view, mask):
     return len(view) if mask is None else int(mask.sum())
 
 
+def _labels(case, mask):
+    return case.labels.cpu() if mask is None else case.labels.cpu().masked_fill(~mask, -1)
+
+
 def _inverse(p, q, mask, from_logits, reduction):
     losses, *gradients = oracle.inverse_cross_entropy(p, q, mask, from_logits)
     value = tolerances.inverse_value(losses[..., 0])
@@ -99,23 +103,71 @@ def overclustering_loss(case, upstream, supervised_weight=1.0, unsupervised_weig
 
 
 def classification_loss(case, upstream, supervised_weight=1.0, unsupervised_weight=1.0):
-    (anchor, positive), _ = _exact(case)
-    labels = case.labels.cpu()
+    (anchor, positive), mask = _exact(case)
+    labels = _labels(case, mask)
     parts = (
         _temporal(oracle.cross_entropy(anchor, labels, case.from_logits), labels),
-        _information(anchor, positive, None, case.from_logits, "mean"),
+        _information(anchor, positive, mask, case.from_logits, "mean"),
     )
     return _terms(parts, (supervised_weight, unsupervised_weight), upstream, 2)
 
 
 def temporal_ensembling_loss(case, upstream, weight=1.0):
-    (logits,), _ = _exact(case)
-    labels, targets = case.labels.cpu(), case.targets.cpu().double()[:, None]
+    (logits,), mask = _exact(case)
+    labels, targets = _labels(case, mask), case.targets.cpu().double()[:, None]
     parts = (
         _temporal(oracle.cross_entropy(logits, labels, True), labels),
-        _temporal(oracle.squared_error(logits, targets), labels),
+        _temporal(oracle.squared_error(logits, targets, mask), labels),
     )
     return _terms(parts, (1.0, weight), upstream, 1)
+
+
+def _weighted_rows(case, upstream, reduction, value, gradients, weights, divisor):
+    """Rows' losses and gradients, each times its weight. At a weight of 0 they may be anything."""
+    share = 1 / float(divisor or 1) if reduction == "mean" else 1
+
+    def weighted(bounded):
+        return bounded.map(lambda each: torch.where(weights != 0, each * weights * share, 0))
+
+    value, factor = weighted(value), upstream[0]
+    if reduction == "none":
+        factor = factor.reshape(value.exact.shape)
+        value = value.map(lambda each: each.reshape(case.views[0].shape[:-1]))
+    else:
+        value = value.map(torch.sum)
+    return [value], [weighted(each) * factor for each in gradients]
+
+
+def _in_mask(view, mask):
+    ones = torch.ones(*view.shape[:2], 1, dtype=torch.float64)
+    return ones if mask is None else ones * mask[:, None, None]
+
+
+def soft_cross_entropy(case, upstream, reduction="mean", class_weight=None, sample_weight=None):
+    (logits,), mask = _exact(case)
+    votes = case.targets.cpu().double()
+    votes = votes if votes.dim() == 3 else votes[:, None]
+    classes = torch.ones(1) if class_weight is None else class_weight.cpu().double()
+    weights = _in_mask(logits, mask) * (oracle.total(votes) != 0)
+    if sample_weight is not None:
+        weights = torch.where(weights != 0, sample_weight.cpu().double().reshape(-1, 1, 1), 0)
+    losses, gradient = oracle.soft_cross_entropy(logits, votes, classes)
+    value = tolerances.divergence_value(losses)
+    gradients = [tolerances.divergence_gradient(gradient, float(classes.max()))]
+    return _weighted_rows(case, upstream, reduction, value, gradients, weights, weights.sum())
+
+
+def consistency_loss(case, upstream, kind, reduction="mean", temperature=1.0, threshold=0.0):
+    (student, teacher), mask = _exact(case)
+    losses, of_student, of_teacher = oracle.consistency(student, teacher, kind, temperature)
+    counted = _in_mask(student, mask)
+    weights = counted * ~(oracle.softmax(teacher).amax(-1, keepdim=True) < threshold)
+    gradients = [
+        tolerances.divergence_gradient(of_student),
+        tolerances.divergence_gradient(of_teacher, (1 + losses.abs()) / temperature),
+    ]
+    value = tolerances.divergence_value(losses)
+    return _weighted_rows(case, upstream, reduction, value, gradients, weights, counted.sum())
 
 
 def ema_update(case, upstream, momentum=0.6, step=1):

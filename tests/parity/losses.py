@@ -1,6 +1,6 @@
 """Every public function behind one interface, so that a kind of fault is tested once for all."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
@@ -17,12 +17,17 @@ class Loss:
     takes: tuple[str, ...]
     # The views in which rows outside the mask may hold anything.
     masked: tuple[int, ...] = ()
+    fixed: tuple[tuple[str, object], ...] = ()
+
+    @property
+    def label(self):
+        return "-".join([self.name, *(str(value) for _, value in self.fixed)])
 
     def arguments(self, case):
         """The keyword arguments of a call, by their public names."""
         fields = [name for name in self.takes if name != "heads"]
         views = dict(zip(self.views, case.views, strict=True))
-        return views | {name: getattr(case, name) for name in fields}
+        return views | {name: getattr(case, name) for name in fields} | dict(self.fixed)
 
     def function(self, case):
         return getattr(fk, self.name)
@@ -39,7 +44,7 @@ class Loss:
         return call
 
     def expect(self, case, upstream, **options):
-        return getattr(expected, self.name)(case, upstream, **options)
+        return getattr(expected, self.name)(case, upstream, **dict(self.fixed), **options)
 
 
 class _Ensemble(Loss):
@@ -51,7 +56,7 @@ class _Ensemble(Loss):
         ensemble.to(case.targets.device)
         index = torch.arange(rows, 0, -1, device=case.targets.device)
         ensemble.averages[index], ensemble.counts[index] = case.targets.float(), 1
-        return lambda logits: tuple(ensemble(logits, index, case.labels, **options))
+        return lambda logits: tuple(ensemble(logits, index, case.labels, mask=case.mask, **options))
 
     def expect(self, case, upstream, **options):
         return expected.temporal_ensembling_loss(case, upstream, **options)
@@ -67,14 +72,26 @@ TEMPORAL = Loss("temporal_ensembling_loss", ("logits",), ("targets", "labels"))
 EMA = Loss("ema_update", ("ensemble", "values"), ("heads",))
 ENSEMBLE = _Ensemble("TemporalEnsemble", ("logits",), ("targets", "labels"))
 
+SOFT = Loss("soft_cross_entropy", ("logits",), ("heads", "targets", "mask"), (0,))
+MSE, KL, PSEUDO_LABEL = (
+    Loss("consistency_loss", ("student", "teacher"), ("heads", "mask"), (0, 1), (("kind", kind),))
+    for kind in ("mse", "kl", "pseudo_label")
+)
+MASKED_LABELS = tuple(
+    replace(loss, takes=(*loss.takes, "mask"), masked=tuple(range(len(loss.views))))
+    for loss in (CLASSIFICATION, TEMPORAL, ENSEMBLE)
+)
+
+DIVERGENCES = (SOFT, MSE, KL, PSEUDO_LABEL)
 PAIRS = (INVERSE, INFORMATION, JOINT, OVERCLUSTERING, CLASSIFICATION)
-FUNCTIONS = (*PAIRS, TEMPORAL, EMA)
+# The three kinds of consistency share all but their arithmetic, so one stands for them.
+FUNCTIONS = (*PAIRS, TEMPORAL, SOFT, KL, EMA)
 ALL = (*FUNCTIONS, ENSEMBLE)
 
 
 def each(losses=ALL):
     """Parametrise a test's ``loss``."""
-    return pytest.mark.parametrize("loss", losses, ids=lambda loss: loss.name)
+    return pytest.mark.parametrize("loss", losses, ids=lambda loss: loss.label)
 
 
 def upstream_for(outputs):

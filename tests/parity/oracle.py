@@ -110,10 +110,54 @@ def cross_entropy(scores, labels, from_logits):
     return losses[chosen].sum() / divisor, _counted(labelled, gradient) / divisor
 
 
-def squared_error(logits, targets):
+def squared_error(logits, targets, mask=None):
     """The mean of (softmax(logits) − targets)², and its gradient."""
-    p, divisor = softmax(logits), max(logits.numel(), 1)
-    return (p - targets).square().sum() / divisor, through_softmax(p, 2 * (p - targets)) / divisor
+    p, divisor = softmax(logits), max((logits if mask is None else logits[mask]).numel(), 1)
+    squares, gradient = (p - targets).square(), through_softmax(p, 2 * (p - targets))
+    return _counted(mask, squares).sum() / divisor, _counted(mask, gradient) / divisor
+
+
+def log_softmax(logits):
+    shifted = logits - logits.amax(-1, keepdim=True)
+    return shifted - total(shifted.exp()).log()
+
+
+def soft_cross_entropy(logits, votes, class_weight):
+    """Each row's loss and its gradient, which are NaN where it has no votes."""
+    t = class_weight * votes / total(votes)
+    surprise = -log_softmax(logits)
+    loss = total(t * surprise.masked_fill((t == 0) & surprise.isinf(), 0))
+    return loss, softmax(logits) * total(t) - t
+
+
+def consistency(student, teacher, kind, temperature):
+    """Each row's loss, and its gradients at the student and the teacher."""
+    p, t = softmax(student), softmax(teacher / temperature)
+    if kind == "mse":
+        pull = 2 * (p - t) / p.shape[-1]
+        of_teacher = -through_softmax(t, pull) / temperature
+        return (p - t).square().mean(-1, keepdim=True), through_softmax(p, pull), of_teacher
+    if kind == "kl":
+        ratio = (log_softmax(teacher / temperature) - log_softmax(student)).masked_fill(t == 0, 0)
+        return total(t * ratio), p - t, through_softmax(t, ratio) / temperature
+    label = teacher.argmax(-1, keepdim=True)
+    chosen = torch.zeros_like(p).scatter(-1, label, 1)
+    return -log_softmax(student).gather(-1, label), p - chosen, torch.zeros_like(p)
+
+
+def shifted_information(x, y, mask, radius, per_shift, marginal_weight=1.0):
+    """Of probabilities over pixels, a shift at a time. Autograd finds its gradients."""
+    height, width = x.shape[2:]
+    p, q = (torch.where(mask[:, None], view, 0) for view in (x, y))
+    q, side = torch.nn.functional.pad(q, [radius] * 4), range(2 * radius + 1)
+    moved = (q[..., u : u + height, v : v + width] for u in side for v in side)
+    joints = torch.stack([torch.einsum("nihw,njhw->ij", p, each) for each in moved])
+    joints = joints if per_shift else joints.sum(0, keepdim=True)
+    mass = joints.sum((1, 2), keepdim=True)
+    joints = (joints + joints.mT) / (2 * mass).masked_fill(mass == 0, math.inf)
+    marginal = marginal_weight * total(joints).clamp(min=LOG_FLOOR).log()
+    gain = marginal + marginal.mT - joints.clamp(min=LOG_FLOOR).log()
+    return (joints * gain).sum((1, 2)).mean()
 
 
 class Ensemble:

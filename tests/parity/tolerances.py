@@ -50,6 +50,12 @@ def information_gradients(gradients, rows, marginal_weight=1.0):
     return [Bounded(gradient, slack) for gradient in gradients]
 
 
+def shifted_gradients(gradients, pixels):
+    # Near a confident optimum the gradient is far smaller than the sums that it is found from.
+    slack = 2e-5 * largest(*gradients) + 1e-6 / max(pixels, 1)
+    return [Bounded(gradient, slack) for gradient in gradients]
+
+
 def joint_value(joint):
     return Bounded(joint, 2e-5 * joint + 1e-30)
 
@@ -60,6 +66,14 @@ def temporal_value(loss):
 
 def temporal_gradient(gradient, labelled):
     return Bounded(gradient, 1e-5 * largest(gradient) + 1e-6 / max(labelled, 1))
+
+
+def divergence_value(losses):
+    return Bounded(losses, 4e-6 * (1 + losses.abs()))
+
+
+def divergence_gradient(gradient, scale=1.0):
+    return Bounded(gradient, 2e-6 * scale + torch.zeros_like(gradient))
 
 
 def elementwise(values):

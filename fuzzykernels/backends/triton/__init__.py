@@ -9,6 +9,7 @@ from fuzzykernels.backends.triton.launching import is_interpreted
 from fuzzykernels.backends.triton.moving_average import ema
 from fuzzykernels.backends.triton.passes import backward, forward, sums
 from fuzzykernels.backends.triton.plans import WIDEST_JOINT
+from fuzzykernels.backends.triton.window import window_sums
 
 widest_joint = WIDEST_JOINT
 
@@ -21,4 +22,5 @@ __all__ = [
     "is_interpreted",
     "sums",
     "widest_joint",
+    "window_sums",
 ]

@@ -18,7 +18,7 @@ from fuzzykernels.backends.triton.plans import divide_up
 from fuzzykernels.backends.triton.softmax import softmax
 from fuzzykernels.backends.triton.temporal_backward import temporal_plan
 from fuzzykernels.backends.triton.terms import add_tallies, write_terms
-from fuzzykernels.backends.triton.tiles import load, row_sum, store, tile_at
+from fuzzykernels.backends.triton.tiles import in_mask, load, row_sum, store, tile_at
 
 _LONGEST_SCAN = 256
 _SCANNED_ROWS, _NOTED_ROWS = tl.constexpr(64), tl.constexpr(256)
@@ -28,22 +28,23 @@ _NOTING_OPTIONS = {"num_warps": 4}
 @triton.jit
 def stored_tile(tile: tl.tuple, sample: tl.tensor, T: tl.constexpr) -> tl.tuple:
     """Where the averages of a tile's samples lie."""
-    return sample, tile[1], tile[2], sample * T.classes, tile[4]
+    return sample, tile[1], tile[2], sample * T.classes + tile[2], tile[4]
 
 
 @triton.jit
 def _sample_of(rows: tl.tuple, row: tl.tensor, CLASSES: tl.constexpr) -> tl.tensor:
-    """The sample that a row may update. Negative if its index or its label is out of range."""
-    sample = tl.load(rows[0] + row, row < rows[2], -1)
+    """The sample that a row may update. Negative if it is masked, or out of range."""
+    sample = tl.load(rows[0] + row, in_mask(rows[4], row, row < rows[2]), -1)
     if rows[1] is not None:
         sample = tl.where(tl.load(rows[1] + row, row < rows[2], -1) < CLASSES, sample, -1)
     return tl.where(sample < rows[3], sample, -1)
 
 
-@kernel("index", "labels", "batch", "size")
+@kernel("index", "labels", "mask", "batch", "size")
 def note_rows(
     index: tl.tensor,
     labels: tl.tensor,
+    mask: tl.tensor,
     last_rows: tl.tensor,
     batch: tl.int64,
     size: tl.int64,
@@ -52,7 +53,7 @@ def note_rows(
 ) -> None:
     """The largest row wins whatever the order of the programs, so the result never varies."""
     row = tl.program_id(0).to(tl.int64) * _NOTED_ROWS + tl.arange(0, _NOTED_ROWS)
-    sample = _sample_of((index, labels, batch, size), row, CLASSES)
+    sample = _sample_of((index, labels, batch, size, mask), row, CLASSES)
     if CLEAR:
         tl.store(last_rows + sample, 0, sample >= 0)
     else:
@@ -60,7 +61,7 @@ def note_rows(
 
 
 @kernel(
-    *("index", "labels", "counts", "supervised_weight", "unsupervised_weight"),
+    *("index", "labels", "mask", "counts", "supervised_weight", "unsupervised_weight"),
     *("parts", "batch", "size"),
 )
 def update_rows(
@@ -68,6 +69,7 @@ def update_rows(
     strides: tl.tuple,
     index: tl.tensor,
     labels: tl.tensor,
+    mask: tl.tensor,
     averages: tl.tensor,
     counts: tl.tensor,
     last_rows: tl.tensor,
@@ -95,8 +97,8 @@ def update_rows(
             write_terms(add_tallies(tallies, parts), saved, out, weights, True)
             return
         number -= 1
-    tile, row, _ = tile_at(number, batch, T)
-    sample = _sample_of((index, labels, batch, size), row, T.classes)
+    tile, row, _ = tile_at(number, batch, 1, T)
+    sample = _sample_of((index, labels, batch, size, mask), row, T.classes)
     if last_rows is not None:
         updates = tl.load(last_rows + sample, sample >= 0, -1) == row
     else:
@@ -104,7 +106,7 @@ def update_rows(
         first = number.to(tl.int64) * T.rows
         while first < batch:
             other = first + tl.arange(0, _SCANNED_ROWS)[None, None, :]
-            is_same = _sample_of((index, labels, batch, size), other, T.classes) == sample
+            is_same = _sample_of((index, labels, batch, size, mask), other, T.classes) == sample
             repeats |= (is_same & (other > row)).to(tl.int32)
             first += _SCANNED_ROWS
         updates = (sample >= 0) & (tl.max(repeats, 2, keep_dims=True) == 0)
@@ -137,7 +139,16 @@ def _note(inputs: Inputs, last_rows: Tensor, clear: bool) -> None:
         last_rows,
         divide_up(batch, _NOTED_ROWS.value),
         _NOTING_OPTIONS,
-        *(inputs.index, inputs.labels, last_rows, batch, last_rows.shape[0], clear, classes),
+        *(
+            inputs.index,
+            inputs.labels,
+            inputs.mask,
+            last_rows,
+            batch,
+            last_rows.shape[0],
+            clear,
+            classes,
+        ),
     )
 
 
@@ -155,13 +166,14 @@ def update_cleared(
     assert counts is not None
     if last_rows is not None:
         _note(inputs, last_rows, False)
-    plan, strides = temporal_plan(Kind.ENSEMBLE, inputs)
+    plan, strides, *_ = temporal_plan(Kind.ENSEMBLE, inputs, options)
     launch(
         update_rows,
         logits,
         plan.tiles + (to_finish is not None),
         plan.options,
-        *(logits, strides[0], inputs.index, inputs.labels, inputs.averages, counts, last_rows),
+        *(logits, strides[0], inputs.index, inputs.labels, inputs.mask),
+        *(inputs.averages, counts, last_rows),
         *(to_finish or (None, None, None)),
         *(options.supervised_weight, options.unsupervised_weight),
         *(1.0 - momentum, log_of(momentum), plan.parts, logits.shape[0], counts.shape[0]),

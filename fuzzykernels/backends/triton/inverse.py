@@ -5,11 +5,10 @@ import triton.language as tl
 from torch import Tensor
 
 from fuzzykernels.backends.interface import Backward, Gradients
-from fuzzykernels.backends.kinds import Inputs, Options, extents
+from fuzzykernels.backends.kinds import Inputs, Options
 from fuzzykernels.backends.triton.complement import inverse_cross_entropy
 from fuzzykernels.backends.triton.counting import counted_rows, partial_counts_of
-from fuzzykernels.backends.triton.launching import disguised, kernel, launch, layout_of
-from fuzzykernels.backends.triton.plans import row_plan
+from fuzzykernels.backends.triton.launching import kernel, launch, plan_rows
 from fuzzykernels.backends.triton.softmax import load_scores, softmax
 from fuzzykernels.backends.triton.terms import (
     SUPERVISED,
@@ -17,11 +16,12 @@ from fuzzykernels.backends.triton.terms import (
     coefficient_of,
     empty_tallies,
     grad_output_at,
+    grad_strides,
     scale_of,
     store_tally,
     was_assumed,
 )
-from fuzzykernels.backends.triton.tiles import count_tiles, in_mask, store, tile_at
+from fuzzykernels.backends.triton.tiles import count_tiles, in_mask, item_of, store, tile_at
 
 
 @triton.jit
@@ -52,7 +52,7 @@ def _rows(
     return tl.where(is_counted, loss, 0.0)
 
 
-@kernel("mask", "batch")
+@kernel("mask", "batch", "images")
 def inverse_forward(
     views: tl.tuple,
     strides: tl.tuple,
@@ -62,40 +62,46 @@ def inverse_forward(
     tallies: tl.tensor,
     row_losses: tl.tensor,
     batch: tl.int64,
+    images: tl.int64,
     AVERAGE: tl.constexpr,
     FROM_LOGITS: tl.constexpr,
     T: tl.constexpr,
 ) -> None:
     """A program takes every so many tiles. Gradients are those of a `grad_output` of 1."""
-    coefficient = scale_of(counted_rows(mask, partial_counts, batch) * T.heads) if AVERAGE else 1.0
+    coefficient = 1.0
+    if AVERAGE:
+        coefficient = scale_of(
+            counted_rows(None, mask, partial_counts, batch * images)[1] * T.heads
+        )
     losses, counts = tl.full((1, T.rows, 1), 0, tl.float64), tl.full((1, T.rows, 1), 0, tl.int32)
-    number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, T)
+    number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, images, T)
     while number < tiles:
-        tile, row, is_present = tile_at(number, batch, T)
-        is_counted = in_mask(mask, row, is_present)
+        tile, entry, is_present = tile_at(number, batch, images, T)
+        is_counted = in_mask(mask, entry, is_present)
         loss = _rows(
             views, strides, gradients, tile, is_present, is_counted, coefficient, FROM_LOGITS, T
         )
         losses += loss
         counts += is_counted.to(tl.int32)
         if row_losses is not None:
-            tl.store(row_losses + row * T.heads + tile[1], loss, is_present)
+            tl.store(row_losses + item_of(tile, entry, T), loss, is_present)
         number += tl.num_programs(0)
     store_tally(tallies, SUPERVISED, tl.sum(losses), tl.sum(counts))
     store_tally(tallies, UNSUPERVISED, 0.0, 0.0)
 
 
-@kernel("mask", "grad_output", "saved", "batch")
+@kernel("mask", "grad_output", "saved", "batch", "images")
 def inverse_backward(
     views: tl.tuple,
     strides: tl.tuple,
     gradients: tl.tuple,
     mask: tl.tensor,
     grad_output: tl.tensor,
-    grad_strides: tl.tuple,
+    output_strides: tl.tuple,
     saved: tl.tensor,
     scale: tl.float32,
     batch: tl.int64,
+    images: tl.int64,
     PRECOMPUTED: tl.constexpr,
     FROM_LOGITS: tl.constexpr,
     T: tl.constexpr,
@@ -104,11 +110,11 @@ def inverse_backward(
         wanted = coefficient_of(saved, SUPERVISED, None, tl.load(grad_output), scale)
         if was_assumed(wanted, saved, SUPERVISED, False):
             return
-    number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, T)
+    number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, images, T)
     while number < tiles:
-        tile, row, is_present = tile_at(number, batch, T)
-        is_counted = in_mask(mask, row, is_present)
-        given = grad_output_at(grad_output, grad_strides, tile, is_present)
+        tile, entry, is_present = tile_at(number, batch, images, T)
+        is_counted = in_mask(mask, entry, is_present)
+        given = grad_output_at(grad_output, output_strides, tile, is_present)
         coefficient = coefficient_of(saved, SUPERVISED, None, given, scale)
         _rows(views, strides, gradients, tile, is_present, is_counted, coefficient, FROM_LOGITS, T)
         number += tl.num_programs(0)
@@ -119,9 +125,7 @@ def inverse_sums(
 ) -> Tensor:
     """Return the tallies, and fill ``rows`` or ``gradients``."""
     anchor, mask = inputs.anchor, inputs.mask
-    batch, heads, classes = extents(anchor)
-    is_dense, strides = layout_of(anchor, inputs.negative)
-    plan = row_plan(batch, heads, classes, is_dense * anchor.itemsize)
+    plan, strides, *sizes = plan_rows(options, anchor, inputs.negative)
     tallies = empty_tallies(anchor, plan.parts)
     average = gradients is not None and options.reduction == "mean"
     launch(
@@ -130,7 +134,7 @@ def inverse_sums(
         plan.parts,
         plan.options,
         *((anchor, inputs.negative), strides, gradients[::2] if gradients else (None, None), mask),
-        *(partial_counts_of(mask, tallies) if average else None, tallies, rows, batch),
+        *(partial_counts_of(None, mask, tallies) if average else None, tallies, rows, *sizes),
         *(average, bool(options.from_logits), plan.tiling),
     )
     return tallies
@@ -139,16 +143,14 @@ def inverse_sums(
 def inverse_gradients(inputs: Inputs, options: Options, call: Backward) -> None:
     anchor, (grad_output,) = inputs.anchor, call.grad_outputs
     assert grad_output is not None
-    batch, heads, classes = extents(anchor)
-    is_dense, strides = layout_of(anchor, inputs.negative)
-    plan = row_plan(batch, heads, classes, is_dense * anchor.itemsize)
-    grad_strides = disguised(*(*grad_output.stride(), 0, 0)[:3]) if grad_output.dim() else None
+    plan, strides, *sizes = plan_rows(options, anchor, inputs.negative)
     launch(
         inverse_backward,
         anchor,
         plan.backward_programs(call.precomputed),
         plan.options,
         *((anchor, inputs.negative), strides, call.gradients[::2], inputs.mask),
-        *(grad_output, grad_strides, call.saved, float(call.scale), batch),
+        *(grad_output, grad_strides(grad_output, options.planes), call.saved),
+        *(float(call.scale), *sizes),
         *(call.precomputed, bool(options.from_logits), plan.tiling),
     )

@@ -11,6 +11,7 @@ from fuzzykernels.backends.triton.complement import inverse_cross_entropy
 from fuzzykernels.backends.triton.joint_forward import (
     CLASSIFICATION,
     OVERCLUSTERING,
+    WINDOW,
     plan_with_joint,
 )
 from fuzzykernels.backends.triton.launching import disguised, kernel, launch
@@ -31,7 +32,7 @@ from fuzzykernels.backends.triton.terms import (
 from fuzzykernels.backends.triton.tiles import in_mask, load, store, tile_at
 
 
-@kernel("labels", "mask", "grad_total", "grad_supervised", "grad_unsupervised", "batch")
+@kernel("labels", "mask", "grad_total", "grad_supervised", "grad_unsupervised", "batch", "images")
 def joint_backward(
     views: tl.tuple,
     strides: tl.tuple,
@@ -47,29 +48,32 @@ def joint_backward(
     saved: tl.tensor,
     scale: tl.float32,
     batch: tl.int64,
+    images: tl.int64,
     KIND: tl.constexpr,
     FROM_LOGITS: tl.constexpr,
     T: tl.constexpr,
 ) -> None:
     """A program has one tile."""
-    tile, row, is_present = tile_at(tl.program_id(0), batch, T)
-    is_counted = in_mask(mask, row, is_present)
+    tile, entry, is_present = tile_at(tl.program_id(0), batch, images, T)
+    is_counted = in_mask(mask, entry, is_present)
     is_viewed = is_present if KIND == OVERCLUSTERING else is_counted
     given = grad_output_at(grad_unsupervised, grad_strides, tile, is_present)
     together = coefficient_of(saved, UNSUPERVISED, grad_total, given, scale)
     given = grad_output_at(grad_supervised, None, tile, is_present)
     supervised = coefficient_of(saved, SUPERVISED, grad_total, given, scale)
     if KIND == CLASSIFICATION:
-        label = load_labels(labels, row, is_present, T)
+        label = load_labels(labels, entry, is_counted, T)
     if T.low > 0:
         p = load_scores(views[0], strides[0], tile, is_viewed, FROM_LOGITS)
-        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS)
+        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS and KIND != WINDOW)
         if FROM_LOGITS:
-            p, q = softmax(p, is_viewed, T)[0], softmax(q, is_viewed, T)[0]
-        by_q, by_p = times_coupling(p, q, saved, tile[1], T)
+            p = softmax(p, is_viewed, T)[0]
+            if KIND != WINDOW:
+                q = softmax(q, is_viewed, T)[0]
+        by_q, by_p = times_coupling(p, q, saved, 0 if T.planes else tile[1], T)
     else:
         p = load(probabilities, None, tile, is_viewed, 0.0)
-        positives = probabilities + batch.to(tl.int64) * (T.heads * T.classes)
+        positives = probabilities + batch * images * (T.heads * T.classes)
         q = load(positives, None, tile, is_viewed, 0.0)
         by_p = 0.0 if gradients[0] is None else load(grad_probs[0], None, tile, is_viewed, 0.0)
         by_q = 0.0 if gradients[1] is None else load(grad_probs[1], None, tile, is_viewed, 0.0)
@@ -102,7 +106,7 @@ def joint_backward(
 
 
 def joint_gradients(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
-    plan, strides = plan_with_joint(inputs)
+    plan, strides, *sizes = plan_with_joint(inputs, options, call.intermediate is not None)
     grad_outputs = as_terms(kind, call.grad_outputs)
     per_head = grad_outputs.unsupervised
     has_heads = per_head is not None and per_head.dim()
@@ -114,6 +118,6 @@ def joint_gradients(kind: Kind, inputs: Inputs, options: Options, call: Backward
         *(inputs[:3], strides, call.gradients, inputs.labels, inputs.mask),
         *(call.intermediate, call.grad_probs, *grad_outputs),
         disguised(0, per_head.stride(0), 0) if per_head is not None and has_heads else None,
-        *(call.saved, float(call.scale), inputs.anchor.shape[0]),
+        *(call.saved, float(call.scale), *sizes),
         *(int(kind), bool(options.from_logits), plan.tiling),
     )

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from fuzzykernels.backends.kinds import Inputs, Kind, Options, extents
 from fuzzykernels.backends.triton.complement import inverse_cross_entropy
-from fuzzykernels.backends.triton.launching import Strides, kernel, launch, layout_of
-from fuzzykernels.backends.triton.plans import WIDEST_JOINT, Plan, joint_plan, row_plan
+from fuzzykernels.backends.triton.launching import Launch, kernel, launch, layout_of, plan_rows
+from fuzzykernels.backends.triton.plans import joint_plan
 from fuzzykernels.backends.triton.products import add_to_joint, empty_joint, store_joint
 from fuzzykernels.backends.triton.softmax import cross_entropy, load_labels, load_scores, softmax
 from fuzzykernels.backends.triton.terms import SUPERVISED, UNSUPERVISED, empty_tallies, store_tally
@@ -15,9 +15,10 @@ from fuzzykernels.backends.triton.tiles import count_tiles, in_mask, store, tile
 
 OVERCLUSTERING = tl.constexpr(Kind.OVERCLUSTERING.value)
 CLASSIFICATION = tl.constexpr(Kind.CLASSIFICATION.value)
+WINDOW = tl.constexpr(Kind.WINDOW.value)
 
 
-@kernel("labels", "mask", "batch")
+@kernel("labels", "mask", "batch", "images")
 def joint_forward(
     views: tl.tuple,
     strides: tl.tuple,
@@ -27,29 +28,31 @@ def joint_forward(
     probabilities: tl.tensor,
     joints: tl.tensor,
     batch: tl.int64,
+    images: tl.int64,
     KIND: tl.constexpr,
     FROM_LOGITS: tl.constexpr,
     T: tl.constexpr,
 ) -> None:
     """A program takes every so many tiles. With a narrow joint, that step keeps it on one head."""
     losses, counts = tl.full((1, T.rows, 1), 0, tl.float64), tl.full((1, T.rows, 1), 0, tl.int32)
-    number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, T)
+    number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, images, T)
     if T.low > 0:
         joint = empty_joint(T)
     while number < tiles:
-        tile, row, is_present = tile_at(number, batch, T)
-        is_counted = in_mask(mask, row, is_present)
+        tile, entry, is_present = tile_at(number, batch, images, T)
+        is_counted = in_mask(mask, entry, is_present)
         is_viewed = is_present if KIND == OVERCLUSTERING else is_counted
         # All are asked for before any is used, so that they travel together.
         scores = load_scores(views[0], strides[0], tile, is_viewed, FROM_LOGITS)
-        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS)
+        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS and KIND != WINDOW)
         if KIND == OVERCLUSTERING:
             negative = load_scores(views[2], strides[2], tile, is_counted, FROM_LOGITS)
         if KIND == CLASSIFICATION:
-            label = load_labels(labels, row, is_present, T)
+            label = load_labels(labels, entry, is_counted, T)
         if FROM_LOGITS:
             p, normaliser = softmax(scores, is_viewed, T)
-            q = softmax(q, is_viewed, T)[0]
+            if KIND != WINDOW:
+                q = softmax(q, is_viewed, T)[0]
         else:
             p, normaliser = scores, None
 
@@ -65,7 +68,7 @@ def joint_forward(
             joint = add_to_joint(joint, p, q, T)
         else:
             store(probabilities, tile, is_present, p)
-            store(probabilities + batch.to(tl.int64) * (T.heads * T.classes), tile, is_present, q)
+            store(probabilities + batch * images * (T.heads * T.classes), tile, is_present, q)
         number += tl.num_programs(0)
 
     store_tally(tallies, SUPERVISED, tl.sum(losses), tl.sum(counts))
@@ -74,13 +77,15 @@ def joint_forward(
         store_joint(joints, joint, T)
 
 
-def plan_with_joint(inputs: Inputs) -> tuple[Plan, tuple[Strides, ...]]:
-    """The plan of both passes, and the strides of the three views."""
-    batch, heads, classes = extents(inputs.anchor)
-    is_dense, strides = layout_of(*inputs[:3])
-    # Whatever the views' type, their probabilities are stored in float32.
-    plan = joint_plan if classes <= WIDEST_JOINT else row_plan
-    return plan(batch, heads, classes, is_dense * 4), strides
+def plan_with_joint(inputs: Inputs, options: Options, is_wide: bool) -> Launch:
+    """Whatever the views' type, their probabilities are stored in float32."""
+    if is_wide:
+        return plan_rows(options, *inputs[:3], itemsize=4)
+    planes = options.planes
+    batch, heads, classes = extents(inputs.anchor, planes)
+    is_dense, strides = layout_of(*inputs[:3], planes=planes)
+    plan = joint_plan(batch, heads, classes, 4 * (is_dense and not planes), planes)
+    return Launch(plan, strides, batch, heads if planes else 1)
 
 
 def joint_sums(
@@ -88,7 +93,7 @@ def joint_sums(
 ) -> tuple[Tensor, Tensor | None]:
     """Return the tallies, and a narrow joint's parts. A wide one fills ``probabilities``."""
     anchor, joints = inputs.anchor, None
-    plan, strides = plan_with_joint(inputs)
+    plan, strides, batch, images = plan_with_joint(inputs, options, probabilities is not None)
     tiling, tallies = plan.tiling, empty_tallies(anchor, plan.parts)
     if tiling.low:
         shape = (plan.parts // tiling.heads, tiling.heads, tiling.classes, tiling.classes)
@@ -99,6 +104,6 @@ def joint_sums(
         plan.parts,
         plan.options,
         *(inputs[:3], strides, inputs.labels, inputs.mask, tallies, probabilities, joints),
-        *(anchor.shape[0], int(kind), bool(options.from_logits), tiling),
+        *(batch, images, int(kind), bool(options.from_logits), tiling),
     )
     return tallies, joints

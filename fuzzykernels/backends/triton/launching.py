@@ -6,17 +6,31 @@ Only the large tensors gain from that.
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from fuzzykernels.backends.kinds import Options, extents
+from fuzzykernels.backends.triton.plans import Plan, plane_plan, row_plan
+
 # Triton reads this as it decorates each kernel, and all are decorated as the package loads.
 is_interpreted = bool(triton.knobs.runtime.interpret)
 
 Strides = tuple[int, int, int] | None
+
+
+class Launch(NamedTuple):
+    """What the two passes of a loss need to know of its views."""
+
+    plan: Plan
+    strides: tuple[Strides, ...]
+    batch: int
+    images: int
+    """1 for rows."""
+
 
 # Triton looks inside a tuple whatever it is told, so a stride travels as an odd 64-bit number.
 _DISGUISE = 2**62 + 1
@@ -55,14 +69,28 @@ def stride(strides: tl.tuple, AXIS: tl.constexpr) -> tl.tensor:
     return (strides[AXIS] - _DISGUISE_IN_KERNEL) >> 1
 
 
-def _strides(view: Tensor | None) -> Strides:
+def _strides(view: Tensor | None, planes: bool) -> Strides:
     if view is None:
         return None
     strides = view.stride()
+    if planes:
+        return disguised(strides[2], strides[0], strides[1])
     return disguised(strides[0], strides[1] if len(strides) == 3 else 0, strides[-1])
 
 
-def layout_of(*views: Tensor | None) -> tuple[bool, tuple[Strides, ...]]:
+def plan_rows(options: Options, *views: Tensor | None, itemsize: int = 0) -> Launch:
+    """The launch of a pass over the rows of these views that has no product to make."""
+    first = views[0]
+    assert first is not None
+    batch, heads, classes = extents(first, options.planes)
+    is_dense, strides = layout_of(*views, planes=options.planes)
+    if options.planes:
+        return Launch(plane_plan(batch, heads, classes), strides, batch, heads)
+    plan = row_plan(batch, heads, classes, is_dense * (itemsize or first.itemsize))
+    return Launch(plan, strides, batch, 1)
+
+
+def layout_of(*views: Tensor | None, planes: bool = False) -> tuple[bool, tuple[Strides, ...]]:
     """Whether all views are dense, which is contiguous from a multiple of 16 bytes, and the
     strides of their rows, heads and classes. Dense views need none."""
     is_dense = True
@@ -74,4 +102,6 @@ def layout_of(*views: Tensor | None) -> tuple[bool, tuple[Strides, ...]]:
                 raise ValueError("an input tensor has no memory")
             if address % 16 or not view.is_contiguous():
                 is_dense = False
-    return is_dense, (None,) * len(views) if is_dense else tuple(map(_strides, views))
+    return is_dense, (None,) * len(views) if is_dense else tuple(
+        [_strides(v, planes) for v in views]
+    )

@@ -12,6 +12,7 @@ from fuzzykernels.backends.kinds import (
     empty_losses,
     has_row_losses,
 )
+from fuzzykernels.backends.triton.divergence_passes import divergence_gradients, divergence_sums
 from fuzzykernels.backends.triton.ensemble import room_for_last_rows, update_cleared
 from fuzzykernels.backends.triton.finishing import finish
 from fuzzykernels.backends.triton.inverse import inverse_gradients, inverse_sums
@@ -20,6 +21,8 @@ from fuzzykernels.backends.triton.joint_forward import joint_sums
 from fuzzykernels.backends.triton.plans import WIDEST_JOINT
 from fuzzykernels.backends.triton.temporal_backward import temporal_gradient
 from fuzzykernels.backends.triton.temporal_forward import temporal_sums
+
+_TEMPORAL = (Kind.TEMPORAL, Kind.ENSEMBLE)
 
 
 def _room_for_gradients(inputs: Inputs, options: Options) -> Gradients | None:
@@ -33,10 +36,18 @@ def _room_for_gradients(inputs: Inputs, options: Options) -> Gradients | None:
     return tuple([anchor.new_empty(anchor.shape) if need else None for need in needed])
 
 
+def _one_term_sums(
+    kind: Kind, inputs: Inputs, options: Options, rows: Tensor | None, gradients: Gradients | None
+) -> Tensor:
+    if kind == Kind.INVERSE_CROSS_ENTROPY:
+        return inverse_sums(inputs, options, rows, gradients)
+    return divergence_sums(kind, inputs, options, rows, gradients)
+
+
 def forward(kind: Kind, inputs: Inputs, options: Options, with_gradients: bool) -> Forward | None:
     anchor = inputs.anchor
     if SIGNATURES[kind].has_joint:
-        if anchor.shape[-1] > WIDEST_JOINT:
+        if anchor.shape[-1] > WIDEST_JOINT and not options.planes:
             return None
         tallies, joints = joint_sums(kind, inputs, options, None)
         losses = empty_losses(kind, anchor, options)
@@ -44,9 +55,9 @@ def forward(kind: Kind, inputs: Inputs, options: Options, with_gradients: bool) 
 
     losses, differences = empty_losses(kind, anchor, options), None
     gradients = _room_for_gradients(inputs, options) if with_gradients else None
-    if kind == Kind.INVERSE_CROSS_ENTROPY:
+    if kind not in _TEMPORAL:
         rows = losses[0] if has_row_losses(kind, options) else None
-        tallies = inverse_sums(inputs, options, rows, gradients)
+        tallies = _one_term_sums(kind, inputs, options, rows, gradients)
     else:
         if kind == Kind.ENSEMBLE:
             differences = anchor.new_empty(anchor.shape, dtype=torch.float32)
@@ -67,9 +78,9 @@ def sums(
 ) -> tuple[Tensor, Tensor | None]:
     if SIGNATURES[kind].has_joint:
         return joint_sums(kind, inputs, options, intermediate)
-    if kind == Kind.INVERSE_CROSS_ENTROPY:
-        return inverse_sums(inputs, options, rows, None), None
-    return temporal_sums(kind, inputs, options, intermediate), None
+    if kind in _TEMPORAL:
+        return temporal_sums(kind, inputs, options, intermediate), None
+    return _one_term_sums(kind, inputs, options, rows, None), None
 
 
 def backward(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
@@ -77,5 +88,7 @@ def backward(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> No
         joint_gradients(kind, inputs, options, call)
     elif kind == Kind.INVERSE_CROSS_ENTROPY:
         inverse_gradients(inputs, options, call)
+    elif kind in _TEMPORAL:
+        temporal_gradient(kind, inputs, options, call)
     else:
-        temporal_gradient(kind, inputs, call)
+        divergence_gradients(kind, inputs, options, call)

@@ -14,7 +14,7 @@ DOT_DEPTH = 16
 
 _WARPS = 4
 # A lane's share of a row. More would take too many registers; less, more shuffles an element.
-_LANE_CLASSES, _MOST_LANE_CLASSES = 20, 32
+_LANE_CLASSES, _MOST_LANE_CLASSES, _MOST_PLANE_CLASSES = 20, 32, 24
 # Two waves on the largest GPU, and few enough tallies for one program to add up.
 _MOST_TALLIES = 2048
 _ONE_WAVE = 528
@@ -40,6 +40,8 @@ class Tiling(NamedTuple):
     # A narrow joint's classes are two blocks, so that 70 cost as much as 72, not 128.
     low: int = 0
     high: int = 0
+    # The rows are an image's positions. The number of images is then no constant, and `heads` is 1.
+    planes: bool = False
 
 
 class Plan(NamedTuple):
@@ -97,7 +99,18 @@ def row_plan(batch: int, heads: int, classes: int, itemsize: int) -> Plan:
 
 
 @functools.lru_cache(maxsize=256)
-def joint_plan(batch: int, heads: int, classes: int, itemsize: int) -> Plan:
+def plane_plan(positions: int, images: int, classes: int) -> Plan:
+    """Neighbouring lanes take neighbouring positions, and hold all classes while those are few."""
+    width = power_of_two(divide_up(classes, _MOST_PLANE_CLASSES))
+    rows = max(32 * _WARPS // width, 32)
+    tiling = Tiling(1, classes, power_of_two(classes) // width, rows, width, 1, planes=True)
+    tiles = divide_up(positions, rows) * images
+    parts = max(divide_up(tiles, max(divide_up(tiles, _MOST_TALLIES), 1)), 1)
+    return Plan(tiling, tiles, parts, {"num_warps": max(width, _WARPS), "enable_fp_fusion": False})
+
+
+@functools.lru_cache(maxsize=256)
+def joint_plan(batch: int, heads: int, classes: int, itemsize: int, planes: bool = False) -> Plan:
     """With a narrow joint, a program has one head."""
     vector, padded = _vector(classes, itemsize), max(power_of_two(classes), DOT_DEPTH)
     lanes = min(_lanes(classes, itemsize), padded // vector)
@@ -106,7 +119,9 @@ def joint_plan(batch: int, heads: int, classes: int, itemsize: int) -> Plan:
     # A product is dense once a thread has a block of 4 × 4 sums.
     warps, width = min(low // DOT_DEPTH, _WARPS), lanes * vector
     rows = max(_tile_rows(lanes, warps), DOT_DEPTH)
-    tiling = Tiling(heads, classes, padded // width, rows, width, vector, low, high)
+    tiling = Tiling(
+        1 if planes else heads, classes, padded // width, rows, width, vector, low, high, planes
+    )
     # Each part costs a k×k matrix, written and read again, so it should not have too few rows.
     wanted = max(divide_up(batch * heads, _ENOUGH_JOINTS), classes // 2, 1)
     tiles = divide_up(batch, rows)

@@ -62,10 +62,10 @@ def softmax_backward(p: tl.tensor, u: tl.tensor, T: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def load_labels(
-    labels: tl.tensor, row: tl.tensor, is_present: tl.tensor, T: tl.constexpr
+    labels: tl.tensor, entry: tl.tensor, is_counted: tl.tensor, T: tl.constexpr
 ) -> tl.tensor:
     """In 32 bits: −1 for no label, and the number of classes for any that is out of range."""
-    label = tl.load(labels + row, is_present, -1)
+    label = tl.load(labels + entry, is_counted, -1)
     return tl.minimum(tl.maximum(label, -1), T.classes).to(tl.int32)
 
 

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.triton.launching import stride
+from fuzzykernels.backends.triton.launching import Strides, disguised, stride
 
 SUPERVISED = tl.constexpr(0)
 UNSUPERVISED = tl.constexpr(1)
@@ -56,7 +56,7 @@ def value_of(weight: tl.tensor) -> tl.tensor:
 @triton.jit
 def scale_of(count: tl.tensor) -> tl.tensor:
     """The factor of a mean in its gradient. Both passes take it from here, for the same bits."""
-    return tl.div_rn(1.0, tl.maximum(count.to(tl.float32), 1.0))
+    return tl.div_rn(1.0, tl.where(count > 0, count.to(tl.float32), 1.0))
 
 
 @triton.jit
@@ -69,7 +69,7 @@ def _write_term(
     weight: tl.tensor,
     AVERAGE: tl.constexpr,
 ) -> tl.tensor:
-    term, factor = total / tl.maximum(count, 1.0) if AVERAGE else total, value_of(weight)
+    term, factor = total / tl.where(count > 0, count, 1.0) if AVERAGE else total, value_of(weight)
     if out is not None:
         tl.store(out, term)
     tl.store(saved + _SCALES + TERM, scale_of(count) if AVERAGE else 1.0)
@@ -86,6 +86,14 @@ def write_terms(
     total += _write_term(out[2], saved, UNSUPERVISED, sums[2], sums[3], weights[1], AVERAGE)
     if out[0] is not None:
         tl.store(out[0], total)
+
+
+def grad_strides(grad_output: Tensor, planes: bool) -> Strides:
+    """For `grad_output_at`, of a scalar or a value a row."""
+    if not grad_output.dim():
+        return None
+    strides = grad_output.stride()
+    return disguised(*(*(strides[::-1] if planes else strides), 0, 0)[:3])
 
 
 @triton.jit

@@ -20,8 +20,10 @@ def columns(T: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def count_tiles(batch: tl.tensor, T: tl.constexpr) -> tl.tensor:
-    if T.low > 0:
+def count_tiles(batch: tl.tensor, images: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    if T.planes:
+        tiles = (batch.to(tl.int64) + (T.rows - 1)) // T.rows * images
+    elif T.low > 0:
         tiles = (batch.to(tl.int64) + (T.rows - 1)) // T.rows * T.heads
     else:
         tiles = (batch.to(tl.int64) * T.heads + (T.rows - 1)) // T.rows
@@ -29,25 +31,38 @@ def count_tiles(batch: tl.tensor, T: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def tile_at(number: tl.tensor, batch: tl.tensor, T: tl.constexpr) -> tl.tuple:
-    """What `load` and `store` need to know of a tile, then its rows and which of them exist.
+def tile_at(number: tl.tensor, batch: tl.tensor, images: tl.tensor, T: tl.constexpr) -> tl.tuple:
+    """What `load` and `store` need to know of a tile, then where its rows' labels and mask lie, and
+    which rows exist.
 
     With a narrow joint a tile has one head. Neighbouring tiles are neighbours in memory either way.
     """
-    within = tl.arange(0, T.rows)[None, :, None]
-    if T.low > 0:
-        row, head = (number // T.heads).to(tl.int64) * T.rows + within, number % T.heads
-        item, is_present = row * T.heads + head, row < batch
+    within, column = tl.arange(0, T.rows)[None, :, None], columns(T)
+    if T.planes:
+        head, row = number % images, (number // images).to(tl.int64) * T.rows + within
+        entry, is_present = head * batch.to(tl.int64) + row, row < batch
+        offset = (head * T.classes + column) * batch.to(tl.int64) + row
     else:
-        item = number.to(tl.int64) * T.rows + within
-        row, head, is_present = item // T.heads, item % T.heads, item < batch.to(tl.int64) * T.heads
-    column = columns(T)
-    return (row, head, column, item * T.classes, column < T.classes), row, is_present
+        if T.low > 0:
+            row, head = (number // T.heads).to(tl.int64) * T.rows + within, number % T.heads
+            item, is_present = row * T.heads + head, row < batch
+        else:
+            item = number.to(tl.int64) * T.rows + within
+            row, head = item // T.heads, item % T.heads
+            is_present = item < batch.to(tl.int64) * T.heads
+        entry, offset = row, item * T.classes + column
+    return (row, head, column, offset, column < T.classes), entry, is_present
 
 
 @triton.jit
-def in_mask(mask: tl.tensor, row: tl.tensor, is_present: tl.tensor) -> tl.tensor:
-    return is_present if mask is None else tl.load(mask + row, is_present, 0) != 0
+def item_of(tile: tl.tuple, entry: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    """Where the losses of a tile's rows go."""
+    return entry if T.planes else entry * T.heads + tile[1]
+
+
+@triton.jit
+def in_mask(mask: tl.tensor, entry: tl.tensor, is_present: tl.tensor) -> tl.tensor:
+    return is_present if mask is None else tl.load(mask + entry, is_present, 0) != 0
 
 
 @triton.jit
@@ -55,11 +70,11 @@ def load(
     view: tl.tensor, strides: tl.tuple, tile: tl.tuple, wanted: tl.tensor, padding: tl.constexpr
 ) -> tl.tensor:
     """A tile in float32. A row that is not wanted is never read, and is all padding."""
-    row, head, column, start, is_class = tile
+    row, head, column, offset, is_class = tile
     if strides is not None:
-        start = row * stride(strides, 0) + head * stride(strides, 1)
-        column = column * stride(strides, 2)
-    return tl.load(view + start + column, wanted & is_class, padding).to(tl.float32)
+        view += row * stride(strides, 0) + head * stride(strides, 1)
+        offset = column * stride(strides, 2)
+    return tl.load(view + offset, wanted & is_class, padding).to(tl.float32)
 
 
 @triton.jit
@@ -70,7 +85,7 @@ def store(out: tl.tensor, tile: tl.tuple, wanted: tl.tensor, values: tl.tensor) 
         bits = values.to(tl.uint32, bitcast=True)
         bits = tl.where(values == values, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
         values = bits.to(tl.uint16).to(tl.bfloat16, bitcast=True)
-    tl.store(out + tile[3] + tile[2], values, wanted & tile[4])
+    tl.store(out + tile[3], values, wanted & tile[4])
 
 
 @triton.jit

@@ -17,9 +17,9 @@ from fuzzykernels import backends
 from fuzzykernels.backends import distributed, values
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import Inputs, Kind, Options, check_signature
+from fuzzykernels.backends.kinds import Inputs, Kind, Options, check_signature, has_row_losses
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch import autograd, exported, general, operator
+from fuzzykernels.losses.dispatch import autograd, exported, general, operator, positions
 from fuzzykernels.losses.dispatch.tracing import is_traced, needs_operator
 
 __all__ = ["Loss", "dispatch", "exported"]
@@ -39,16 +39,26 @@ class Loss(NamedTuple):
 
 def dispatch(loss: Loss, inputs: Inputs, options: Options, group: Group, backend: str) -> Losses:
     """A loss's results from its unchecked arguments, differentiable in the views."""
-    if group is None and not is_traced():
-        losses = _fast_path(loss, inputs, options, backend)
-        if losses is not None:
-            return losses
-    kind = loss.kind
+    is_plain = group is None and not is_traced()
+    if is_plain and (losses := _fast_path(loss, inputs, options, backend)):
+        return losses
+    checks.class_dim(options.class_dim)
     inputs, options = loss.check(inputs, options)
     checks.group(group)
-    check_signature(kind, inputs, options)
-    backend = backends.choose(backend, loss.name, inputs.anchor, inputs.anchor.shape[-1])
-    inputs = autograd.saveable(inputs)
+    check_signature(loss.kind, inputs, options)
+    shape, class_dim = inputs.anchor.shape, options.class_dim
+    backend = backends.choose(backend, loss.name, inputs.anchor, shape[class_dim], options.radius)
+    inputs, options = positions.arranged(loss.kind, inputs, options, backend)
+    # The kernels notice bad values as they go, which saves Python a pass over large inputs.
+    losses = _fast_path(loss, inputs, options, backend) if is_plain and class_dim == 1 else None
+    losses = losses or _checked(loss, autograd.saveable(inputs), options, group, backend)
+    if class_dim == 1 and has_row_losses(loss.kind, options):
+        return (losses[0].view(shape[0], *shape[2:]),)
+    return losses
+
+
+def _checked(loss: Loss, inputs: Inputs, options: Options, group: Group, backend: str) -> Losses:
+    kind = loss.kind
     if backend != "reference" and needs_operator(*inputs, *options):
         return operator.call(kind, inputs, options, backend, group)
     values.check_scores(kind, inputs, options)

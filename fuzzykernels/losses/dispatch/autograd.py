@@ -56,6 +56,12 @@ def saveable(inputs: Inputs) -> Inputs:
     return inputs._replace(**copies) if copies else inputs
 
 
+def contiguous_rows(inputs: Inputs) -> Inputs:
+    """The inputs, with all but the first four contiguous again."""
+    rest = [None if tensor is None else tensor.contiguous() for tensor in inputs[4:]]
+    return Inputs(*inputs[:4], *rest)
+
+
 def layouts(tensors: Sequence[Tensor | None]) -> list[Any]:
     """What the kernels take on trust about saved tensors."""
     return [None if t is None else (t.shape, t.dtype, t.get_device()) for t in tensors]
@@ -125,13 +131,10 @@ def _computed(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None
         if gradients := module.prepared_backward(prepared, tensors, grad_outputs, precomputed):
             return gradients
         check_unchanged(tensors, module.prepared_layouts(prepared))
-    anchor, positive, negative, targets, labels, mask, intermediate = tensors
     # A hook may return the same values with other strides.
-    labels = None if labels is None else labels.contiguous()
-    mask = None if mask is None else mask.contiguous()
-    intermediate = None if intermediate is None else intermediate.contiguous()
-    inputs = Inputs(anchor, positive, negative, targets, labels, mask)
-    gradients = precomputed or general.empty_gradients(anchor, ctx.needs_input_grad[1:])
+    inputs = contiguous_rows(Inputs(*tensors[:-1]))
+    intermediate = None if tensors[-1] is None else tensors[-1].contiguous()
+    gradients = precomputed or general.empty_gradients(inputs.anchor, ctx.needs_input_grad[1:])
     call = Backward(
         ctx.saved, intermediate, resolved(grad_outputs), gradients, precomputed is not None, scale
     )

@@ -9,7 +9,7 @@ from torch import Tensor
 from fuzzykernels import backends
 from fuzzykernels.backends.interface import GradOutputs
 from fuzzykernels.losses.dispatch.autograd import refuse_batched, refuse_second_derivative, resolved
-from fuzzykernels.losses.dispatch.general import contiguous_like
+from fuzzykernels.backends.pool import contiguous_like
 from fuzzykernels.losses.dispatch.tracing import is_traced, needs_operator
 
 Step = int | Tensor
@@ -17,6 +17,11 @@ Check = Callable[[Tensor, Tensor, float, Step], tuple[float, Step]]
 Equation = Callable[[Tensor, Tensor, float, Step], tuple[Tensor, Tensor]]
 
 _FLOAT32 = (torch.float32, torch.float32)
+
+
+def _matrix(tensor: Tensor) -> Tensor:
+    """With a row for each count of ``step``."""
+    return tensor.flatten(1) if tensor.dim() > 1 else tensor.reshape(-1, 1)
 
 
 def _run(
@@ -34,12 +39,15 @@ def _run(
         return None, None
     first_out = None if types[0] is None else contiguous_like(like, types[0])
     second_out = None if types[1] is None else contiguous_like(like, types[1])
-    backends.kernels(backend).ema(first, second, momentum, step, backward, first_out, second_out)
+    tensors = first, second, first_out, second_out
+    if like.dim() != 2:
+        tensors = tuple(None if each is None else _matrix(each) for each in tensors)
+    backends.kernels(backend).ema(*tensors[:2], momentum, step, backward, *tensors[2:])
     return first_out, second_out
 
 
 class _FusedAverage(torch.autograd.Function):
-    """Puts computed results in the graph. ``ctx.types`` is None after the fast path."""
+    """Puts computed results in the graph."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, ...], ensemble: Tensor, values: Tensor) -> Any:
@@ -54,12 +62,12 @@ class _FusedAverage(torch.autograd.Function):
 
 
 def _gradients(ctx: Any, grad_outputs: GradOutputs) -> Any:
-    if ctx.types is None:
+    if ctx.backend != "triton" and all(ctx.needs_input_grad[1:]):
         kernels: Any = backends.kernels(ctx.backend)
-        if gradients := kernels.ema_fast_path(*grad_outputs, ctx.momentum, ctx.step, True):
+        if gradients := kernels.ema_fast_path(*grad_outputs, ctx.momentum, ctx.step, ctx.types):
             return gradients
     refuse_batched(grad_outputs)
-    needed = zip(ctx.types or _FLOAT32, ctx.needs_input_grad[1:], strict=True)
+    needed = zip(ctx.types, ctx.needs_input_grad[1:], strict=True)
     types = [dtype if need else None for dtype, need in needed]
     first, second = resolved(grad_outputs)
     return _run(first, second, ctx.step, ctx.momentum, True, ctx.backend, types)
@@ -102,7 +110,9 @@ def _fused(
     ensemble: Tensor, values: Tensor, momentum: float, step: Step, backend: str
 ) -> tuple[Tensor, Tensor]:
     if needs_operator(ensemble, values, step):
-        steps = torch.zeros(ensemble.shape[0], dtype=torch.int64, device=ensemble.device) + step
+        steps = (
+            torch.zeros(ensemble.shape[:1] or 1, dtype=torch.int64, device=ensemble.device) + step
+        )
         return ema_operator(ensemble, values, steps, momentum, False, backend)
     results = _run(ensemble, values, step, momentum, False, backend, _FLOAT32)
     if not (ensemble.requires_grad or values.requires_grad):
@@ -126,18 +136,21 @@ def dispatch_ema(
     if not is_traced() and isinstance(ensemble, Tensor):
         name = backends.choose_compiled(backend, "ema_update", ensemble)
         kernels: Any = name and backends.kernels(name)
-        if results := kernels and kernels.ema_fast_path(ensemble, values, momentum, step, False):
+        if results := kernels and kernels.ema_fast_path(ensemble, values, momentum, step, None):
             if not (ensemble.requires_grad or values.requires_grad):
                 return results
-            return _apply((results, step, momentum, name, None), ensemble, values)
+            call = results, step, momentum, name, (ensemble.dtype, values.dtype)
+            return _apply(call, ensemble, values)
     momentum, step = check(ensemble, values, momentum, step)
     # An elementwise update has no limit on the number of classes.
     like = values if values.dtype == torch.float64 else ensemble
     backend = backends.choose(backend, "ema_update", like, 0)
-    shape = ensemble.shape
-    ensemble, values = ensemble.flatten(1), values.flatten(1)
     if backend == "reference":
-        ensemble, target = equation(ensemble, values, momentum, step)
-    else:
-        ensemble, target = _fused(ensemble, values, momentum, step, backend)
-    return (ensemble, target) if len(shape) == 2 else (ensemble.view(shape), target.view(shape))
+        return equation(ensemble, values, momentum, step)
+    if ensemble.dim() < 4 or ensemble.is_contiguous() or isinstance(step, Tensor):
+        return _fused(ensemble, values, momentum, step, backend)
+    # Such as a convolution's channels-last weights, which keep their layout and need no copy.
+    order = ensemble.dim_order()
+    results = _fused(ensemble.permute(order), values.permute(order), momentum, step, backend)
+    first, second = (each.movedim(tuple(range(len(order))), order) for each in results)
+    return first, second

@@ -34,7 +34,7 @@ def pair(
     inputs = Inputs(anchor, positive, negative, labels=labels, mask=mask)
     weights = supervised_weight, unsupervised_weight, marginal_weight
     options = Options(*weights, log_floor, reduction, from_logits)
-    return loss_operator(*inputs, *options, kind.value, backend, group)
+    return loss_operator(kind, inputs, options, backend, group)
 
 
 def temporal(
@@ -56,7 +56,7 @@ def temporal(
         inputs = Inputs(logits, labels=labels, index=samples, averages=targets, counts=counts)
     one = torch.ones_like(weight)
     options = Options(one, weight, one, of_logits=of_logits)
-    return loss_operator(*inputs, *options, kind.value, backend, group)
+    return loss_operator(kind, inputs, options, backend, group)
 
 
 for _operator in (pair, temporal):

@@ -18,25 +18,16 @@ from fuzzykernels.backends.kinds import (
     has_row_losses,
     updating_rows,
 )
-from fuzzykernels.losses.dispatch import wide_joint
+from fuzzykernels.backends.pool import contiguous_like
+from fuzzykernels.losses.dispatch import shifts, wide_joint
 
 
-def contiguous_like(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    """Room for a result. ``empty_like`` takes a third of the time of ``new_empty``."""
-    if tensor.is_contiguous() and (dtype is None or dtype == tensor.dtype):
-        return torch.empty_like(tensor)
-    return tensor.new_empty(tensor.shape, dtype=dtype)
-
-
-def _is_wide(kind: Kind, anchor: Tensor, backend: str) -> bool:
-    return SIGNATURES[kind].has_joint and anchor.shape[-1] > backends.kernels(backend).widest_joint
-
-
-def empty_intermediate(kind: Kind, anchor: Tensor, backend: str) -> Tensor | None:
+def empty_intermediate(kind: Kind, anchor: Tensor, options: Options, backend: str) -> Tensor | None:
     """Room for what the backward pass needs besides the inputs and ``saved``, if anything."""
     if kind is Kind.ENSEMBLE:
         return contiguous_like(anchor, torch.float32)
-    if _is_wide(kind, anchor, backend):
+    may_be_wide = SIGNATURES[kind].has_joint and not options.planes
+    if may_be_wide and anchor.shape[-1] > backends.kernels(backend).widest_joint:
         return anchor.new_empty((2, *anchor.shape), dtype=torch.float32)
     return None
 
@@ -50,14 +41,17 @@ def update_ensemble(inputs: Inputs, options: Options, backend: str, group: Group
     """Move an ensemble's averages toward the predictions of every process."""
     if group is not None:
         anchor, index = distributed.gather_rows(inputs.anchor, updating_rows(inputs), group)
-        inputs = inputs._replace(anchor=anchor, index=index, labels=None)
+        inputs = inputs._replace(anchor=anchor, index=index, labels=None, mask=index >= 0)
     backends.kernels(backend).ensemble_update(inputs, options)
     mark_updated(inputs)
 
 
 def forward(kind: Kind, inputs: Inputs, options: Options, backend: str, group: Group) -> Forward:
     """The forward pass in one call if nothing comes between its steps, else step by step."""
-    if group is None and kind is not Kind.JOINT:
+    if group is None and kind is not Kind.JOINT and options.radius:
+        if shifts.precomputes(inputs, options, backend):
+            return shifts.forward_with_gradients(inputs, options, backend)
+    elif group is None and kind is not Kind.JOINT:
         result = backends.kernels(backend).forward(kind, inputs, options, torch.is_grad_enabled())
         if result is not None:
             if options.update:
@@ -73,9 +67,12 @@ def stepwise_forward(
     kernels, anchor = backends.kernels(backend), inputs.anchor
     losses = empty_losses(kind, anchor, options)
     rows = losses[0] if has_row_losses(kind, options) else None
-    intermediate = empty_intermediate(kind, anchor, backend)
-    summed_kind = Kind.MUTUAL_INFORMATION if kind is Kind.JOINT else kind
-    tallies, joints = kernels.sums(summed_kind, inputs, options, rows, intermediate)
+    intermediate = empty_intermediate(kind, anchor, options, backend)
+    if options.radius:
+        tallies, joints = shifts.sums(inputs, options, backend)
+    else:
+        summed_kind = Kind.MUTUAL_INFORMATION if kind is Kind.JOINT else kind
+        tallies, joints = kernels.sums(summed_kind, inputs, options, rows, intermediate)
     if intermediate is not None and SIGNATURES[kind].has_joint:
         joints = wide_joint.joints(intermediate)
     if group is not None and rows is None:
@@ -103,6 +100,8 @@ def backward(kind: Kind, inputs: Inputs, options: Options, backend: str, call: B
         assert coupling is not None and isinstance(call.saved, Tensor)
         saved = torch.cat([call.saved, (coupling + coupling.mT).float().flatten()])
         kind, call = Kind.MUTUAL_INFORMATION, call._replace(saved=saved, grad_outputs=(saved[0],))
+    if options.radius:
+        return shifts.backward(inputs, options, backend, call)
     if call.intermediate is not None and SIGNATURES[kind].has_joint:
         assert isinstance(call.saved, Tensor)
         products = wide_joint.grad_probs(call.intermediate, call.saved, call.gradients)

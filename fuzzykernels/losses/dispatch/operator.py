@@ -3,6 +3,7 @@
 Exported programs store these schemas. A new argument goes at the end, with a default.
 """
 
+import math
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -20,24 +21,31 @@ from fuzzykernels.backends.kinds import (
     Weight,
     check_signature,
     empty_losses,
-    extents,
+    joint_shape,
     updating_rows,
 )
 from fuzzykernels.losses.dispatch import autograd, general
 
 _READ_BACKWARD = (
     "Tensor anchor, Tensor? positive, Tensor? negative, Tensor? targets, Tensor? labels, "
-    "Tensor? mask"
+    "Tensor? mask, Tensor? sample_weight, Tensor? class_weight"
 )
+_ROW_OPTIONS = "float temperature, float threshold, bool planes, int radius, bool per_shift"
 _LOSS_SCHEMA = (
     f"({_READ_BACKWARD}, Tensor? index, Tensor? averages, Tensor? counts, "
     "Tensor supervised_weight, Tensor unsupervised_weight, Tensor marginal_weight, "
     "float log_floor, str reduction, bool from_logits, float momentum, bool of_logits, "
-    "bool update, int kind, str backend, str? group) -> Tensor[]"
+    f"bool update, {_ROW_OPTIONS}, int kind, str backend, str? group) -> Tensor[]"
 )
 _BACKWARD_SCHEMA = (
     "(Tensor saved, Tensor? intermediate, Tensor[] grad_outputs, bool[] needed, int scale, "
-    f"int kind, str reduction, bool from_logits, str backend, {_READ_BACKWARD}) -> Tensor[]"
+    f"int kind, str backend, str reduction, bool from_logits, {_ROW_OPTIONS}, {_READ_BACKWARD}) "
+    "-> Tensor[]"
+)
+# The fields of Options that the two schemas hold.
+_OPTIONS = Options._fields.index("class_dim")
+_BACKWARD_OPTIONS = (
+    *("reduction", "from_logits", "temperature", "threshold", "planes", "radius", "per_shift"),
 )
 
 
@@ -52,42 +60,32 @@ class _Call(NamedTuple):
 def _parsed(arguments: tuple[Any, ...]) -> _Call:
     rest = iter(arguments)
     inputs = Inputs(*islice(rest, len(Inputs._fields)))
-    options = Options(*islice(rest, len(Options._fields)))
+    options = Options(*islice(rest, _OPTIONS))
     kind, backend, group = rest
     return _Call(Kind(kind), inputs, options, backend, distributed.named(group))
 
 
-def _contiguous_rows(inputs: Inputs) -> Inputs:
-    """A traced graph drops a ``contiguous()`` that its example did not need."""
-    rows = {
-        name: getattr(inputs, name) for name in ("labels", "mask", "index", "averages", "counts")
-    }
-    return inputs._replace(
-        **{name: tensor.contiguous() for name, tensor in rows.items() if tensor is not None}
-    )
-
-
 @torch.library.custom_op("fuzzykernels::loss", mutates_args=(), schema=_LOSS_SCHEMA)
-def loss_operator(*arguments: Any) -> list[Tensor]:
+def _loss_operator(*arguments: Any) -> list[Tensor]:
     """The losses, ``saved``, and ``intermediate`` if there is one."""
     kind, inputs, options, backend, group = _parsed(arguments)
     check_signature(kind, inputs, options)
     values.check_scores(kind, inputs, options)
+    # A traced graph drops a `contiguous()` that its example did not need.
     losses, saved, intermediate = general.stepwise_forward(
-        kind, _contiguous_rows(inputs), options._replace(update=False), backend, group
+        kind, autograd.contiguous_rows(inputs), options._replace(update=False), backend, group
     )
     return [*losses, saved] if intermediate is None else [*losses, saved, intermediate]
 
 
-@loss_operator.register_fake
+@_loss_operator.register_fake
 def _(*arguments: Any) -> list[Tensor]:
     kind, inputs, options, backend, _ = _parsed(arguments)
     anchor = inputs.anchor
-    _, heads, classes = extents(anchor)
     has_coupling = SIGNATURES[kind].has_joint and kind is not Kind.JOINT
-    size = SAVED_HEADER + (heads * classes * classes if has_coupling else 0)
+    size = SAVED_HEADER + (math.prod(joint_shape(anchor, options)) if has_coupling else 0)
     results = [*empty_losses(kind, anchor, options), anchor.new_empty(size, dtype=torch.float32)]
-    intermediate = general.empty_intermediate(kind, anchor, backend)
+    intermediate = general.empty_intermediate(kind, anchor, options, backend)
     return results if intermediate is None else [*results, intermediate]
 
 
@@ -99,16 +97,14 @@ def _backward_operator(
     needed: list[bool],
     scale: int,
     kind: int,
-    reduction: str,
-    from_logits: bool,
     backend: str,
-    *tensors: Any,
+    *rest: Any,
 ) -> list[Tensor]:
-    inputs = _contiguous_rows(Inputs(*tensors))
+    options = Options(**dict(zip(_BACKWARD_OPTIONS, rest, strict=False)))
+    inputs = autograd.contiguous_rows(Inputs(*rest[len(_BACKWARD_OPTIONS) :]))
     gradients = general.empty_gradients(inputs.anchor, needed)
     intermediate = None if intermediate is None else intermediate.contiguous()
     call = Backward(saved.contiguous(), intermediate, tuple(grad_outputs), gradients, scale=scale)
-    options = Options(reduction=reduction, from_logits=from_logits)
     general.backward(Kind(kind), inputs, options, backend, call)
     return [gradient for gradient in gradients if gradient is not None]
 
@@ -116,7 +112,7 @@ def _backward_operator(
 @_backward_operator.register_fake
 def _(saved: Any, intermediate: Any, grad_outputs: Any, needed: Any, *rest: Any) -> list[Tensor]:
     anchor = rest[-len(autograd.READ_BACKWARD)]
-    return [general.contiguous_like(anchor) for need in needed if need]
+    return [anchor.new_empty(anchor.shape) for need in needed if need]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
@@ -128,8 +124,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.save_for_backward(*tensors)
     ctx.layouts = autograd.layouts(tensors)
     ctx.mark_non_differentiable(saved, *intermediate)
-    scale = distributed.size(group)
-    ctx.constants = scale, int(kind), options.reduction, options.from_logits, backend
+    read_options = [getattr(options, name) for name in _BACKWARD_OPTIONS]
+    ctx.constants = distributed.size(group), int(kind), backend, *read_options
 
 
 def _differentiate(ctx: Any, grad_outputs: list[Tensor]) -> tuple[Tensor | None, ...]:
@@ -147,7 +143,7 @@ def _differentiate(ctx: Any, grad_outputs: list[Tensor]) -> tuple[Tensor | None,
     return *by_views, *[None] * (len(ctx.needs_input_grad) - len(by_views))
 
 
-loss_operator.register_autograd(_differentiate, setup_context=_save)
+_loss_operator.register_autograd(_differentiate, setup_context=_save)
 
 
 # An operator that changes its inputs cannot be differentiated, so the update is its own.
@@ -164,9 +160,11 @@ def update_operator(
 ) -> None:
     """Move an ensemble's averages toward these predictions."""
     values.check_not_recomputed()
-    inputs = Inputs(logits, index=samples.contiguous(), averages=averages, counts=counts)
+    inputs = Inputs(logits, mask=samples >= 0, index=samples, averages=averages, counts=counts)
     options = Options(momentum=momentum, of_logits=of_logits, update=True)
-    general.update_ensemble(inputs, options, backend, distributed.named(group))
+    general.update_ensemble(
+        autograd.contiguous_rows(inputs), options, backend, distributed.named(group)
+    )
 
 
 def _as_tensor(weight: Weight, like: Tensor) -> Tensor:
@@ -174,6 +172,13 @@ def _as_tensor(weight: Weight, like: Tensor) -> Tensor:
     if isinstance(weight, Tensor):
         return weight
     return torch.ones((), dtype=torch.float32, device=like.device) * weight
+
+
+def loss_operator(
+    kind: Kind, inputs: Inputs, options: Options, backend: str, group: str | None
+) -> list[Tensor]:
+    """The operator's own results. The weights must be tensors."""
+    return _loss_operator(*inputs, *options[:_OPTIONS], kind.value, backend, group)
 
 
 def call(kind: Kind, inputs: Inputs, options: Options, backend: str, group: Group) -> Losses:
@@ -184,7 +189,7 @@ def call(kind: Kind, inputs: Inputs, options: Options, backend: str, group: Grou
         unsupervised_weight=_as_tensor(options.unsupervised_weight, anchor),
         marginal_weight=_as_tensor(options.marginal_weight, anchor),
     )
-    results = loss_operator(*inputs, *constants, kind.value, backend, name)
+    results = loss_operator(kind, inputs, constants, backend, name)
     if options.update:
         state = inputs.averages, inputs.counts, updating_rows(inputs)
         update_operator(anchor.detach(), *state, options.momentum, options.of_logits, backend, name)

@@ -15,7 +15,7 @@ _SETTING_PRECISION = threading.Lock()
 
 
 @contextlib.contextmanager
-def _ieee_products(like: Tensor) -> Iterator[None]:
+def ieee_products(like: Tensor) -> Iterator[None]:
     """Sets TF32 and bfloat16 products aside. The setting is the process's, hence the lock."""
     matmul: Any = (torch.backends.cuda if like.is_cuda else torch.backends.mkldnn).matmul
     with _SETTING_PRECISION:
@@ -42,7 +42,7 @@ def joints(probabilities: Tensor) -> Tensor:
     p, q = map(_by_head, probabilities)
     heads, _, classes = p.shape
     out = p.new_empty((1, heads, classes, classes))
-    with _ieee_products(p):
+    with ieee_products(p):
         torch.bmm(p.mT, q, out=out[0])
     return out
 
@@ -62,5 +62,5 @@ def grad_probs(
         torch.bmm(_by_head(partner), couplings, out=_by_head(out))
         return out
 
-    with _ieee_products(p):
+    with ieee_products(p):
         return product(q, gradients[0]), product(p, gradients[1])

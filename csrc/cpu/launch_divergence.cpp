@@ -1,0 +1,63 @@
+#include <atomic>
+#include <numeric>
+
+#include "common/terms.h"
+#include "cpu/rows.h"
+
+namespace fk::cpu {
+namespace {
+
+// Returns whether no target or sample weight is negative.
+bool pass_over_rows(int threads, Inputs in, const Sums& out, Backward* call) {
+  if (out.tallies) std::fill_n(out.tallies, Backend::parts(in, false).tallies, Tally{});
+  if (call) prefer_huge_pages(in, call->gradients);
+  merge_heads(in, call);
+  const Kernels& run = kernels_for(in);
+  std::atomic<bool> is_valid = true;
+  for_entries(threads, in, [&](int64_t part, Span rows, void* scratch) {
+    const CheckedSums sums = run.divergence_rows(in, out.rows, call, rows, scratch);
+    if (out.tallies) out.tallies[part] = sums.tally;
+    if (sums.has_negative) is_valid = false;
+  });
+  return is_valid;
+}
+
+double divisor_of(int threads, Inputs in) {
+  if (has_teacher(in.kind)) return double(counted_entries(in) * in.joint_heads());
+  merge_heads(in);
+  const Kernels& run = kernels_for(in);
+  double weights[kMostParts];
+  for_entries(threads, in, [&](int64_t part, Span rows, void* scratch) {
+    weights[part] = run.labelled_weight(in, rows, scratch);
+  });
+  return std::accumulate(weights, weights + entry_parts(in), 0.0);
+}
+
+}  // namespace
+
+bool divergence::forward(int threads, const Inputs& in, const Forward& call) {
+  const auto is_negative = [](float weight) { return weight < 0; };
+  if (in.class_weight && std::any_of(in.class_weight, in.class_weight + in.classes, is_negative)) {
+    return false;
+  }
+  const float one = 1;
+  Backward gradient{{call.finish.saved, &one, {}, {}, 1}, call.gradients};
+  if (call.gradients.any()) {
+    write_terms(call.finish, {0, call.finish.average ? divisor_of(threads, in) : 0, 0, 0});
+  }
+  const bool is_valid =
+      pass_over_rows(threads, in, call.sums, call.gradients.any() ? &gradient : nullptr);
+  Backend::finish(threads, call.finish);
+  return is_valid;
+}
+
+void divergence::sums(int threads, const Inputs& in, const Sums& out) {
+  pass_over_rows(threads, in, out, nullptr);
+}
+
+void divergence::backward(int threads, const Inputs& in, const Backward& given) {
+  Backward call = given;
+  pass_over_rows(threads, in, {}, &call);
+}
+
+}  // namespace fk::cpu

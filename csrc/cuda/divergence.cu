@@ -1,0 +1,193 @@
+// Soft cross-entropy and the consistency losses, and their gradients.
+//
+// Each turns the anchor's row into its gradient and returns the row's loss, both before any
+// coefficient. csrc/cpu/divergence.h has the same steps.
+#include "cuda/row_pass.cuh"
+#include "cuda/softmax.cuh"
+#include "cuda/tile.cuh"
+
+namespace fk::cuda {
+namespace {
+
+struct Operands {
+  Operand anchor, other, anchor_gradient, teacher_gradient;
+};
+
+// `t` sums to `total`.
+template <int kSlots>
+FK_DEVICE float soft_cross_entropy(const Inputs& in, const Classes<kSlots>& classes, Row<kSlots>& x,
+                                   Row<kSlots>& t, float total) {
+  float mass = total;
+  if (in.class_weight) {
+    const float* weights = in.class_weight + classes.first;
+    const int count = classes.held(true);
+    mass = classes.sum([&](int slot) { return t[slot] *= slot < count ? weights[slot] : 0.0f; });
+  }
+  const float largest = largest_logit(classes, x), share = 1 / total;
+  Both<float> own{};
+  classes.each([&](int slot) {
+    const float below = x[slot] - largest;
+    if ((t[slot] *= share) != 0) own.second -= t[slot] * below;
+    own.first += x[slot] = Math::exp(below);
+  });
+  const auto [sum, below] = classes.group.sum(own);
+  const float scale = mass * share / sum;
+  classes.each([&](int slot) { x[slot] = x[slot] * scale - t[slot]; });
+  return below + mass * share * logf(sum);
+}
+
+template <int kSlots>
+class Teacher {
+ public:
+  using Values = Row<kSlots>;
+
+  // `logs` comes as logits and becomes the logarithms of `t_`, which are 0 at the top class.
+  FK_DEVICE Teacher(const Inputs& in, const Classes<kSlots>& classes, Values& logs)
+      : classes_(classes), logs_(logs) {
+    const float largest = largest_logit(classes, logs);
+    const float sharpness = in.kind == Kind::pseudo_label ? 1 : in.inverse_temperature;
+    const bool is_judged_apart = in.threshold > 0 && sharpness != 1;
+    float plain = 0;
+    if (is_judged_apart)
+      plain = classes.sum([&](int slot) { return Math::exp(logs[slot] - largest); });
+    sum_ = classes.sum([&](int slot) {
+      return t_[slot] = Math::exp(logs[slot] = (logs[slot] - largest) * sharpness);
+    });
+    is_confident = !(1 / (is_judged_apart ? plain : sum_) < in.threshold);
+  }
+
+  // It leaves the teacher's gradient by its probabilities in `logs`, as the next one does.
+  FK_DEVICE float squared_error(Values& x, int classes) {
+    softmax(classes_, x, true);
+    normalise();
+    const float slope = 2 / float(classes);
+    Values by_p;
+    const float squares = classes_.sum([&](int slot) {
+      const float difference = x[slot] - t_[slot];
+      logs_[slot] = -(by_p[slot] = slope * difference);
+      return difference * difference;
+    });
+    softmax_backward(classes_, x, by_p);
+    x = by_p;
+    return 0.5f * slope * squares;
+  }
+
+  FK_DEVICE float relative_entropy(Values& x) {
+    const float largest = largest_logit(classes_, x);
+    normalise();
+    Both<float> own{};
+    classes_.each([&](int slot) {
+      const float below = x[slot] - largest;
+      logs_[slot] = t_[slot] == 0 ? 0.0f : logs_[slot] - below;
+      own = {own.first + (x[slot] = Math::exp(below)), own.second + t_[slot] * logs_[slot]};
+    });
+    const auto [sum, mean] = classes_.group.sum(own);
+    const float scale = 1 / sum;
+    classes_.each([&](int slot) { x[slot] = __fmul_rn(x[slot], scale) - t_[slot]; });
+    return mean + logf(sum / sum_);
+  }
+
+  FK_DEVICE float pseudo_label(Values& x, const Staged& student) const {
+    constexpr int kNone = 1 << 20;
+    int own = kNone;
+    classes_.each([&](int slot) {
+      if (logs_[kSlots - 1 - slot] == 0) own = kSlots - 1 - slot;
+    });
+    // A row that was not read is all zeros, and one with no softmax has no top class.
+    const int label =
+        classes_.group.reduce(classes_.first + own, [](int a, int b) { return smaller(a, b); });
+    const float picked = student.at(label < kNone ? label : 0);
+    const float largest = largest_logit(classes_, x);
+    const float sum =
+        classes_.sum([&](int slot) { return x[slot] = Math::exp(x[slot] - largest); });
+    const float poison = 0 * sum_, scale = 1 / sum + poison;
+    const int at = label - classes_.first;
+    classes_.each([&](int slot) { x[slot] = x[slot] * scale - (slot == at ? 1.0f : 0.0f); });
+    return (largest - picked) + logf(sum) + poison;
+  }
+
+  FK_DEVICE void differentiate() { softmax_backward(classes_, t_, logs_); }
+
+  bool is_confident;
+
+ private:
+  FK_DEVICE void normalise() {
+    const float scale = 1 / sum_;
+    classes_.each([&](int slot) { t_[slot] = __fmul_rn(t_[slot], scale); });
+  }
+
+  const Classes<kSlots>& classes_;
+  Values& logs_;
+  Values t_;
+  float sum_;
+};
+
+template <int kSlots>
+__global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
+    divergence_rows(const Inputs in, const RowPass pass, const Operands views, const RowPlan plan) {
+  if (pass.is_done(Kind::soft_cross_entropy)) return;
+  const Classes<kSlots> classes(plan);
+  const bool is_soft = in.kind == Kind::soft_cross_entropy;
+  Tally tally{};
+  Coefficients slopes{};
+  Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
+    const Staged anchor = tile.load(views.anchor, 0), other = tile.load(views.other, 1);
+    float weight = tile.is_present() ? in.weight(tile.entry(in)) : 0.0f;
+    pass.update(slopes, in, tile);
+    tile.await();
+    Row<kSlots> t = classes.read(other, weight != 0, !is_soft);
+    Row<kSlots> x = classes.read(anchor, weight != 0, true);
+    const auto write = [&](Row<kSlots>& gradient, float coefficient, const Operand& to,
+                           int buffer) {
+      classes.each([&](int slot) {
+        gradient[slot] = coefficient != 0 ? coefficient * gradient[slot] : 0.0f;
+      });
+      tile.store(gradient, to, buffer);
+    };
+    float loss, divisor = weight;
+    if (is_soft) {
+      const float total = classes.sum([&](int slot) { return t[slot]; });
+      loss = soft_cross_entropy(in, classes, x, t, total);
+      if (total == 0) divisor = weight = 0;
+    } else {
+      Teacher<kSlots> teacher(in, classes, t);
+      loss = in.kind == Kind::pseudo_label      ? teacher.pseudo_label(x, anchor)
+             : in.kind == Kind::consistency_mse ? teacher.squared_error(x, plan.classes)
+                                                : teacher.relative_entropy(x);
+      if (!teacher.is_confident) weight = 0;
+      if (views.teacher_gradient.data) {
+        teacher.differentiate();
+        write(t, weight != 0 ? in.inverse_temperature * slopes.supervised : 0.0f,
+              views.teacher_gradient, 1);
+      }
+    }
+    if (pass.is_forward() && tile.is_present() && classes.group.lane == 0) {
+      loss = weight != 0 ? weight * loss : 0.0f;
+      add(tally, {loss, divisor, 0, 0});
+      if (pass.sums.rows) pass.sums.rows[in.item(tile.row, tile.head)] = loss;
+    }
+    if (!views.anchor_gradient.data) return;
+    write(x, weight != 0 ? weight * slopes.supervised : 0.0f, views.anchor_gradient, 0);
+  });
+  if (!pass.is_forward()) return;
+  if (blockIdx.x == 0 && pass.gradients.any()) {
+    const double assumed = pass.divisors(in).first;
+    if (threadIdx.x == 0) tally.unsupervised_count = assumed;
+  }
+  write_tally(tally, kRowThreads, pass.sums.tallies);
+}
+
+}  // namespace
+
+void divergence_pass(Place place, const Inputs& in, const RowPass& pass) {
+  const RowPlan plan = row_plan(in);
+  const auto operand = [&](const View& view) { return Operand(view, plan, heads_in_turn(in)); };
+  const Operands views{operand(in.anchor), operand(has_teacher(in.kind) ? in.positive : in.targets),
+                       operand(pass.gradients.anchor), operand(pass.gradients.positive)};
+  RowSlots::with(plan, [&](auto slots) {
+    launch(place, pass.grid(in, plan), divergence_rows<decltype(slots)::value>, in, pass, views,
+           plan);
+  });
+}
+
+}  // namespace fk::cuda

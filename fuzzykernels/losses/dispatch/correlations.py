@@ -1,0 +1,111 @@
+"""The joint of every shift, and its gradient, as products of torch's Fourier transforms.
+
+Images are cut into overlapping tiles, so the spectra's size depends on the radius alone. A
+transform's error is a share of the largest entry, which in float32 would swamp the small entries
+whose logarithms the loss takes. So the joints are found in float64, and the gradients in float32.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fuzzykernels.backends import native
+from fuzzykernels.losses.dispatch.wide_joint import ieee_products
+
+# Lengths that transform quickly.
+_SIZES = (16, 32, 64, 128, 256)
+
+
+class _Axis(NamedTuple):
+    """``count`` tiles of ``size`` pixels, ``step`` apart, cover a ``length`` with its margins."""
+
+    length: int
+    size: int
+    step: int
+    count: int
+
+    @classmethod
+    def of(cls, length: int, radius: int) -> "_Axis":
+        """The tiling with the fewest pixels, allowing for the joint's spectra, which grow with a tile."""
+        steps = {size: size - 2 * radius for size in _SIZES if size > 2 * radius}
+        axes = [cls(length, size, step, -(-length // step)) for size, step in steps.items()]
+        return min(axes, key=lambda axis: axis.size * (axis.count + 0.5 + axis.size / 64))
+
+
+class Correlations:
+    """For images like ``like``, which is ``(images, classes, height, width)``."""
+
+    def __init__(self, like: Tensor, radius: int, backend: str) -> None:
+        self.radius, self.classes, self.is_native = radius, like.shape[1], backend == "cpu"
+        self.down, self.across = (_Axis.of(length, radius) for length in like.shape[2:])
+        self.size = self.down.size, self.across.size
+        self._buffers: dict[tuple[int, bool], tuple[Tensor, Tensor]] = {}
+
+    def joints(self, pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+        """From pairs of p and q: ``(shifts, classes, classes)``, and the geometric mean of their sums."""
+        total, masses = None, []
+        for piece in pieces:
+            p, q = piece
+            own = self._spectra(p, torch.float64, has_margin=False).transpose(0, 1)
+            total = self._product(own, self._spectra(q, torch.float64), True, total)
+            masses.append(piece.flatten(1).sum(1))
+        assert total is not None
+        side = 2 * self.radius + 1
+        # One axis at a time, since only `side` rows of the first transform are needed.
+        rows = torch.fft.ifft(total.unflatten(2, (self.size[0], -1)), dim=2)[:, :, :side]
+        joints = torch.fft.irfft(rows, self.size[1])[..., :side]
+        return joints.flatten(2).permute(2, 0, 1), torch.stack(masses).sum(0).sqrt().prod()
+
+    def spectra_of(self, couplings: Tensor) -> Tensor:
+        """Of ``(shifts, classes, classes)``, with the shift of 0 at the origin."""
+        radius, side = self.radius, 2 * self.radius + 1
+        spectra = couplings.permute(1, 2, 0).unflatten(2, (side, side))
+        spectra = torch.fft.rfft(functional.pad(spectra, (0, self.size[1] - side)).roll(-radius, 3))
+        spectra = functional.pad(spectra, (0, 0, 0, self.size[0] - side)).roll(-radius, 2)
+        return torch.fft.fft(spectra, dim=2).flatten(2).contiguous()
+
+    def pull(self, partner: Tensor, couplings: Tensor, ahead: bool) -> Tensor:
+        """Σ over u of the coupling of u times the partner at pixel + u, or else at pixel − u."""
+        down, across, radius = self.down, self.across, self.radius
+        spectra = self._spectra(partner, torch.float32).transpose(0, 1)
+        spectra = self._product(couplings, spectra, ahead, None)
+        tiles = torch.fft.irfft2(spectra.unflatten(2, (self.size[0], -1)), self.size)
+        tiles = tiles[..., radius : radius + down.step, radius : radius + across.step]
+        tiles = tiles.unflatten(1, (-1, down.count, across.count)).permute(1, 0, 2, 4, 3, 5)
+        planes = tiles.flatten(4).flatten(2, 3)
+        return planes[..., : down.length, : across.length].contiguous()
+
+    def _spectra(self, planes: Tensor, dtype: torch.dtype, has_margin: bool = True) -> Tensor:
+        """``(tiles, classes, frequencies)``. A tile without its margin ends in zeros."""
+        margin, (down, across) = self.radius * has_margin, (self.down, self.across)
+        key = len(planes), has_margin
+        if key not in self._buffers:
+            # Kept, so that their zeros are written once.
+            sides = [axis.count * axis.step + 2 * margin for axis in (down, across)]
+            shape = len(planes), down.count, across.count, self.classes, *self.size
+            self._buffers[key] = (
+                planes.new_zeros((*planes.shape[:2], *sides)),
+                planes.new_zeros(shape, dtype=dtype),
+            )
+        cut, tiles = self._buffers[key]
+        cut[..., margin : margin + down.length, margin : margin + across.length] = planes
+        for dim, axis in ((2, down), (3, across)):
+            cut = cut.unfold(dim, axis.step + 2 * margin, axis.step)
+        tiles[..., : cut.shape[4], : cut.shape[5]] = cut.permute(0, 2, 3, 1, 4, 5)
+        return torch.fft.rfft2(tiles.flatten(0, 2)).flatten(2).contiguous()
+
+    def _product(
+        self, left: Tensor, right: Tensor, conjugate: bool, total: Tensor | None
+    ) -> Tensor:
+        """Of matrices whose entries are spectra. It is added to ``total`` if there is one."""
+        if self.is_native:
+            shape = len(left), *right.shape[1:]
+            out = left.new_empty(shape) if total is None else total
+            native.cpu_module.multiply_spectra(left, right, out, conjugate, total is not None)
+            return out
+        with ieee_products(left):
+            out = torch.einsum("ijf,jkf->ikf", left.conj() if conjugate else left, right)
+        return out if total is None else total.add_(out)
