@@ -11,11 +11,10 @@ from fuzzykernels.bench.cases import LOSSES, Case
 from fuzzykernels.bench.compare import check_agreement, contenders, fused_backends
 
 DEVICE = machine.choose_device("auto")
-SIZES = {4: ("small", "paper", "large", "wide"), 2: ("small", "wide")}
 CASES = [
-    pytest.param(name, shape, id=f"{name}-{size}")
+    pytest.param(name, shape, id=f"{name}-{'x'.join(map(str, shape)) if at else 'small'}")
     for name, loss in LOSSES.items()
-    for shape, size in zip(loss.shapes, SIZES[len(loss.shapes)], strict=True)
+    for at, shape in enumerate(dict.fromkeys((loss.small_shape, *loss.shapes)))
 ]
 
 

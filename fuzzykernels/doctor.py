@@ -25,8 +25,10 @@ def _largest_error(backend: str, device: torch.device) -> tuple[float, str]:
     """The worst loss or gradient against the float64 reference, relative to its largest entry."""
     errors = []
     for name, loss in LOSSES.items():
-        got = Case(name, loss.shapes[0], device).fused(backend)()
-        exact = Case(name, loss.shapes[0], torch.device("cpu"), torch.float64).fused("reference")()
+        got = Case(name, loss.small_shape, device).fused(backend)()
+        exact = Case(name, loss.small_shape, torch.device("cpu"), torch.float64).fused(
+            "reference"
+        )()
         for ours, theirs in zip(got, exact, strict=True):
             error = (
                 ours.detach().cpu() - theirs.detach()

@@ -217,8 +217,10 @@ class SoftCrossEntropy(_Loss):
         mask: Tensor | None = None,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        weights = {"class_weight": self.class_weight, "sample_weight": sample_weight}
-        return soft_cross_entropy(logits, targets, mask=mask, **weights, **self._settings())
+        settings = self._settings() | {"class_weight": self.class_weight}
+        return soft_cross_entropy(
+            logits, targets, mask=mask, sample_weight=sample_weight, **settings
+        )
 
 
 class ConsistencyLoss(_Loss):

@@ -134,7 +134,8 @@ class FastPath {
   static py::object ema(Object first, Object second, Object momentum, Object step, Object types) {
     DenseReader<Host> reader(Numbers::kMost);
     const auto x = reader.read(first), y = reader.read(second);
-    if (!x || !y || !(y->shape == x->shape) || !x->is_floating() || !y->is_floating()) return py::none();
+    if (!x || !y || !(y->shape == x->shape) || !x->is_floating() || !y->is_floating())
+      return py::none();
     const bool is_flat = x->is_contiguous() && y->is_contiguous();
     if (!is_flat && x->shape.count != 2) return py::none();
     if (!is_number(momentum) || !PyLong_CheckExact(step.ptr())) return py::none();
@@ -147,10 +148,22 @@ class FastPath {
     const auto type = [&](int n) { return backward ? Items(types)[n] : torch->float32; };
     const py::object first_out = x->contiguous_like(first, type(0), Backend::on_host);
     const py::object second_out = y->contiguous_like(second, type(1), Backend::on_host);
-    const auto flat = [&](void* data, Object dtype) { return View{data, type_of(dtype), columns, 0, 1}; };
-    const auto read = [&](const Dense& of) { return is_flat ? flat(of.data, of.dtype) : of.view(); };
-    const Ema in{rows, columns, read(*x), read(*y), flat(data_of(first_out), type(0)),
-                 flat(data_of(second_out), type(1)), kept, nullptr, count, backward};
+    const auto flat = [&](void* data, Object dtype) {
+      return View{data, type_of(dtype), columns, 0, 1};
+    };
+    const auto read = [&](const Dense& of) {
+      return is_flat ? flat(of.data, of.dtype) : of.view();
+    };
+    const Ema in{rows,
+                 columns,
+                 read(*x),
+                 read(*y),
+                 flat(data_of(first_out), type(0)),
+                 flat(data_of(second_out), type(1)),
+                 kept,
+                 nullptr,
+                 count,
+                 backward};
     run<Host>(reader.device(), [&](auto place) { Backend::ema(place, in); });
     return py::make_tuple(first_out, second_out);
   }

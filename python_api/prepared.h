@@ -67,8 +67,9 @@ struct Prepared {
       call.intermediate = static_cast<const float*>(intermediate->data);
     }
     call.precomputed = !precomputed.is_none();
-    const py::object gradients = call.precomputed ? py::reinterpret_borrow<py::object>(precomputed)
-                                                  : empty_gradients(prepared.tensors, tensors, Backend::on_host);
+    const py::object gradients = call.precomputed
+                                     ? py::reinterpret_borrow<py::object>(precomputed)
+                                     : empty_gradients(prepared.tensors, tensors, Backend::on_host);
     call.gradients = gradients_of(prepared.inputs, gradients);
     run<Host>(prepared.device,
               [&](auto place) { Backend::backward(place, prepared.inputs, call); });

@@ -58,7 +58,8 @@ enum : int {
 };
 
 // Room for the gradients of those views that require one.
-inline py::tuple empty_gradients(const std::optional<Dense>* views, const Items& tensors, bool on_host) {
+inline py::tuple empty_gradients(const std::optional<Dense>* views, const Items& tensors,
+                                 bool on_host) {
   const auto room = [&](int n) {
     const auto& view = views[n];
     return view && view->requires_grad ? view->contiguous_like(tensors[n], view->dtype, on_host)

@@ -29,6 +29,14 @@ def test_iic_finds_the_blobs_with_no_labels(capsys):
     assert purity > 0.95
 
 
+def test_segmentation_finds_the_textures_with_no_labels(capsys, tmp_path):
+    runpy.run_path(str(EXAMPLES / "segmentation.py"))["main"](tmp_path / "result.png")
+    commonest, right = figures(capsys.readouterr().out)
+    assert commonest < 0.35
+    assert right > 0.85
+    assert (tmp_path / "result.png").stat().st_size > 10_000
+
+
 @pytest.mark.spawns
 def test_two_processes_end_with_the_weights_of_one():
     torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"

@@ -35,9 +35,11 @@ def _empty_on(leaves: list[Tensor]) -> Callable[[], object]:
 def main() -> None:
     cpu = torch.device("cpu")
     print("Forward + backward in µs, with no launch, beside two empty autograd Functions.\n")
-    print(f"{'Loss':<26}{'Shape':<10}{'cuda':>6}{'On the same inputs':>20}{'On one element':>18}")
+    print(f"{'Loss':<31}{'Shape':<10}{'cuda':>6}{'On the same inputs':>20}{'On one element':>18}")
     with idle_cuda(records=False):
         for name, loss in LOSSES.items():
+            if loss.ranks == (4,):  # torch's own operations would run on the CPU, and be timed
+                continue
             # A GPU's allocator takes as long for any size, which the CPU's does not.
             case = Case(name, loss.shapes[0], cpu)
             steps = {"cuda": case.fused("cuda"), "same": _empty_on(case.leaves)}
@@ -45,7 +47,7 @@ def main() -> None:
             ours, *empties = (timing.median for timing in timings.values())
             same, least = (f"{empty:.0f} ({ours / empty:.2f}×)" for empty in empties)
             size = "×".join(map(str, case.shape))
-            print(f"{name:<26}{size:<10}{ours:>6.0f}{same:>20}{least:>18}")
+            print(f"{name:<31}{size:<10}{ours:>6.0f}{same:>20}{least:>18}")
 
 
 if __name__ == "__main__":

@@ -67,7 +67,8 @@ inline void ema_rows(const Ema& in, Span rows) {
   const auto runs_on = [&](const View& view) {
     return !view.data || view.row_stride == in.columns * view.class_stride;
   };
-  const bool rows_join = runs_on(in.first) && runs_on(in.second) && runs_on(in.first_out) && runs_on(in.second_out);
+  const bool rows_join =
+      runs_on(in.first) && runs_on(in.second) && runs_on(in.first_out) && runs_on(in.second_out);
   int64_t step = 0;
   float correction = 0;
   for (int64_t row = rows.begin, next; row < rows.end; row = next) {
@@ -96,7 +97,9 @@ class Transposed {
  public:
   static constexpr int64_t kRows = 16, kColumns = 256;
 
-  static bool suits(const View& view) { return view.data && view.row_stride == 1 && view.class_stride > 1; }
+  static bool suits(const View& view) {
+    return view.data && view.row_stride == 1 && view.class_stride > 1;
+  }
 
   View of(const View& view, int64_t row, int64_t column, int64_t rows, int64_t columns) {
     View block = view;

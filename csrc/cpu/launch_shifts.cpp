@@ -15,8 +15,8 @@ void Backend::window_sums(int threads, const Inputs& in, const Windows& windows)
 
 void multiply_spectra(int threads, const Spectra& of) {
   constexpr int64_t kParts = 8;
-  for_tasks(threads, kParts, of.rows * of.columns * of.frequencies, of.terms * kSpectralColumns * 64,
-            [&](int64_t part, void* scratch) {
+  for_tasks(threads, kParts, of.rows * of.columns * of.frequencies,
+            of.terms * kSpectralColumns * 64, [&](int64_t part, void* scratch) {
               kernels().multiply_spectra(of, span_of(part, kParts, of.frequencies), scratch);
             });
 }

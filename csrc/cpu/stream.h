@@ -57,8 +57,13 @@ class Stream {
   }
 
   Stream(Tiles& tiles, const Inputs& in, const View& of)
-      : view(of), tiles_(tiles), planes_(in.planes), log_length_(log_length_of(in)), pitch_(pitch_of(in)) {
-    if (planes_ && view.data && view.row_stride == 1) band_ = tiles.take_floats(in.classes * pitch_);
+      : view(of),
+        tiles_(tiles),
+        planes_(in.planes),
+        log_length_(log_length_of(in)),
+        pitch_(pitch_of(in)) {
+    if (planes_ && view.data && view.row_stride == 1)
+      band_ = tiles.take_floats(in.classes * pitch_);
   }
 
   // Rows outside `lanes` arrive as zeros.
@@ -93,7 +98,8 @@ class Stream {
     if (!planes_) return Ahead::slice(view, at.row, at.head, tiles_.layout);
     const int64_t start = at.head * view.head_stride, step = kLanes * bytes_of(view.type);
     if (!band_) return {view, start + (at.row + kLanes) * view.row_stride, step};
-    const int64_t first = head_ < 0 ? at.row : first_, done = (at.row - first) * tiles_.layout.classes;
+    const int64_t first = head_ < 0 ? at.row : first_,
+                  done = (at.row - first) * tiles_.layout.classes;
     const int64_t plane = done >> log_length_, within = done & (length_ - 1);
     return {view, start + plane * view.class_stride + first + length_ + within, step};
   }
@@ -102,7 +108,9 @@ class Stream {
 
  private:
   // Long runs suit memory, and several bands should fit the second cache.
-  static int log_length_of(const Inputs& in) { return in.classes <= 24 ? 9 : in.classes <= 64 ? 8 : 7; }
+  static int log_length_of(const Inputs& in) {
+    return in.classes <= 24 ? 9 : in.classes <= 64 ? 8 : 7;
+  }
   static int64_t pitch_of(const Inputs& in) { return (1 << log_length_of(in)) + 16; }
 
   __attribute__((noinline)) void fetch(Spot at) {

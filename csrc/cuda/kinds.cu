@@ -78,7 +78,7 @@ bool Backend::forward(Place place, const Inputs& in, const Forward& call) {
 }
 
 void Backend::sums(Place place, const Inputs& in, const Sums& out) {
-  if (has_joint(in.kind)) return (out.intermediate ? sum_wide : sum_joint)(place, in, out);
+  if (has_joint(in.kind)) return (in.classes > widest_joint ? sum_wide : sum_joint)(place, in, out);
   RowPass pass;
   pass.sums = out;
   pass_over_rows(place, in, pass);

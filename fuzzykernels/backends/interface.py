@@ -52,8 +52,8 @@ class Kernels(Protocol):
 
     ``tallies`` is float64 ``(parts, 4)``: the supervised sum and its divisor, then the
     unsupervised sum and its divisor. ``joints`` is float32 ``(parts, heads, k, k)``; only J + Jᵀ
-    matters, so a backend may return their mean. Parts are added in a fixed order, so results have
-    the same bits from run to run.
+    matters, so a backend may return their mean, and its ``finish`` may expect that unless the joint
+    is wide. Parts are added in a fixed order, so results have the same bits from run to run.
 
     ``intermediate`` is contiguous float32, and goes from the forward pass to the backward one:
 
@@ -102,7 +102,7 @@ class Kernels(Protocol):
         """Fill ``out`` with the sum of the anchor's probabilities within ``radius`` of each pixel.
 
         The anchor is planes, whose masked pixels add nothing. ``out`` is contiguous float32,
-        ``(images, classes, height, width)``. Nothing is subtracted, so small sums keep their digits.
+        ``(images, classes, height, width)``. Nothing is subtracted, so small sums stay exact.
         """
 
     def ema(

@@ -37,7 +37,7 @@ def _taken(like: Tensor, dtype: torch.dtype, size: int) -> Tensor:
     is_free = [_holders(_blocks, n) == _LIST_ALONE for n in range(len(_blocks))]
     for block in compress(_blocks, is_free):
         if block.nbytes() == size:
-            return like.new_empty(0, dtype=dtype).set_(block, 0, like.shape)
+            return like.new_empty(0, dtype=dtype).set_(block, 0, like.shape, ())
     # Free blocks of other sizes go, so that changing shapes do not pile them up.
     _blocks[:] = list(compress(_blocks, [not free for free in is_free]))[1 - MOST_BLOCKS :]
     room = like.new_empty(like.shape, dtype=dtype)

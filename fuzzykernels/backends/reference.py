@@ -4,6 +4,7 @@ Autograd differentiates them, to any order, on any device.
 """
 
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -170,8 +171,8 @@ def shifted_joints(inputs: Inputs, options: Options, group: Group) -> Tensor:
     p, q = probabilities(inputs.anchor), probabilities(inputs.positive)
     q = functional.pad(q, [radius] * 4)
     if not (options.per_shift and p.numel()):
-        window = sum(q[..., u : u + p.shape[3]] for u in range(side))
-        window = sum(window[:, :, u : u + p.shape[2]] for u in range(side))
+        across = reduce(torch.add, (q[..., u : u + p.shape[3]] for u in range(side)))
+        window = reduce(torch.add, (across[:, :, u : u + p.shape[2]] for u in range(side)))
         joint = torch.einsum("nihw,njhw->ij", p, window).expand(joint_shape(p, options))
     else:
         size = q.shape[2:]

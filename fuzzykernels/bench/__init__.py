@@ -122,10 +122,12 @@ def _planned(
     quick: bool,
     dtype: torch.dtype,
 ) -> list[tuple[str, Shape]]:
-    """Each loss at its own shapes, or at those given. Unless it was named, one may sit a shape out."""
+    """Each loss at its own shapes or those given. One that was not named may sit a shape out."""
     names = losses or list(LOSSES)
     if not shapes:
-        return [(name, s) for name in names for s in LOSSES[name].shapes[: 1 if quick else None]]
+        if quick:
+            return [(name, LOSSES[name].small_shape) for name in names]
+        return [(name, shape) for name in names for shape in LOSSES[name].shapes]
     planned = []
     for shape in map(_shape, [shapes] if isinstance(shapes, str) else shapes):
         fitting = {name: fitted for name in names if (fitted := LOSSES[name].fitted(shape))}

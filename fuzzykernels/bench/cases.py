@@ -28,8 +28,9 @@ class Loss:
     """A loss under test.
 
     ``inputs`` has a letter an argument: ``x`` for logits that get a gradient, ``c`` for constant
-    ones, ``t`` for targets, ``l`` for labels and ``i`` for positions in the data set. ``passes`` counts the input-sized
-    arrays that must be read or written at least once: the inputs, the gradients and any state.
+    ones, ``t`` for targets, ``l`` for labels and ``i`` for positions in the data set. ``passes``
+    counts the input-sized arrays that must be read or written at least once: the inputs, the
+    gradients and any state.
     ``extra_passes`` are those that a GPU adds. A loss with a joint reads its inputs again in
     backward. The others write their gradients in forward (except in float16, which is not timed),
     and an ensemble also saves its differences from the targets.
@@ -46,6 +47,11 @@ class Loss:
     """As published code has it: a loop over heads, or for pixels a convolution."""
     ranks: tuple[int, ...] = (3, 4)
     """The numbers of dimensions that it and its peers take. Four are pixels."""
+
+    @property
+    def small_shape(self) -> Shape:
+        """For a check that it works."""
+        return (2, 5, 24, 20) if self.ranks == (4,) else self.shapes[0]
 
     def fitted(self, shape: Shape) -> Shape | None:
         """The shape, with or without an axis of one head, or None if it has no such form."""
@@ -170,7 +176,9 @@ class Case:
             )
             labels.view(-1)[1::2] = -1
             return labels.to(self.device)
-        logits = 2 * torch.randn(self.shape, generator=generator).to(self.device, self.dtype)
+        drawn_on = self.device if self.device.type == "meta" else None
+        logits = 2 * torch.randn(self.shape, generator=generator, device=drawn_on)
+        logits = logits.to(self.device, self.dtype)
         return (
             logits.softmax(peers.class_dim(logits))
             if kind == "t"

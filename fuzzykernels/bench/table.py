@@ -47,11 +47,12 @@ def _is_wide_joint(row: dict[str, Any]) -> bool:
 def _losses(report: Report) -> list[str]:
     rows, limits, is_sweep = report["results"], report["roofline"], report["suite"] == "sweeps"
     ours, *others = dict.fromkeys(name for row in rows for name in row["contenders"])
+    dtype = rows[0].get("dtype", "float32")
     header = ["Loss", "Shape", ours, *others, "Roofline", "Axis" if is_sweep else "Memory"]
     lines = [
         *_table([header, *(_cells(row, ours, others) for row in rows)]),
         "",
-        f"Forward + backward in µs, in {rows[0].get('dtype', 'float32')}: median ± half the interquartile range. In",
+        f"Forward + backward in µs, in {dtype}: median ± half the interquartile range. In",
         f"brackets, how many times as long as {ours}. Roofline: the share of the tightest measured",
         f"limit (copy {limits['copy_gb_per_s']:.1f} GB/s, float32 product "
         f"{limits['matmul_gflops']:.0f} GFLOP/s, empty autograd Function "

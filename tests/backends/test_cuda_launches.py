@@ -49,13 +49,15 @@ class Operations(TorchDispatchMode):
         ("classification_loss", 4),
         ("temporal_ensembling_loss", 3),
         ("TemporalEnsemble", 4),
+        ("soft_cross_entropy", 3),
+        ("consistency_loss-kl", 3),
         ("ema_update", 2),
     ],
 )
 def test_launches_of_forward_and_backward(controls, monkeypatch, name, launches):
     # Or the watching itself would send the call through the registered operator.
     monkeypatch.setattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
-    for shape in [shape for shape in LOSSES[name].shapes if shape[-1] < 1000]:
+    for shape in [shape for shape in LOSSES[name].shapes if shape[-1] < 1000 and len(shape) < 4]:
         step = Case(name, shape, torch.device("cpu")).fused("cuda")
         controls.launches = []
         with Operations() as operations:

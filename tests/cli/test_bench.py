@@ -28,6 +28,35 @@ def test_the_table_and_the_json_hold_every_loss(tmp_path, capsys):
         assert ours["peak_bytes"] >= row["gradient_bytes"]
 
 
+def test_a_shape_and_a_type_of_ones_own(capsys):
+    flags = ["--shape", "32x1x21", "--shape", "2×3×8×8", "--dtype", "bfloat16"]
+    losses = ["--loss", "soft_cross_entropy", "--loss", "temporal_ensembling_loss"]
+    assert main(["bench", "--quick", "--device", "cpu", *flags, *losses]) == 0
+    printed = capsys.readouterr().out
+    shapes = [line.split("|")[2].strip() for line in printed.splitlines()[4:8]]
+    assert shapes == ["32×1×21", "32×21", "2×3×8×8", "2×3×8×8"]
+    assert "bfloat16" in printed
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--shape 32x0", "positive sizes"),
+        ("--shape many", "positive sizes"),
+        ("--shape 65536x65536", "at most"),
+        ("--shape 2x2x2x2x2", "5 sizes"),
+        ("--shape 32x1 --loss soft_cross_entropy", "at least 2 classes"),
+        ("--shape 2x20000 --loss mutual_information_loss", "its joint"),
+        ("--shape 32x5x21 --loss TemporalEnsemble", "takes BATCHxCLASSES"),
+        ("--dtype int8", "--dtype"),
+        ("--dtype float16 --suite sweeps", "for the suite"),
+    ],
+)
+def test_a_case_that_cannot_be_timed(capsys, flags, message):
+    assert main(["bench", "--quick", "--device", "cpu", *flags.split()]) != 0
+    assert message in capsys.readouterr().err
+
+
 def test_sweeps_follow_each_axis_and_are_drawn(tmp_path, capsys):
     picture = tmp_path / "sweeps.svg"
     flags = ["--suite", "sweeps", "--loss", "classification_loss", "--plot", str(picture)]

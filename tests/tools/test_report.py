@@ -88,10 +88,12 @@ def test_every_benchmark_case_has_a_target():
     assert {(goal.loss, goal.shape) for goal in goals.GOALS if goal.against == "compile"} == cases
 
 
-def test_the_targets_are_the_same_for_every_loss():
+def test_each_kind_of_case_has_one_target():
     for goal in goals.GOALS:
         if goal.against == "copy":
             assert goal.ratio == 0.8 and 4 * math.prod(goal.shape) > 256 * 2**20
+        elif len(goal.shape) == 4 or goal.loss.startswith(("soft", "consistency")):
+            assert goal.ratio == 2
         else:
             assert goal.ratio == (3 if goal.shape[0] < 1000 else 1.5)
 

@@ -11,6 +11,8 @@ AGAINST_COMPILE, AGAINST_COPY = "compile", "copy"
 ENSEMBLING_CHECK, ENSEMBLING_EPOCHS, ENSEMBLING_SECONDS = "temporal-ensembling", 300, 60
 FOC_MACRO_F1 = 90
 
+_CONSISTENCY, _PER_SHIFT = ("", "-kl", "-pseudo_label"), "mutual_information_loss-per_shift"
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -30,6 +32,8 @@ def _all_goals() -> list[Goal]:
     with_joint = ("overclustering_loss", "mutual_information_loss", "classification_loss")
     with_heads = (*with_joint, "inverse_cross_entropy")
     without_heads = ("TemporalEnsemble", "temporal_ensembling_loss", "ema_update")
+    with_targets = ("soft_cross_entropy", *(f"consistency_loss{kind}" for kind in _CONSISTENCY))
+    over_pixels = ("mutual_information_loss", "mutual_information_loss-radius")
     groups: list[tuple[Sequence[str], tuple[int, ...], str, float]] = [
         (with_heads, (130, 5, 10), AGAINST_COMPILE, 3),
         (without_heads, (100, 10), AGAINST_COMPILE, 3),
@@ -40,6 +44,11 @@ def _all_goals() -> list[Goal]:
         (without_heads, (4096, 1000), AGAINST_COMPILE, 1.5),
         (with_heads, (390, 5, 60), AGAINST_COMPILE, 3),
         (with_heads, (4096, 1, 1000), AGAINST_COMPILE, 1.5),
+        ([*with_joint, over_pixels[1], _PER_SHIFT], (8, 15, 128, 128), AGAINST_COMPILE, 2),
+        (with_targets, (448, 100), AGAINST_COMPILE, 2),
+        (with_targets, (4096, 1000), AGAINST_COMPILE, 2),
+        ([*over_pixels, "inverse_cross_entropy"], (8, 36, 200, 200), AGAINST_COMPILE, 2),
+        ([*over_pixels, *with_targets, without_heads[1]], (4, 21, 513, 513), AGAINST_COMPILE, 2),
     ]
     return [Goal(loss, *group[1:]) for group in groups for loss in group[0]]
 

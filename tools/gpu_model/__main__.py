@@ -20,6 +20,8 @@ from tools.gpu_model.tracer import SAMPLE_THREADS
 # The benchmarks have no large batch of narrow rows for this loss.
 _MORE_SHAPES = {"temporal_ensembling_loss": ((40960, 70),)}
 _BACKENDS = ("cuda", "triton")
+# Nearly all of its time goes to torch's Fourier transforms, for which there is no model here.
+_LOSSES = [name for name in LOSSES if name != "mutual_information_loss-per_shift"]
 
 
 def _shape(text: str) -> Shape:
@@ -29,7 +31,7 @@ def _shape(text: str) -> Shape:
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m tools.gpu_model", description=__doc__)
     add, types = parser.add_argument, ("float32", "bfloat16", "float16")
-    add("--loss", nargs="+", choices=LOSSES, default=list(LOSSES), metavar="LOSS")
+    add("--loss", nargs="+", choices=_LOSSES, default=_LOSSES, metavar="LOSS")
     add("--shape", nargs="+", type=_shape, help="such as 8192x5x70; default: the benchmarks'")
     add("--backend", nargs="+", choices=_BACKENDS, default=_BACKENDS)
     add("--dtype", nargs="+", choices=types, default=types[:2])
@@ -45,7 +47,7 @@ def _options() -> argparse.Namespace:
 def _results(options: argparse.Namespace) -> Iterator[model.Figures]:
     for name in options.loss:
         usual = LOSSES[name].shapes + _MORE_SHAPES.get(name, ())
-        shapes = [each for each in options.shape or usual if len(each) == len(usual[0])]
+        shapes = [each for each in options.shape or usual if len(each) in LOSSES[name].ranks]
         for shape, dtype, backend in itertools.product(shapes, options.dtype, options.backend):
             case = Case(name, shape, torch.device("cpu"), getattr(torch, dtype))
             traces, _ = record(case, backend, options.cubin, options.sample)

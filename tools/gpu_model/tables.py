@@ -18,8 +18,8 @@ _TRAFFIC: tuple[Column, ...] = (
     ("Conflicts", 9, "{conflicts_per_access:.2f}"),
 )
 STEP: tuple[Column, ...] = (
-    ("Loss", -24, "{loss}"),
-    ("Shape", -11, "{size}"),
+    ("Loss", -30, "{loss}"),
+    ("Shape", -12, "{size}"),
     ("Type", -8, "{dtype}"),
     ("Backend", -7, "{backend}"),
     *_TRAFFIC[:4],

@@ -40,7 +40,7 @@ def consistency(
     KIND: tl.constexpr,
     T: tl.constexpr,
 ) -> tl.tuple:
-    """Returns both views' gradients, and which rows reach the threshold. None is a temperature of 1."""
+    """It also returns which rows reach the threshold. A `sharpness` of None stands for 1."""
     logs, below = teacher - row_max(teacher, T), student - row_max(student, T)
     t, exps = exp(logs), exp(below)
     t_sum, exp_sum = row_sum(t, T), row_sum(exps, T)

@@ -41,7 +41,7 @@ def _rows(
     KIND: tl.constexpr,
     T: tl.constexpr,
 ) -> tl.tuple:
-    """Return a tile's weighted losses and their divisors, and write the gradients that have room."""
+    """Return a tile's weighted losses and divisors, and write the gradients that have room."""
     tile, entry, is_present = place
     is_counted = in_mask(constants[0], entry, is_present)
     weight = is_counted.to(tl.float32)

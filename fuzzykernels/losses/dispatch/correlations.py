@@ -20,19 +20,19 @@ _SIZES = (16, 32, 64, 128, 256)
 
 
 class _Axis(NamedTuple):
-    """``count`` tiles of ``size`` pixels, ``step`` apart, cover a ``length`` with its margins."""
+    """``tiles`` of ``size`` pixels, ``step`` apart, cover a ``length`` with its margins."""
 
     length: int
     size: int
     step: int
-    count: int
+    tiles: int
 
     @classmethod
     def of(cls, length: int, radius: int) -> "_Axis":
-        """The tiling with the fewest pixels, allowing for the joint's spectra, which grow with a tile."""
+        """The tiling with the fewest pixels, counting the joint's spectra, which grow with it."""
         steps = {size: size - 2 * radius for size in _SIZES if size > 2 * radius}
         axes = [cls(length, size, step, -(-length // step)) for size, step in steps.items()]
-        return min(axes, key=lambda axis: axis.size * (axis.count + 0.5 + axis.size / 64))
+        return min(axes, key=lambda axis: axis.size * (axis.tiles + 0.5 + axis.size / 64))
 
 
 class Correlations:
@@ -45,7 +45,7 @@ class Correlations:
         self._buffers: dict[tuple[int, bool], tuple[Tensor, Tensor]] = {}
 
     def joints(self, pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-        """From pairs of p and q: ``(shifts, classes, classes)``, and the geometric mean of their sums."""
+        """``(shifts, classes, classes)`` from pairs of p and q, and their sums' geometric mean."""
         total, masses = None, []
         for piece in pieces:
             p, q = piece
@@ -74,7 +74,7 @@ class Correlations:
         spectra = self._product(couplings, spectra, ahead, None)
         tiles = torch.fft.irfft2(spectra.unflatten(2, (self.size[0], -1)), self.size)
         tiles = tiles[..., radius : radius + down.step, radius : radius + across.step]
-        tiles = tiles.unflatten(1, (-1, down.count, across.count)).permute(1, 0, 2, 4, 3, 5)
+        tiles = tiles.unflatten(1, (-1, down.tiles, across.tiles)).permute(1, 0, 2, 4, 3, 5)
         planes = tiles.flatten(4).flatten(2, 3)
         return planes[..., : down.length, : across.length].contiguous()
 
@@ -84,8 +84,8 @@ class Correlations:
         key = len(planes), has_margin
         if key not in self._buffers:
             # Kept, so that their zeros are written once.
-            sides = [axis.count * axis.step + 2 * margin for axis in (down, across)]
-            shape = len(planes), down.count, across.count, self.classes, *self.size
+            sides = [axis.tiles * axis.step + 2 * margin for axis in (down, across)]
+            shape = len(planes), down.tiles, across.tiles, self.classes, *self.size
             self._buffers[key] = (
                 planes.new_zeros((*planes.shape[:2], *sides)),
                 planes.new_zeros(shape, dtype=dtype),

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fuzzykernels import backends
 from fuzzykernels.backends.interface import GradOutputs
-from fuzzykernels.losses.dispatch.autograd import refuse_batched, refuse_second_derivative, resolved
 from fuzzykernels.backends.pool import contiguous_like
+from fuzzykernels.losses.dispatch.autograd import refuse_batched, refuse_second_derivative, resolved
 from fuzzykernels.losses.dispatch.tracing import is_traced, needs_operator
 
 Step = int | Tensor
@@ -39,10 +39,11 @@ def _run(
         return None, None
     first_out = None if types[0] is None else contiguous_like(like, types[0])
     second_out = None if types[1] is None else contiguous_like(like, types[1])
-    tensors = first, second, first_out, second_out
+    tensors: tuple[Tensor | None, ...] = first, second, first_out, second_out
     if like.dim() != 2:
         tensors = tuple(None if each is None else _matrix(each) for each in tensors)
-    backends.kernels(backend).ema(*tensors[:2], momentum, step, backward, *tensors[2:])
+    first, second, *outputs = tensors
+    backends.kernels(backend).ema(first, second, momentum, step, backward, *outputs)
     return first_out, second_out
 
 

@@ -84,7 +84,8 @@ def sums(inputs: Inputs, options: Options, backend: str) -> tuple[Tensor, Tensor
     if anchor.numel():
         correlations = Correlations(anchor, options.radius, backend)
         pieces = (piece for *_, piece in _pieces(inputs, options, backend))
-        joints.copy_(reference.without_noise(*correlations.joints(pieces)))
+        found = reference.without_noise(*correlations.joints(pieces))
+        joints.copy_(found + found.mT).div_(2)
     return anchor.new_zeros((1, 4), dtype=torch.float64), joints.view(1, -1, *shape[-2:])
 
 

@@ -1,7 +1,6 @@
 """FixMatch (Sohn et al.): a confident prediction on a weak view labels a strong view."""
 
 from torch import Tensor
-from torch.nn import functional
 
 from fuzzykernels.train.methods.base import Epoch, Forward
 from fuzzykernels.train.methods.semi_supervised import SemiSupervised
@@ -21,11 +20,9 @@ class FixMatch(SemiSupervised):
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         logits = forward(batch, strong=batch[self.own_labelled :]).normal[:, 0]
         weak, strong = logits[self.own_labelled :].chunk(2)
-        confidence, guesses = weak.detach().softmax(1).max(1)
-        confident = (confidence >= _THRESHOLD).float()
+        confident = (weak.detach().softmax(1).amax(1) >= _THRESHOLD).float()
         supervised = self.cross_entropy(logits, batch)
-        losses = functional.cross_entropy(strong, guesses, reduction="none")
-        pseudo = self.share.mean(confident * losses, self.unlabelled_rows)
+        pseudo = self.consistency(strong, weak, kind="pseudo_label", threshold=_THRESHOLD)
         return {
             "loss": supervised + self.weight(epoch) * pseudo,
             "cross_entropy": supervised,

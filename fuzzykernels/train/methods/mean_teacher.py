@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-import fuzzykernels as fk
 from fuzzykernels.train.methods.base import Epoch, Forward
 from fuzzykernels.train.methods.ramps import published_ramp
 from fuzzykernels.train.methods.semi_supervised import SemiSupervised
@@ -37,19 +36,14 @@ class MeanTeacher(SemiSupervised):
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         with torch.no_grad():  # In training mode, as the teacher has noise of its own.
-            targets = forward(batch, network=self.teacher.train()).normal[:, 0].softmax(1)
+            teacher = forward(batch, network=self.teacher.train()).normal[:, 0]
         logits = forward(batch).normal[:, 0]
-        terms = fk.temporal_ensembling_loss(
-            logits,
-            targets,
-            self.labels(batch, len(batch)),
-            weight=self.weight(epoch),
-            **self.fused("temporal_ensembling_loss", logits),
-        )
+        supervised = self.cross_entropy(logits, batch)
+        consistency = self.consistency(logits, teacher)
         return {
-            "loss": terms.total,
-            "cross_entropy": terms.supervised,
-            "consistency": terms.unsupervised,
+            "loss": supervised + self.weight(epoch) * consistency,
+            "cross_entropy": supervised,
+            "consistency": consistency,
         }
 
     @torch.no_grad()

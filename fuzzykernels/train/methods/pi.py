@@ -2,7 +2,6 @@
 
 from torch import Tensor
 
-import fuzzykernels as fk
 from fuzzykernels.train.methods.base import Epoch, Forward
 from fuzzykernels.train.methods.ramps import published_ramp
 from fuzzykernels.train.methods.semi_supervised import SemiSupervised
@@ -17,19 +16,10 @@ class Pi(SemiSupervised):
         return published_ramp(progress)
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        weight = self.weight(epoch)
-        logits = forward(batch.repeat(2)).normal[:, 0]
-        # The fused loss holds its targets constant, so each view is the other's target. A mean over
-        # twice the rows halves the gradient, which twice the weight makes good.
-        terms = fk.temporal_ensembling_loss(
-            logits,
-            logits.detach().softmax(1).roll(len(batch), 0),
-            self.labels(batch, len(logits)),
-            weight=2 * weight,
-            **self.fused("temporal_ensembling_loss", logits),
-        )
+        first, second = forward(batch.repeat(2)).normal[:, 0].chunk(2)
+        supervised, consistency = self.cross_entropy(first, batch), self.consistency(first, second)
         return {
-            "loss": terms.total - weight * terms.unsupervised.detach(),
-            "cross_entropy": terms.supervised,
-            "consistency": terms.unsupervised,
+            "loss": supervised + self.weight(epoch) * consistency,
+            "cross_entropy": supervised,
+            "consistency": consistency,
         }

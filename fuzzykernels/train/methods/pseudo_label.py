@@ -19,7 +19,7 @@ class PseudoLabel(SemiSupervised):
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         logits = forward(batch).normal[:, 0]
         supervised, unlabelled = self.cross_entropy(logits, batch), logits[self.own_labelled :]
-        pseudo = self.mean_cross_entropy(unlabelled, unlabelled.argmax(1), self.unlabelled_rows)
+        pseudo = self.consistency(unlabelled, unlabelled, kind="pseudo_label")
         return {
             "loss": supervised + self.weight(epoch) * pseudo,
             "cross_entropy": supervised,

@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from fuzzykernels.data.image_set import UNKNOWN
+import fuzzykernels as fk
 from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
 from fuzzykernels.train.sampling import cycle
 from fuzzykernels.train.seeds import derive
@@ -47,10 +46,10 @@ class SemiSupervised(Method):
         unlabelled = cycle(pool, steps, self.unlabelled_rows, epoch.in_run, derive(seed, "pool"))
         return torch.cat([labelled, unlabelled], dim=1)
 
-    def labels(self, batch: Tensor, rows: int) -> Tensor:
-        """The labels of the batch's labelled half, then UNKNOWN up to a length of ``rows``."""
-        known = self.data.labels[batch[: self.own_labelled]]
-        return functional.pad(known, (0, rows - len(known)), value=UNKNOWN)
+    def consistency(self, student: Tensor, teacher: Tensor, **options: Any) -> Tensor:
+        """``consistency_loss`` over the rows of all processes."""
+        how = self.fused("consistency_loss", student)
+        return fk.consistency_loss(student, teacher, **options, **how)
 
     def cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
         """The mean over the batch's labelled half."""

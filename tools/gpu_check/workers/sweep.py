@@ -7,7 +7,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -101,6 +101,24 @@ def _options(variant: Variant, backend: str) -> None:
     )
 
 
+def _pixels(variant: Variant, backend: str) -> None:
+    """Planes with a ragged last tile, windows past the image's edges, and weights."""
+    shape = (2, min(variant.classes, _WIDEST_JOINT), 11, 13 if variant.rows > 512 else 67)
+    x, y = (
+        variant.laid_out(torch.rand(shape, device=DEVICE, dtype=variant.dtype).requires_grad_())
+        for _ in "xy"
+    )
+    labels = torch.randint_like(x[:, 0], -1, 2, dtype=torch.int64)
+    given: dict[str, Any] = {"mask": labels != 0, "class_dim": 1, "backend": backend}
+    weights: dict[str, Any] = {"sample_weight": x[:, 0].detach(), "class_weight": y[0, :, 0, 0]}
+    _backward(fk.soft_cross_entropy(x, y, **weights, **given))
+    _backward(fk.consistency_loss(x, y, temperature=0.5, reduction="none", **given))
+    _backward(*fk.overclustering_loss(x, y, x, **given))
+    _backward(*fk.temporal_ensembling_loss(x, y.detach(), labels, **given))
+    for radius, per_shift in ((1, True), (2, False), (12, False)):
+        _backward(fk.mutual_information_loss(x, y, radius=radius, per_shift=per_shift, **given))
+
+
 def _high_floor(variant: Variant, backend: str) -> None:
     """Only ``IID_loss`` sets the logarithms' floor, and it always leaves the backend to auto."""
     views = variant.probabilities(), variant.probabilities()
@@ -148,7 +166,8 @@ def planned(name: str) -> Iterator[tuple[str, int, list[Variant]]]:
 
 
 _KINDS: dict[str, Callable[[Variant, str], None]] = {
-    **{loss: partial(_loss, loss) for loss in LOSSES},
+    **{loss: partial(_loss, loss) for loss in LOSSES if LOSSES[loss].ranks != (4,)},
+    "pixels": _pixels,
     "options": _options,
     "high floor": _high_floor,
     "bad rows": _bad_rows,
