@@ -217,7 +217,7 @@ class SoftCrossEntropy(_Loss):
         mask: Tensor | None = None,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        settings = self._settings() | {"class_weight": self.class_weight}
+        settings: dict[str, Any] = self._settings() | {"class_weight": self.class_weight}
         return soft_cross_entropy(
             logits, targets, mask=mask, sample_weight=sample_weight, **settings
         )

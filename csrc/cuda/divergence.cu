@@ -61,14 +61,13 @@ class Teacher {
     softmax(classes_, x, true);
     normalise();
     const float slope = 2 / float(classes);
-    Values by_p;
     const float squares = classes_.sum([&](int slot) {
       const float difference = x[slot] - t_[slot];
-      logs_[slot] = -(by_p[slot] = slope * difference);
+      logs_[slot] = -slope * difference;
       return difference * difference;
     });
-    softmax_backward(classes_, x, by_p);
-    x = by_p;
+    const float mean = centre(classes_, x, logs_);
+    classes_.each([&](int slot) { x[slot] *= mean - logs_[slot]; });
     return 0.5f * slope * squares;
   }
 
@@ -130,6 +129,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   const bool is_soft = in.kind == Kind::soft_cross_entropy;
   Tally tally{};
   Coefficients slopes{};
+  bool has_unlabelled = false;
   Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
     const Staged anchor = tile.load(views.anchor, 0), other = tile.load(views.other, 1);
     float weight = tile.is_present() ? in.weight(tile.entry(in)) : 0.0f;
@@ -148,6 +148,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     if (is_soft) {
       const float total = classes.sum([&](int slot) { return t[slot]; });
       loss = soft_cross_entropy(in, classes, x, t, total);
+      has_unlabelled |= total == 0 && weight != 0;
       if (total == 0) divisor = weight = 0;
     } else {
       Teacher<kSlots> teacher(in, classes, t);
@@ -170,10 +171,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     write(x, weight != 0 ? weight * slopes.supervised : 0.0f, views.anchor_gradient, 0);
   });
   if (!pass.is_forward()) return;
-  if (blockIdx.x == 0 && pass.gradients.any()) {
-    const double assumed = pass.divisors(in).first;
-    if (threadIdx.x == 0) tally.unsupervised_count = assumed;
-  }
+  tally.unsupervised_count = has_unlabelled ? 2 : 0;  // A divisor of 1 would look like none.
   write_tally(tally, kRowThreads, pass.sums.tallies);
 }
 

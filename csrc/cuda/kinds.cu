@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kThreads = 256, kMostCounts = 256;
 
-__global__ void __launch_bounds__(kThreads) count_rows(const Inputs in, Counts* counts) {
+__global__ void __launch_bounds__(kThreads) count_rows(const Inputs in, StoredCounts* counts) {
   Counts own{};
 #pragma unroll 4
   for (int64_t entry = blockIdx.x * kThreads + threadIdx.x; entry < in.entries();
@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kThreads) count_rows(const Inputs in, Counts* 
     own = own + counts_at(in, entry);
   }
   own = Group(kThreads).sum(own);
-  if (threadIdx.x == 0) counts[blockIdx.x] = own;
+  if (threadIdx.x == 0) counts[blockIdx.x] = {own};
 }
 
 bool is_long(const Inputs& in) { return in.entries() > kShortBatch; }
@@ -31,7 +31,7 @@ void forward_without_joint(Place place, const Inputs& in, const Forward& call) {
   pass.supervised_weight = call.finish.supervised_weight;
   pass.unsupervised_weight = call.finish.unsupervised_weight;
   pass.average = call.finish.average;
-  Counts* const counts = static_cast<Counts*>(call.finish.workspace);
+  auto* const counts = static_cast<StoredCounts*>(call.finish.workspace);
   if (is_long(in) && call.gradients.any() && must_count(in)) {
     pass.partial_counts = counts;
     pass.count_parts = int(std::min<int64_t>(divide_up(in.entries(), 4 * kThreads), kMostCounts));

@@ -24,6 +24,7 @@ struct Coefficients {
 
 // The divisor of the first term for one head, and the rows in the mask.
 using Counts = Both<double>;
+struct alignas(16) StoredCounts : Counts {};
 
 FK_INLINE bool must_count(const Inputs& in) { return in.labels || in.mask || in.sample_weight; }
 
@@ -32,7 +33,10 @@ FK_DEVICE Counts counts_at(const Inputs& in, int64_t entry) {
   return {in.labels ? in.is_labelled(entry) : in.weight(entry), double(in.counts(entry))};
 }
 
-inline RowPlan row_plan(const Inputs& in) { return RowSlots::plan(in.classes, in.planes ? 1 : 2); }
+inline RowPlan row_plan(const Inputs& in) {
+  if (in.heads > UINT32_MAX) throw std::invalid_argument("expected fewer than 2**32 heads");
+  return RowSlots::plan(in.classes, in.planes ? 1 : 2);
+}
 
 struct RowPass {
   Sums sums{};  // with no tallies in a backward pass
@@ -41,7 +45,7 @@ struct RowPass {
   // Forward.
   Scalar supervised_weight{}, unsupervised_weight{};
   bool average = false;
-  const Counts* partial_counts = nullptr;  // of the counted rows of a long batch
+  const StoredCounts* partial_counts = nullptr;  // of the counted rows of a long batch
   int count_parts = 0;
   const Mark* marks = nullptr;  // if a row that has a sample to itself is to update it
 
@@ -55,10 +59,8 @@ struct RowPass {
   FK_DEVICE bool is_done(Kind kind) const {
     if (!precomputed) return false;
     const Saved& saved = *grad_outputs.saved;
-    // This pass leaves the divisor that it assumed in the place of a second term's.
-    if (is_divergence(kind)) {
-      return supervised_coefficient(grad_outputs, 0, 0) == saved.unsupervised_scale;
-    }
+    // A second term's divisor stands for the unlabelled rows, which the gradients' divisor counted.
+    if (is_divergence(kind) && saved.unsupervised_scale != 1) return false;
     const bool is_supervised_done = supervised_coefficient(grad_outputs, 0, 0) ==
                                     saved.supervised_weight * saved.supervised_scale;
     return is_supervised_done &&
@@ -90,8 +92,10 @@ struct RowPass {
       own = {};
       if (partial_counts) {
 #pragma unroll 1
-        for (int part = warp.lane; part < count_parts; part += kWarp)
-          own = own + partial_counts[part];
+        for (int part = warp.lane; part < count_parts; part += kWarp) {
+          const StoredCounts stored = partial_counts[part];
+          own = own + Counts(stored);
+        }
       } else {
 #pragma unroll 2
         for (int n = warp.lane; n < int(in.entries()); n += kWarp) own = own + counts_at(in, n);

@@ -29,17 +29,23 @@ FK_DEVICE Normaliser softmax(const Classes<kSlots>& classes, Row<kSlots>& row, b
   return {largest, sum};
 }
 
-// Turns a gradient by probabilities into one by logits, in place: p (u − ⟨p, u⟩).
+// Shifts u, and returns ⟨p, u⟩.
 //
 // On a confident row ⟨p, u⟩ nearly equals the top class's u, and their difference would lose its
 // digits. Subtracting that u first changes nothing in exact arithmetic and keeps them.
 template <int kSlots>
-FK_DEVICE void softmax_backward(const Classes<kSlots>& classes, const Row<kSlots>& p,
-                                Row<kSlots>& u) {
+FK_DEVICE float centre(const Classes<kSlots>& classes, const Row<kSlots>& p, Row<kSlots>& u) {
   float own = 0;
   classes.each([&](int slot) { own = p[slot] > 0.5f ? u[slot] : own; });
   const float top = classes.group.sum(own);
-  const float mean = classes.sum([&](int slot) { return p[slot] * (u[slot] -= top); });
+  return classes.sum([&](int slot) { return p[slot] * (u[slot] -= top); });
+}
+
+// Turns a gradient by probabilities into one by logits, in place: p (u − ⟨p, u⟩).
+template <int kSlots>
+FK_DEVICE void softmax_backward(const Classes<kSlots>& classes, const Row<kSlots>& p,
+                                Row<kSlots>& u) {
+  const float mean = centre(classes, p, u);
   classes.each([&](int slot) { u[slot] = p[slot] * (u[slot] - mean); });
 }
 

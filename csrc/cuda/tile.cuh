@@ -29,7 +29,7 @@ class Tile {
     if (in.heads == 1) return;
     const int64_t inner = in.planes ? in.batch : in.heads;
     const int64_t outer = row / inner, rest = row - outer * inner;
-    row = in.planes ? rest : outer, head = in.planes ? outer : rest;
+    row = in.planes ? rest : outer, head = unsigned(in.planes ? outer : rest);
   }
 
   // Calls step(tile) for this thread's share of a grid's tiles.
@@ -102,7 +102,8 @@ class Tile {
   }
 
   const Classes<kSlots> classes;
-  int64_t row, head;
+  int64_t row;
+  unsigned head;
   bool is_first = true;  // of this thread's
 
  private:

@@ -10,7 +10,7 @@ import pytest
 from fuzzykernels.backends import native
 
 ARCHITECTURES = ("sm_80", "sm_90", "sm_100")
-KERNELS = 30
+KERNELS = 37
 
 pytestmark = pytest.mark.skipif(native.cuda_module is None, reason="built without nvcc")
 

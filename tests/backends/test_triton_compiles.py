@@ -30,7 +30,7 @@ def compiled(*options):
 @pytest.mark.parametrize("options", ["80 --fewer", "90", "100 --fewer"])
 def test_nothing_spills_at_the_benchmark_shapes(options):
     launches = compiled(*options.split())
-    assert len({each["kernel"] for each in launches}) == 12
+    assert len({each["kernel"] for each in launches}) == 17
     assert [each for each in launches if each["spilled"]] == []
 
 

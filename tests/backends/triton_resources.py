@@ -84,11 +84,15 @@ def resources(kernel):
 
 
 def benchmarks(fewer=False):
-    # These run the kernels of overclustering_loss, with less in them.
+    """Pixels come in a few rows, as a kernel is not compiled for their number."""
+    # These run the kernels of another loss, with less in them.
     lighter = ("mutual_information_loss", "classification_loss") if fewer else ()
     for name, loss in LOSSES.items():
+        if fewer and "-" in name and "radius" not in name:
+            continue
         for shape in [max(loss.shapes)] if name in lighter else loss.shapes:
-            yield f"{name} {shape}", Case(name, shape, CPU).fused("triton")
+            cut = (*shape[:2], 3, shape[3]) if len(shape) == 4 else shape
+            yield f"{name} {shape}", Case(name, cut, CPU).fused("triton")
 
 
 def _differentiated(function, shape, views, dtype=torch.float32, strided=False, **options):
@@ -140,6 +144,11 @@ def branches():
     def with_targets(logits):
         return temporal(logits, logits.detach(), labels, weight=weight)
 
+    def votes(logits, **options):
+        return fk.soft_cross_entropy(logits, torch.ones(3, 5), **options, **named)
+
+    kl = functools.partial(fk.consistency_loss, kind="kl", **named)
+    weights = {"class_weight": torch.ones(5), "sample_weight": torch.ones(3)}
     step, given = _differentiated, {"from_logits": False}
     return {
         "rows": step(inverse, (3, 2, 2), 2, half, True, mask=mask, reduction="none", **given),
@@ -153,6 +162,8 @@ def branches():
         "averaged logits": step(ensemble, (1, 4096), 1, brain, average="logits"),
         "update alone": update_alone,
         "steps": step(ema, (3, 5), 2, brain, True, step=labels + 1),
+        "weights": step(votes, (3, 2, 5), 1, half, mask=mask, reduction="none", **weights),
+        "pixels": step(kl, (3, 40, 16), 2, brain, class_dim=1, temperature=0.5, threshold=0.5),
         "one element": step(ema, (1, 1), 2, half),
         "one result": step(lambda values: ema(values.detach(), values)[1], (3, 2), 1),
         **{

@@ -41,7 +41,7 @@ def _rows(
     KIND: tl.constexpr,
     T: tl.constexpr,
 ) -> tl.tuple:
-    """Return a tile's weighted losses and divisors, and write the gradients that have room."""
+    """Return the rows' weighted losses, divisors and weights. Write the gradients with room."""
     tile, entry, is_present = place
     is_counted = in_mask(constants[0], entry, is_present)
     weight = is_counted.to(tl.float32)
@@ -63,7 +63,7 @@ def _rows(
         store(gradients[0], tile, is_present, tl.where(slope == 0, 0.0, slope * by_anchor))
     if gradients[1] is not None:
         store(gradients[1], tile, is_present, tl.where(slope == 0, 0.0, slope * by_teacher))
-    return tl.where(is_active, weight * loss, 0.0), divisor
+    return tl.where(is_active, weight * loss, 0.0), divisor, weight
 
 
 @kernel(*_SMALL)
@@ -86,19 +86,17 @@ def divergence_forward(
     T: tl.constexpr,
 ) -> None:
     """Which rows of soft targets are zeros shows only as they are read, so the gradients take none
-    to be. The divisor that they assumed goes in the place of a second term's."""
+    to be. A second term's divisor is above 1 if that was wrong."""
     assumed = tl.full((), 1, tl.float64)
     if AVERAGE:
         assumed = counted_rows(sample_weight, mask, partial_counts, batch * images)[0] * T.heads
     coefficient = scale_of(assumed)
-    losses, divisors = (
-        tl.full((1, T.rows, 1), 0, tl.float64),
-        tl.full((1, T.rows, 1), 0, tl.float64),
-    )
+    losses = tl.full((1, T.rows, 1), 0, tl.float64)
+    divisors, unlabelled = losses, tl.full((1, T.rows, 1), 0, tl.int32)
     number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, images, T)
     while number < tiles:
         place = tile_at(number, batch, images, T)
-        loss, divisor = _rows(
+        loss, divisor, weight = _rows(
             views,
             strides,
             (mask, sample_weight, class_weight, sharpness, threshold),
@@ -110,11 +108,12 @@ def divergence_forward(
         )
         losses += loss
         divisors += divisor
+        unlabelled = tl.where(divisor != weight, 2, unlabelled)
         if row_losses is not None:
             tl.store(row_losses + item_of(place[0], place[1], T), loss, place[2])
         number += tl.num_programs(0)
     store_tally(tallies, SUPERVISED, tl.sum(losses), tl.sum(divisors))
-    store_tally(tallies, UNSUPERVISED, 0.0, tl.where(tl.program_id(0) == 0, assumed, 0.0))
+    store_tally(tallies, UNSUPERVISED, 0.0, tl.max(unlabelled) if KIND == _SOFT else 0.0)
 
 
 @kernel(*_SMALL, "grad_output", "saved")
@@ -139,7 +138,8 @@ def divergence_backward(
 ) -> None:
     if PRECOMPUTED:
         wanted = coefficient_of(saved, SUPERVISED, None, tl.load(grad_output), scale)
-        if was_assumed(wanted, saved, UNSUPERVISED, False):
+        is_right = was_assumed(wanted, saved, SUPERVISED, False)
+        if is_right & was_assumed(1.0, saved, UNSUPERVISED, False):
             return
     number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, images, T)
     while number < tiles:

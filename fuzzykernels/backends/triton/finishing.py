@@ -14,11 +14,13 @@ from fuzzykernels.backends.triton.information import (
     summarise,
 )
 from fuzzykernels.backends.triton.launching import kernel, launch
-from fuzzykernels.backends.triton.plans import BAND_WARPS, WIDEST_JOINT, band_plan, divide_up
+from fuzzykernels.backends.triton.plans import BAND_WARPS, SPARE_REGISTERS, WIDEST_JOINT, band_plan, divide_up
 from fuzzykernels.backends.triton.terms import add_tallies, value_of, write_terms
 
 _PARTS_AT_ONCE = 8
-_OPTIONS = {"num_warps": BAND_WARPS}
+# A few programs add up a joint's parts. Past this many, as for pixels, torch's sum is quicker.
+_MOST_PARTS = 384
+_OPTIONS = {"num_warps": BAND_WARPS, **SPARE_REGISTERS}
 
 
 @kernel("supervised_weight", "unsupervised_weight", "marginal_weight", "parts")
@@ -71,6 +73,8 @@ def finish(
     elif unsupervised is not None and unsupervised.dim():
         unsupervised, per_head = None, unsupervised
     parts, heads, classes, _ = (0, 0, 0, 0) if joints is None else joints.shape
+    if joints is not None and parts > _MOST_PARTS:
+        joints, parts = joints.sum(0, keepdim=True), 1
     saved = tallies.new_empty(SAVED_HEADER + heads * classes * classes, dtype=torch.float32)
     rows, columns, span = band_plan(classes)
     bands, row_sums = heads * divide_up(classes, rows), None

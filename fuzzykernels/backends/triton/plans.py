@@ -11,6 +11,8 @@ WIDEST_JOINT = 128
 BAND_WARPS = 8
 # `tl.dot` multiplies at least this many terms at a time.
 DOT_DEPTH = 16
+# Without a limit, ptxas may spill a few registers of a light kernel to fit one more program.
+SPARE_REGISTERS = {"maxnreg": 128}
 
 _WARPS = 4
 # A lane's share of a row. More would take too many registers; less, more shuffles an element.
@@ -126,7 +128,8 @@ def joint_plan(batch: int, heads: int, classes: int, itemsize: int, planes: bool
     wanted = max(divide_up(batch * heads, _ENOUGH_JOINTS), classes // 2, 1)
     tiles = divide_up(batch, rows)
     parts = max(divide_up(tiles, divide_up(min(wanted, _MOST_ROWS_OF_A_PART), rows)), 1)
-    return Plan(tiling, tiles * heads, parts * heads, {"num_warps": warps})
+    options = {"num_warps": warps, **(SPARE_REGISTERS if low <= 32 else {})}
+    return Plan(tiling, tiles * heads, parts * heads, options)
 
 
 def _band_tile(width: int) -> tuple[int, int]:
