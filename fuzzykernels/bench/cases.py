@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 import fuzzykernels as fk
 from fuzzykernels.bench import peers
@@ -178,6 +179,12 @@ class Case:
             return labels.to(self.device)
         drawn_on = self.device if self.device.type == "meta" else None
         logits = 2 * torch.randn(self.shape, generator=generator, device=drawn_on)
+        if self.has_pixels:
+            # Patches that the views share. So many independent pixels would have no mutual
+            # information, and its gradient would be all rounding.
+            seeded = torch.Generator().manual_seed(1)
+            patches = torch.randn((*self.shape[:2], 4, 4), generator=seeded, device=drawn_on)
+            logits += functional.interpolate(2 * patches, self.shape[2:])
         logits = logits.to(self.device, self.dtype)
         return (
             logits.softmax(peers.class_dim(logits))

@@ -75,12 +75,6 @@ def joint_backward(
         p = load(probabilities, None, tile, is_viewed, 0.0)
         positives = probabilities + batch * images * (T.heads * T.classes)
         q = load(positives, None, tile, is_viewed, 0.0)
-        by_p = 0.0 if gradients[0] is None else load(grad_probs[0], None, tile, is_viewed, 0.0)
-        by_q = 0.0 if gradients[1] is None else load(grad_probs[1], None, tile, is_viewed, 0.0)
-
-    # A term that nothing uses is dropped, so its NaN cannot reach the other's gradient.
-    by_p = tl.where(together == 0, 0.0, together * by_p)
-    by_q = tl.where(together == 0, 0.0, together * by_q)
 
     if KIND == OVERCLUSTERING:
         # Loaded no sooner, since the products need its registers.
@@ -89,10 +83,18 @@ def joint_backward(
         apart = tl.where(is_counted, 0.5 * supervised, 0.0)
         is_used = apart != 0
         by_sum = tl.where(is_used, apart * by_sum, 0.0)
-        by_p += by_sum
-        by_q += by_sum
         if gradients[2] is not None:
             store(gradients[2], tile, is_present, tl.where(is_used, apart * by_negative, 0.0))
+    if T.low == 0:
+        by_p = 0.0 if gradients[0] is None else load(grad_probs[0], None, tile, is_viewed, 0.0)
+        by_q = 0.0 if gradients[1] is None else load(grad_probs[1], None, tile, is_viewed, 0.0)
+
+    # A term that nothing uses is dropped, so its NaN cannot reach the other's gradient.
+    by_p = tl.where(together == 0, 0.0, together * by_p)
+    by_q = tl.where(together == 0, 0.0, together * by_q)
+    if KIND == OVERCLUSTERING:
+        by_p += by_sum
+        by_q += by_sum
     if gradients[0] is not None:
         if FROM_LOGITS:
             by_p = softmax_backward(p, by_p, T)

@@ -5,6 +5,7 @@ transform's error is a share of the largest entry, which in float32 would swamp 
 whose logarithms the loss takes. So the joints are found in float64, and the gradients in float32.
 """
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -60,9 +61,12 @@ class Correlations:
         return joints.flatten(2).permute(2, 0, 1), torch.stack(masses).sum(0).sqrt().prod()
 
     def spectra_of(self, couplings: Tensor) -> Tensor:
-        """Of ``(shifts, classes, classes)``, with the shift of 0 at the origin."""
+        """Of ``(shifts, classes, classes)``, with the shift of 0 at the origin.
+
+        They hold the inverse transform's scale, which saves ``pull`` a pass.
+        """
         radius, side = self.radius, 2 * self.radius + 1
-        spectra = couplings.permute(1, 2, 0).unflatten(2, (side, side))
+        spectra = couplings.permute(1, 2, 0).unflatten(2, (side, side)) / math.prod(self.size)
         spectra = torch.fft.rfft(functional.pad(spectra, (0, self.size[1] - side)).roll(-radius, 3))
         spectra = functional.pad(spectra, (0, 0, 0, self.size[0] - side)).roll(-radius, 2)
         return torch.fft.fft(spectra, dim=2).flatten(2).contiguous()
@@ -72,8 +76,10 @@ class Correlations:
         down, across, radius = self.down, self.across, self.radius
         spectra = self._spectra(partner, torch.float32).transpose(0, 1)
         spectra = self._product(couplings, spectra, ahead, None)
-        tiles = torch.fft.irfft2(spectra.unflatten(2, (self.size[0], -1)), self.size)
-        tiles = tiles[..., radius : radius + down.step, radius : radius + across.step]
+        # One axis at a time, so that the margins' rows are dropped before the second.
+        rows = torch.fft.ifft(spectra.unflatten(2, (down.size, -1)), dim=2, norm="forward")
+        tiles = torch.fft.irfft(rows[:, :, radius : radius + down.step], across.size, norm="forward")
+        tiles = tiles[..., radius : radius + across.step]
         tiles = tiles.unflatten(1, (-1, down.tiles, across.tiles)).permute(1, 0, 2, 4, 3, 5)
         planes = tiles.flatten(4).flatten(2, 3)
         return planes[..., : down.length, : across.length].contiguous()

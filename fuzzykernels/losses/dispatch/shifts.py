@@ -17,7 +17,7 @@ from fuzzykernels.backends.pool import contiguous_like
 from fuzzykernels.losses.dispatch.correlations import Correlations
 
 # Of the images that are transformed at once: what the caches hold, or what hides a GPU's launches.
-_CPU_ELEMENTS, _GPU_ELEMENTS = 2**18, 2**24
+_CPU_ELEMENTS, _GPU_ELEMENTS = 2**19, 2**24
 
 
 def _planes(inputs: Inputs) -> tuple[Tensor, Tensor]:
