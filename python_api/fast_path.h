@@ -82,7 +82,8 @@ class FastPath {
       if (call.tensors[kAnchor]->shape.count == 3 && !in.planes) shape.append(in.heads);
       return py::make_tuple(empty_floats(anchor, in, shape));
     }
-    const py::object first = empty_floats(anchor, in, py::tuple());
+    const py::object first =
+        Backend::on_host ? empty_like(torch->host_scalar) : empty_floats(anchor, in, py::tuple());
     if (!has_total(in.kind)) return py::make_tuple(first);
     return py::make_tuple(first, empty_like(first), empty_like(first));
   }

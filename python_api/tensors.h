@@ -30,6 +30,9 @@ struct Torch {
              int64 = attribute("int64"), boolean = attribute("bool");
   py::handle tensor = attribute("Tensor"), empty_like = attribute("empty_like");
   py::handle parameter = py::object(attribute("nn").attr("Parameter")).release();
+  py::handle host_scalar =
+      attribute("zeros")(py::tuple(), py::arg("dtype") = float32, py::arg("device") = "cpu")
+          .release();
 };
 
 inline const Torch* torch = nullptr;

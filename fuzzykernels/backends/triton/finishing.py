@@ -14,7 +14,13 @@ from fuzzykernels.backends.triton.information import (
     summarise,
 )
 from fuzzykernels.backends.triton.launching import kernel, launch
-from fuzzykernels.backends.triton.plans import BAND_WARPS, SPARE_REGISTERS, WIDEST_JOINT, band_plan, divide_up
+from fuzzykernels.backends.triton.plans import (
+    BAND_WARPS,
+    SPARE_REGISTERS,
+    WIDEST_JOINT,
+    band_plan,
+    divide_up,
+)
 from fuzzykernels.backends.triton.terms import add_tallies, value_of, write_terms
 
 _PARTS_AT_ONCE = 8

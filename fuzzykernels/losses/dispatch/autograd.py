@@ -108,8 +108,8 @@ class _FusedLoss(torch.autograd.Function):
 
 
 def _scaled(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
-    first, *others = grad_outputs
-    if first is None or any(each is not None for each in others):
+    first, others = grad_outputs[0], grad_outputs[1:]
+    if first is None or (others and (others[0] is not None or others[1] is not None)):
         return _computed(ctx, grad_outputs, precomputed)
     scale = first.item()
     # A product with 0 or infinity would turn infinities or zeros into NaN.

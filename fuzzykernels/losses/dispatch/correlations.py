@@ -78,7 +78,9 @@ class Correlations:
         spectra = self._product(couplings, spectra, ahead, None)
         # One axis at a time, so that the margins' rows are dropped before the second.
         rows = torch.fft.ifft(spectra.unflatten(2, (down.size, -1)), dim=2, norm="forward")
-        tiles = torch.fft.irfft(rows[:, :, radius : radius + down.step], across.size, norm="forward")
+        tiles = torch.fft.irfft(
+            rows[:, :, radius : radius + down.step], across.size, norm="forward"
+        )
         tiles = tiles[..., radius : radius + across.step]
         tiles = tiles.unflatten(1, (-1, down.tiles, across.tiles)).permute(1, 0, 2, 4, 3, 5)
         planes = tiles.flatten(4).flatten(2, 3)
