@@ -1,5 +1,7 @@
 """The losses as modules. Settings go to the constructor and tensors to the call."""
 
+from typing import Any
+
 from torch import Tensor
 
 from fuzzykernels import backends
