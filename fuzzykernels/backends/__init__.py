@@ -99,3 +99,12 @@ def kernels(name: str) -> Kernels:
     if name == "cpu":
         return native.cpu_module
     return native.cuda_module if name == "cuda" else gpu.triton_kernels()
+
+
+def widest_joint(name: str) -> int:
+    """The most classes of a joint that a fused backend multiplies out itself."""
+    return kernels(name).widest_joint
+
+
+# A compiler calls it while it traces, and could not follow the import of Triton.
+widest_joint._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -1,10 +1,19 @@
 import dataclasses
 import re
 
+import pytest
+
 import fuzzykernels as fk
+from fuzzykernels import backends
 from fuzzykernels.backends import native
 from fuzzykernels.bench import cases
 from fuzzykernels.cli import main
+
+
+@pytest.fixture(autouse=True)
+def without_the_interpreter(monkeypatch):
+    """It takes a minute over these shapes, and the parity suite covers it."""
+    monkeypatch.setattr(backends, "NAMES", ("cpu", "reference"))
 
 
 def test_the_compiled_backend_works(capsys):

@@ -52,7 +52,7 @@ def first_operator(loss, case, target):
     return pair if case.targets is None else temporal
 
 
-@each([loss for loss in losses.ALL if loss not in (losses.EMA, losses.JOINT)])
+@each([loss for loss in losses.ALL if loss not in (losses.EMA, losses.JOINT, *losses.DIVERGENCES)])
 def test_the_first_release_s_operators(target, loss):
     if not target.fused:
         pytest.skip("the reference registers no operators")

@@ -97,7 +97,7 @@ def test_bfloat16_is_the_default_where_it_is_safe(monkeypatch, capability, given
 
 
 def test_the_metrics_name_every_backend_that_auto_chose(quick, tmp_path, monkeypatch):
-    def by_loss(backend, loss, like, classes):
+    def by_loss(backend, loss, like, classes, radius=0):
         is_auto = backend == "auto"
         return backend if not is_auto else "cpu" if loss == "classification_loss" else "reference"
 

@@ -27,7 +27,7 @@ def empty_intermediate(kind: Kind, anchor: Tensor, options: Options, backend: st
     if kind is Kind.ENSEMBLE:
         return contiguous_like(anchor, torch.float32)
     may_be_wide = SIGNATURES[kind].has_joint and not options.planes
-    if may_be_wide and anchor.shape[-1] > backends.kernels(backend).widest_joint:
+    if may_be_wide and anchor.shape[-1] > backends.widest_joint(backend):
         return anchor.new_empty((2, *anchor.shape), dtype=torch.float32)
     return None
 

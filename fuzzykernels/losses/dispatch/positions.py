@@ -29,7 +29,7 @@ def _are_planes(kind: Kind, scores: dict[str, Tensor], backend: str) -> bool:
     if not SIGNATURES[kind].has_joint:
         return classes <= MOST_CLASSES
     # Each image has a partial joint, which should be smaller than the image.
-    return classes <= backends.kernels(backend).widest_joint and classes < positions
+    return classes <= backends.widest_joint(backend) and classes < positions
 
 
 def arranged(kind: Kind, inputs: Inputs, options: Options, backend: str) -> tuple[Inputs, Options]:
