@@ -25,5 +25,5 @@ if sys.platform == "linux":
     assert len(runtimes) == 1, f"the kernels must share torch's OpenMP runtime: {runtimes}"
 
 assert importlib.metadata.version("fuzzykernels") == fk.__version__
-assert (Path(fk.__file__).parent / "train/page/page.html").exists()
+assert (Path(fk.__file__).parent / "report/page/page.html").exists()
 print("The wheel works:", fk.__file__)

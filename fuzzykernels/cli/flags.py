@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import Field
 from typing import Any
 
-from fuzzykernels.train.settings import flag
+from fuzzykernels.train.config.settings import flag
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Field[Any]], switch: Any) -> None:

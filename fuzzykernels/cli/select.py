@@ -6,7 +6,7 @@ from typing import Any
 
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import select
-from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.config.settings import Settings
 
 _NAMES = ("seed", "backbone", "augmentation", "image_size", "device")
 _SETTINGS = [setting for setting in fields(Settings) if setting.name in _NAMES]

@@ -4,8 +4,8 @@ import argparse
 from typing import Any
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.evaluate import study
-from fuzzykernels.evaluate.plans import SIZES, STUDY_NAMES
+from fuzzykernels.studies import study
+from fuzzykernels.studies.plans import SIZES, STUDY_NAMES
 
 
 def add_parser(commands: Any) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from fuzzykernels import machine
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import train
-from fuzzykernels.train.score_lines import score_lines
-from fuzzykernels.train.settings import METHOD_NAMES, Settings
+from fuzzykernels.train.config.settings import METHOD_NAMES, Settings
+from fuzzykernels.train.metrics.lines import score_lines
 
 
 def add_parser(commands: Any) -> None:

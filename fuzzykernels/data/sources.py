@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from fuzzykernels.data import binaries, folders, idx, named, syn_ce
+from fuzzykernels.data import folders, syn_ce
 from fuzzykernels.data.cache import cached_images
 from fuzzykernels.data.decode import FittedStore, decode
 from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
@@ -17,8 +17,9 @@ from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.labels.certainty import with_votes
 from fuzzykernels.data.labels.files import read_label_file
 from fuzzykernels.data.options import DataOptions
-from fuzzykernels.data.packed import Packed
 from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.published import binaries, idx, named
+from fuzzykernels.data.published.packed import Packed
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
 

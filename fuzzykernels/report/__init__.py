@@ -7,7 +7,7 @@ from fuzzykernels.train import _source
 from fuzzykernels.train.extra import require_extra
 
 if TYPE_CHECKING:
-    from fuzzykernels.train.finished import FinishedRun
+    from fuzzykernels.report.finished import FinishedRun
 
 __all__ = ["report", "review"]
 
@@ -20,7 +20,7 @@ def report(
     The run's images are read again. ``data`` and ``labels`` say where they are, if they have moved.
     """
     finished = _open(run, data, labels)
-    from fuzzykernels.train.page import write_page
+    from fuzzykernels.report.page import write_page
 
     return write_page(finished)
 
@@ -47,8 +47,8 @@ def review(
         train("foc", "my-images", "runs/second", labels="reviewed.csv", start_from="runs/first")
     """
     require_extra()
-    from fuzzykernels.report.applying import apply_review, check_outputs
-    from fuzzykernels.report.decisions import parse_decisions, read_export
+    from fuzzykernels.report.reviewing.applying import apply_review, check_outputs
+    from fuzzykernels.report.reviewing.decisions import parse_decisions, read_export
 
     table = None if ecotaxa is None else Path(ecotaxa).expanduser()
     check_outputs(out := Path(out).expanduser(), table)
@@ -60,7 +60,7 @@ def review(
 
 def _open(run: str | Path, data: str | Path | None, labels: str | Path | None) -> "FinishedRun":
     require_extra()
-    from fuzzykernels.train.finished import FinishedRun
+    from fuzzykernels.report.finished import FinishedRun
     from fuzzykernels.train.progress import Progress
 
     source, file = data and _source(data), None if labels is None else Path(labels)

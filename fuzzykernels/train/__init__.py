@@ -43,9 +43,9 @@ def train(
         print(metrics["macro_f1"])
     """
     require_extra()
-    from fuzzykernels.train.launch import joined
+    from fuzzykernels.train.config.settings import read_config
+    from fuzzykernels.train.distributed.launch import joined
     from fuzzykernels.train.run import run
-    from fuzzykernels.train.settings import read_config
 
     with joined(distributed) as team:
         with team.agreeing():
@@ -103,7 +103,7 @@ def select(
         select("my-images", 100, "to-label.csv")
     """
     require_extra()
-    from fuzzykernels.train.selection import select_images
+    from fuzzykernels.train.selection.to_label import select_images
 
     path = None if out is None else Path(out).expanduser()
     given = {"seed": seed, "backbone": backbone, "augmentation": augmentation}

@@ -13,19 +13,19 @@ from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.splits import complete_splits, keep_labels
 from fuzzykernels.errors import UserError
-from fuzzykernels.train import recipes
-from fuzzykernels.train.backbones import CUSTOM, normalisation
-from fuzzykernels.train.earlier_run import take_over
-from fuzzykernels.train.features import Images
+from fuzzykernels.train.config import recipes
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.distributed.shard import ALONE, Share
+from fuzzykernels.train.features.computed import Images
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Method, TrainingData
-from fuzzykernels.train.network import Architecture, Network
+from fuzzykernels.train.models.backbones import CUSTOM, normalisation
+from fuzzykernels.train.models.network import Architecture, Network
 from fuzzykernels.train.progress import Progress
+from fuzzykernels.train.runs.earlier_run import take_over
 from fuzzykernels.train.seeds import derive, seeded
-from fuzzykernels.train.settings import Settings
-from fuzzykernels.train.share import ALONE, Share
-from fuzzykernels.train.state import State
-from fuzzykernels.train.typical import Selector
+from fuzzykernels.train.selection.typical import Selector
+from fuzzykernels.train.steps.state import State
 
 _HIDDEN = 512  # Behind a frozen backbone, linear heads alone have too little to learn with.
 _PAPER_DROPOUT = 0.5

@@ -8,12 +8,12 @@ from torch import nn
 from fuzzykernels import machine
 from fuzzykernels.data import sources
 from fuzzykernels.errors import UserError
-from fuzzykernels.train import files
-from fuzzykernels.train.features import Features, Images
+from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import predict_all
-from fuzzykernels.train.run_folder import RunFolder, prediction_columns
+from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs.folder import RunFolder, prediction_columns
 
 
 def infer(

@@ -11,21 +11,21 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.backbones import CUSTOM
-from fuzzykernels.train.feature_cache import CachedFeatures
-from fuzzykernels.train.features import Features, Images
+from fuzzykernels.train.distributed.context import Team
+from fuzzykernels.train.features.cached import CachedFeatures
+from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.methods.base import Epoch, Method, Phase
-from fuzzykernels.train.network import Network
-from fuzzykernels.train.prediction import choose
+from fuzzykernels.train.metrics.scores import best_head, classification_scores
+from fuzzykernels.train.models.backbones import CUSTOM
+from fuzzykernels.train.models.network import Network
+from fuzzykernels.train.models.prediction import choose
 from fuzzykernels.train.progress import Progress, describe_epoch
-from fuzzykernels.train.replayed_step import ReplayedStep, graphs_on
-from fuzzykernels.train.run_folder import RunFolder
-from fuzzykernels.train.scores import best_head, classification_scores
+from fuzzykernels.train.runs.folder import RunFolder
 from fuzzykernels.train.seeds import seeded
-from fuzzykernels.train.shared_step import SharedStep
-from fuzzykernels.train.state import State
-from fuzzykernels.train.step import Step
-from fuzzykernels.train.team import Team
+from fuzzykernels.train.steps.cuda_graph import ReplayedStep, graphs_on
+from fuzzykernels.train.steps.ddp import SharedStep
+from fuzzykernels.train.steps.eager import Step
+from fuzzykernels.train.steps.state import State
 
 # Epochs on cached features are far shorter than the writing of a backbone's weights.
 _CHECKPOINT_SECONDS = 10.0

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import rich.console
 import rich.progress
 
-from fuzzykernels.train.network import Architecture
+from fuzzykernels.train.models.network import Architecture
 
 _Item = TypeVar("_Item")
 

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.splits import scored_split
-from fuzzykernels.train import scores
-from fuzzykernels.train.control import kmeans_clusters
-from fuzzykernels.train.features import Features
-from fuzzykernels.train.prediction import Prediction, choose, embeddings, probabilities
+from fuzzykernels.train.features.computed import Features
+from fuzzykernels.train.metrics import scores
+from fuzzykernels.train.metrics.kmeans_baseline import kmeans_clusters
+from fuzzykernels.train.metrics.scores import ChosenHeads
+from fuzzykernels.train.models.prediction import Prediction, choose, embeddings, probabilities
 from fuzzykernels.train.progress import Progress
-from fuzzykernels.train.run_folder import RunFolder
-from fuzzykernels.train.scores import ChosenHeads
-from fuzzykernels.train.state import State
+from fuzzykernels.train.runs.folder import RunFolder
+from fuzzykernels.train.steps.state import State
 
 
 def predict_all(features: Features, progress: Progress) -> Prediction:

@@ -15,21 +15,22 @@ from fuzzykernels import machine
 from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.sources import Source, identify
 from fuzzykernels.errors import UserError
-from fuzzykernels.train import assemble, recipes
-from fuzzykernels.train.backbones import CUSTOM
-from fuzzykernels.train.features import Images
-from fuzzykernels.train.finished import FinishedRun
+from fuzzykernels.report.finished import FinishedRun
+from fuzzykernels.report.page import write_page
+from fuzzykernels.train import assemble
+from fuzzykernels.train.config import recipes
+from fuzzykernels.train.config.settings import PATHS, Settings, flag, parse_settings, plain
+from fuzzykernels.train.distributed.context import Team
+from fuzzykernels.train.features.computed import Images
+from fuzzykernels.train.features.orientation import has_an_up
 from fuzzykernels.train.loop import Loop
-from fuzzykernels.train.opening import Opening, incidental, open_run
-from fuzzykernels.train.orientation import has_an_up
-from fuzzykernels.train.page import write_page
+from fuzzykernels.train.models.backbones import CUSTOM
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import write_results
-from fuzzykernels.train.run_folder import RunFolder
-from fuzzykernels.train.settings import PATHS, Settings, flag, parse_settings, plain
-from fuzzykernels.train.state import State
-from fuzzykernels.train.team import Team
+from fuzzykernels.train.runs.folder import RunFolder
+from fuzzykernels.train.runs.initial_config import Opening, incidental, open_run
+from fuzzykernels.train.steps.state import State
 
 
 def run(

@@ -12,14 +12,14 @@ from fuzzykernels import machine
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.train import assemble
-from fuzzykernels.train.feature_cache import CachedFeatures
-from fuzzykernels.train.features import Features, Images
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.features.cached import CachedFeatures
+from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.loop import Loop, plan
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.seeds import seeded
-from fuzzykernels.train.settings import Settings
 
 _STEPS = 4
 _GPU_STEPS = 40  # enough to warm up and capture every kind of step before any is timed

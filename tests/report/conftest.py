@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from fuzzykernels.data.labels.text import clean
-from fuzzykernels.train import files, train
+from fuzzykernels.train import train
+from fuzzykernels.train.runs import formats as files
 
 CLASSES = ["<script>", 'a"b', "=1+1", "Copepoda<Maxillopoda"]
 COLOURS = [(220, 40, 40), (40, 220, 40), (40, 40, 220), (220, 220, 40)]

@@ -8,8 +8,9 @@ import torch
 from fuzzykernels.data import check
 from fuzzykernels.errors import UserError
 from fuzzykernels.report import report, review
-from fuzzykernels.train import files, train
-from fuzzykernels.train.run_folder import RunFolder
+from fuzzykernels.train import train
+from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs.folder import RunFolder
 
 
 @pytest.fixture

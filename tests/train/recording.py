@@ -8,7 +8,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fuzzykernels.backends import native, values
-from fuzzykernels.train import feature_cache, features, loop
+from fuzzykernels.train import loop
+from fuzzykernels.train.features import cached as feature_cache
+from fuzzykernels.train.features import computed as features
 
 aten = torch.ops.aten
 _INDEXING = (aten.index.Tensor, aten.index_put_.default, aten.index_put.default)

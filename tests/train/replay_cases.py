@@ -3,11 +3,12 @@
 import numpy as np
 from torch import nn
 
-from fuzzykernels.train import files, loop
+from fuzzykernels.train import loop
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Phase
-from fuzzykernels.train.run_folder import RunFolder
-from fuzzykernels.train.step import Step
+from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs.folder import RunFolder
+from fuzzykernels.train.steps.eager import Step
 
 SHORT = {"epochs": 2, "steps": 5, "batch_size": 9}
 _STOCK = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU())

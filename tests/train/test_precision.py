@@ -6,7 +6,8 @@ from torch import nn
 from torch.backends import cudnn
 
 from fuzzykernels.bench.training import compare
-from fuzzykernels.train import inference, precision, predict, run, select, typical
+from fuzzykernels.train import inference, precision, predict, run, select
+from fuzzykernels.train.selection import typical
 
 GPU = torch.device("cuda", 0)  # The flags can be set without one.
 CALLERS = {

@@ -11,10 +11,10 @@ from sklearn.metrics import accuracy_score, f1_score
 import fuzzykernels as fk
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import train
+from fuzzykernels.train.config.settings import METHOD_NAMES
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.supervised import Supervised
-from fuzzykernels.train.run_folder import RunFolder
-from fuzzykernels.train.settings import METHOD_NAMES
+from fuzzykernels.train.runs.folder import RunFolder
 
 
 @pytest.fixture(scope="module", params=METHOD_NAMES)

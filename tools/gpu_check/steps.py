@@ -109,7 +109,7 @@ class Plan:
             _after(self._timing("benchmarks", "all"), *_PURE_PYTHON, "parity-cuda"),
             self._on_both_backends("gpu-only", "tests/backends/test_on_gpu.py"),
             self._step("foc", [_worker("foc", *filter(None, [self.images]))]),
-            self._on_both_backends("graphs", "tests/train/test_on_gpu.py"),
+            self._on_both_backends("graphs", "tests/train/steps/test_on_gpu.py"),
             self._sanitizer("memcheck", "--destroy-on-device-error", "kernel"),
             _after(self._ensembling(), "kernels"),
             self._sanitizer("racecheck"),
@@ -236,7 +236,7 @@ class Plan:
         return self._step("training", [_worker("training", backend) for backend in backends])
 
     def _two_gpus(self) -> Step:
-        command = self._pytest(["tests/train/test_distributed.py"], "reference", 1)
+        command = self._pytest(["tests/train/distributed/test_distributed.py"], "reference", 1)
         device = "cpu" if self.rehearsal else "cuda"
         return self._step("two-gpus", [command], 2, FUZZYKERNELS_TEST_PAIR=device, **_FOR_PYTEST)
 

@@ -12,15 +12,18 @@ from fuzzykernels.backends.kinds import (
     empty_losses,
     has_row_losses,
 )
-from fuzzykernels.backends.triton.divergence_passes import divergence_gradients, divergence_sums
-from fuzzykernels.backends.triton.ensemble import room_for_last_rows, update_cleared
-from fuzzykernels.backends.triton.finishing import finish
-from fuzzykernels.backends.triton.inverse import inverse_gradients, inverse_sums
-from fuzzykernels.backends.triton.joint_backward import joint_gradients
-from fuzzykernels.backends.triton.joint_forward import joint_sums
+from fuzzykernels.backends.triton.kernels.divergence_passes import (
+    divergence_gradients,
+    divergence_sums,
+)
+from fuzzykernels.backends.triton.kernels.ensemble import room_for_last_rows, update_cleared
+from fuzzykernels.backends.triton.kernels.finishing import finish
+from fuzzykernels.backends.triton.kernels.inverse import inverse_gradients, inverse_sums
+from fuzzykernels.backends.triton.kernels.joint_backward import joint_gradients
+from fuzzykernels.backends.triton.kernels.joint_forward import joint_sums
+from fuzzykernels.backends.triton.kernels.temporal_backward import temporal_gradient
+from fuzzykernels.backends.triton.kernels.temporal_forward import temporal_sums
 from fuzzykernels.backends.triton.plans import WIDEST_JOINT
-from fuzzykernels.backends.triton.temporal_backward import temporal_gradient
-from fuzzykernels.backends.triton.temporal_forward import temporal_sums
 
 _TEMPORAL = (Kind.TEMPORAL, Kind.ENSEMBLE)
 

@@ -21,8 +21,8 @@ from fuzzykernels.bench import peers
 from fuzzykernels.bench.training.recipes import Trainer
 from fuzzykernels.data.augment import Augmentation
 from fuzzykernels.train.methods.foc import Foc
-from fuzzykernels.train.network import Network
-from fuzzykernels.train.study_cnn import NOISE, StudyCnn
+from fuzzykernels.train.models.network import Network
+from fuzzykernels.train.models.study_cnn import NOISE, StudyCnn
 
 
 class _Views(Dataset[tuple[Tensor, int]]):

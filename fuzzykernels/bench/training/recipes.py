@@ -10,13 +10,14 @@ from fuzzykernels.data import syn_ce
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.sources import Source
 from fuzzykernels.data.store import ImageStore
-from fuzzykernels.train import assemble, recipes
-from fuzzykernels.train.backbones import CUSTOM, build_backbone
-from fuzzykernels.train.features import Images
+from fuzzykernels.train import assemble
+from fuzzykernels.train.config import recipes
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.features.computed import Images
 from fuzzykernels.train.loop import Loop, plan
 from fuzzykernels.train.methods.base import Epoch
-from fuzzykernels.train.settings import Settings
-from fuzzykernels.train.step import Step
+from fuzzykernels.train.models.backbones import CUSTOM, build_backbone
+from fuzzykernels.train.steps.eager import Step
 
 _STEPS = 20  # in each timed epoch
 

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fuzzykernels import backends
-from fuzzykernels.train.neighbours import Describe
-from fuzzykernels.train.network import Logits, Network
-from fuzzykernels.train.sampling import cycle
-from fuzzykernels.train.settings import Settings
-from fuzzykernels.train.share import ALONE, Share
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.distributed.shard import ALONE, Share
+from fuzzykernels.train.features.neighbours import Describe
+from fuzzykernels.train.methods.parts.sampling import cycle
+from fuzzykernels.train.models.network import Logits, Network
 
 _DECAY_SHARE = 0.4  # of a phase, at its end, over which the learning rate falls to 0
 _MIN_STEPS = 20  # an epoch, so that having few images does not also mean taking few steps

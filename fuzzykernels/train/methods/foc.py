@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn import functional
 
 import fuzzykernels as fk
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.features.neighbours import Describe
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
-from fuzzykernels.train.methods.triplets import Triplets
-from fuzzykernels.train.neighbours import Describe
-from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.methods.parts.triplets import Triplets
 
 _WARM_UP = "warm-up"
 _CLUSTERS_PER_CLASS = 10

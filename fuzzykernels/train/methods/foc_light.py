@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.methods.base import Epoch
 from fuzzykernels.train.methods.foc import Foc
-from fuzzykernels.train.settings import Settings
 
 
 class FocLight(Foc):

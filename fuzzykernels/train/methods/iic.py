@@ -5,9 +5,9 @@ from typing import Any
 from torch import Tensor, nn
 
 import fuzzykernels as fk
+from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase
-from fuzzykernels.train.network import Network
-from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.models.network import Network
 
 _INFORMATION = "information"
 _HEADS = 5  # of each type

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from fuzzykernels.train.features.neighbours import Describe
 from fuzzykernels.train.methods.base import Epoch, Forward
-from fuzzykernels.train.methods.ramps import published_ramp
-from fuzzykernels.train.methods.semi_supervised import SemiSupervised
-from fuzzykernels.train.neighbours import Describe
-from fuzzykernels.train.network import Network
+from fuzzykernels.train.methods.parts.ramps import published_ramp
+from fuzzykernels.train.methods.parts.semi_supervised import SemiSupervised
+from fuzzykernels.train.models.network import Network
 
 _MEMORY_SHARE = 0.05  # of the run's steps, which the average reaches back over
 _LONGEST_MEMORY = 1000  # steps: the published decay of 0.999

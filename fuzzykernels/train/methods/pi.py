@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from fuzzykernels.train.methods.base import Epoch, Forward
-from fuzzykernels.train.methods.ramps import published_ramp
-from fuzzykernels.train.methods.semi_supervised import SemiSupervised
+from fuzzykernels.train.methods.parts.ramps import published_ramp
+from fuzzykernels.train.methods.parts.semi_supervised import SemiSupervised
 
 
 class Pi(SemiSupervised):

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from fuzzykernels.train.methods.base import Epoch, Forward
-from fuzzykernels.train.methods.semi_supervised import SemiSupervised
+from fuzzykernels.train.methods.parts.semi_supervised import SemiSupervised
 
 _RAMP_START, _RAMP_END = 0.1, 0.6  # of the run; Lee's are epochs 100 and 600
 

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from fuzzykernels.data.image_set import UNKNOWN
-from fuzzykernels.train.methods import scan_losses
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.features.neighbours import Describe, nearest
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
-from fuzzykernels.train.neighbours import Describe, nearest
-from fuzzykernels.train.network import Network
-from fuzzykernels.train.prediction import choose
-from fuzzykernels.train.scores import matched_clusters
-from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.methods.parts import scan_losses
+from fuzzykernels.train.metrics.scores import matched_clusters
+from fuzzykernels.train.models.network import Network
+from fuzzykernels.train.models.prediction import choose
 
 _PRETEXT, _SELF_LABELLING = "pretext", "self-labelling"
 _NEIGHBOURS = 20

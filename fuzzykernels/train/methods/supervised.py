@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
+from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.methods.base import Epoch, Forward, Method
-from fuzzykernels.train.settings import Settings
 
 _MIN_STEPS = 100  # an epoch, so that having few labels does not also mean taking few steps
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 import fuzzykernels as fk
-from fuzzykernels.train.methods import targets
+from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
-from fuzzykernels.train.methods.ramps import ramp_up
-from fuzzykernels.train.sampling import cycle, evened
-from fuzzykernels.train.settings import Settings
+from fuzzykernels.train.methods.parts import targets
+from fuzzykernels.train.methods.parts.ramps import ramp_up
+from fuzzykernels.train.methods.parts.sampling import cycle, evened
 
 _LABELLED_SHARE = 0.3  # extra rows of a batch, so that no step goes without a label
 _RAMP_EPOCHS, _OF_EPOCHS = 80, 300  # as published

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fuzzykernels.evaluate import study
-from fuzzykernels.evaluate.plans import STUDY_NAMES
+from fuzzykernels.studies import study
+from fuzzykernels.studies.plans import STUDY_NAMES
 from tools.gpu_check.workers import digits
 from tools.gpu_check.workers.common import DEVICE, REHEARSAL, run_checks
 

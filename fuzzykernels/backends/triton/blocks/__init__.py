@@ -1,0 +1,1 @@
+"""The row maths and tile access that kernels are built from."""

@@ -1,0 +1,1 @@
+"""Published data sets: their downloads and binary formats."""

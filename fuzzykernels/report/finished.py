@@ -1,0 +1,95 @@
+"""A finished run beside its data: what the report shows, and what a review applies to."""
+
+import csv
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.errors import UserError
+from fuzzykernels.train import assemble
+from fuzzykernels.train.config.settings import Settings, parse_settings, plain
+from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    """Each array has an entry for each image of ``data``."""
+
+    folder: RunFolder
+    source: str | Path  # the folder or name of the data
+    data: ImageSet
+    settings: Settings
+    identity: str  # a digest of the weights and the data, which ties a review to this run
+    predicted: np.ndarray  # UNKNOWN if the run has no classes
+    confidence: np.ndarray
+    cluster: np.ndarray | None
+    cluster_confidence: np.ndarray
+    cluster_classes: list[int] | None
+
+    @classmethod
+    def open(
+        cls, path: Path, data: str | Path | None, labels: Path | None, note: Callable[[str], None]
+    ) -> Self:
+        """Read the run's data again. ``data`` and ``labels`` say where it is, if it has moved."""
+        folder = RunFolder(path)
+        folder.require(folder.metrics)
+        stored, fingerprint = folder.read_settings()
+        settings = parse_settings(stored | plain({"labels": labels}))
+        source = data or files.read_json(folder.settings)["data"]
+        try:
+            images = assemble.load_data(source, settings, note, folder.read_selected())
+        except UserError as error:
+            error.add_note("If the run's images or labels have moved, give --data or --labels")
+            raise
+        if images.fingerprint() != fingerprint:
+            raise UserError(
+                f"{source} is not the data that {path} trained on; give --data and --labels with "
+                "the images and labels as they were"
+            )
+        return cls.beside(folder, source, images, settings)
+
+    @classmethod
+    def beside(
+        cls, folder: RunFolder, source: str | Path, data: ImageSet, settings: Settings
+    ) -> Self:
+        """``data`` is what the run trained on."""
+        digest = hashlib.sha256(folder.read_settings()[1].encode() + folder.weights.read_bytes())
+        heads = files.read_description(folder.weights)["heads"]
+        numbers = {files.as_cell(name): number for number, name in enumerate(data.classes)}
+        numbers[""] = UNKNOWN
+        try:
+            by_name = {row["image"]: row for row in files.read_csv(folder.predictions)}
+            rows = [by_name[files.as_cell(name)] for name in data.names]
+
+            def column(name: str, parse: Callable[[str], Any]) -> np.ndarray:
+                return np.array([parse(row[name]) for row in rows])
+
+            predicted = column("predicted", numbers.__getitem__)
+            confidence = column("confidence", lambda cell: float(cell or 0))
+            cluster, sureness = None, confidence
+            if heads["cluster"] is not None:
+                cluster, sureness = column("cluster", int), column("cluster_confidence", float)
+        except (KeyError, TypeError, ValueError, csv.Error) as error:
+            raise UserError(
+                f"{folder.predictions} is damaged, or images were renamed ({error!r})"
+            ) from error
+        found = (predicted, confidence, cluster, sureness, heads["cluster_classes"])
+        return cls(folder, source, data, settings, digest.hexdigest()[:32], *found)
+
+    def sure_labels(self) -> np.ndarray:
+        """The classes that a retraining may read too: none of test or unlabelled images."""
+        splits = self.data.splits.numpy()
+        is_held = (splits == Split.VAL) | (splits == Split.HOLDOUT)
+        is_held &= ~self.data.fuzzy.numpy()
+        return np.where(is_held, self.data.truth.numpy(), self.data.labels.numpy())
+
+    def mapped_class(self, cluster: int) -> str | None:
+        """The most common training label in ``cluster``."""
+        number = self.cluster_classes[cluster] if self.cluster_classes else UNKNOWN
+        return None if number == UNKNOWN else self.data.classes[number]

@@ -1,0 +1,1 @@
+"""From a report's exported decisions to a label file."""

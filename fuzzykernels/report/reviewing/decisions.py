@@ -1,0 +1,100 @@
+"""The file that the report exports. train/page/decisions.js writes it."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fuzzykernels.data.labels.text import one_spelling
+from fuzzykernels.errors import UserError
+from fuzzykernels.report.finished import FinishedRun
+from fuzzykernels.train.runs import formats as files
+
+_MAX_BYTES = 16 * 2**20
+_DEFAULTS: dict[str, Any] = {
+    "name": "",
+    "class": "",
+    "rejected": False,
+    "merged_into": None,
+    "shown": [],
+    "struck": [],
+}
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What holds for one cluster. Images go by their position in the data."""
+
+    name: str = ""
+    label: str = ""
+    rejected: bool = False
+    merged_into: int | None = None
+    shown: frozenset[int] = field(default_factory=frozenset)
+    struck: frozenset[int] = field(default_factory=frozenset)
+
+
+def read_export(path: Path) -> dict[str, Any]:
+    """The file's content, checked as far as it can be without its run."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise UserError(f"{path} is past the limit of {_MAX_BYTES // 2**20} MiB for decisions")
+    content = files.read_json(path)
+    if "run" not in content or not isinstance(content.get("clusters"), list):
+        raise UserError(f"{path} is not a file of decisions; export one from the report")
+    return content
+
+
+def parse_decisions(content: dict[str, Any], path: Path, run: FinishedRun) -> dict[int, Decision]:
+    """By cluster. A merged one has the name, class and rejection of the one that it joined."""
+    if run.cluster is None:
+        raise UserError(f"{run.folder.path} has no clusters to review; train foc or foc-light")
+    if content["run"] != run.identity:
+        raise UserError(
+            f"{path} belongs to another run than {run.folder.path}; "
+            "give the run whose report exported it"
+        )
+    in_use, found = set(run.cluster.tolist()), {}
+    for place, entry in enumerate(content["clusters"], 1):
+        try:
+            number, decision = _parse(entry, run.cluster, in_use)
+            if number in found:
+                raise ValueError(f"repeats cluster {number}")
+        except ValueError as error:
+            raise UserError(f"{path} is damaged: entry {place} {error}") from error
+        found[number] = decision
+    return {number: _resolved(number, found, path) for number in sorted(found)}
+
+
+def _parse(entry: Any, assigned: np.ndarray, in_use: set[int]) -> tuple[int, Decision]:
+    match _DEFAULTS | entry if isinstance(entry, dict) else None:
+        case {
+            "cluster": int(number),
+            "name": str(name),
+            "class": str(label),
+            "rejected": bool(rejected),
+            "merged_into": int() | None as target,
+            "shown": list(shown),
+            "struck": list(struck),
+            **unknown,
+        } if not unknown:
+            pass
+        case _:
+            raise ValueError("has a field that is missing, unknown or of the wrong type")
+    if strangers := {number, target} - in_use - {None}:
+        raise ValueError(f"names cluster {strangers.pop()}, which has no images")
+    for row in shown + struck:
+        if type(row) is not int or not 0 <= row < len(assigned) or assigned[row] != number:
+            raise ValueError(f"names image {row!r}, which is not in cluster {number}")
+    name, label = (one_spelling(text).strip() for text in (name, label))
+    seen = frozenset(shown + struck)
+    return number, Decision(name, label, rejected, target, seen, frozenset(struck))
+
+
+def _resolved(number: int, found: dict[int, Decision], path: Path) -> Decision:
+    own = found[number]
+    if own.merged_into is None:
+        return own
+    ruling = found.get(own.merged_into, Decision())
+    if ruling.merged_into is not None:
+        raise UserError(f"{path} is damaged: cluster {number} is merged into a merged one")
+    return replace(own, name=ruling.name, label=ruling.label, rejected=ruling.rejected)

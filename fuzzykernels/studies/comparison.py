@@ -1,0 +1,84 @@
+"""The runs of ``compare``: any methods on any data, with equal budgets."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fuzzykernels.errors import UserError
+from fuzzykernels.studies.library import Library
+from fuzzykernels.studies.plans import Arm, Plan, Request, by_name
+from fuzzykernels.studies.published import syn_ce_f1
+from fuzzykernels.train.config.settings import METHOD_NAMES, Settings
+from fuzzykernels.train.timing import untrained_method
+
+_BATCH_SIZE = 130
+# Epochs and steps. Every method's phases can add up to these epochs, with any backbone.
+_FULL, _REDUCED = (28, 43), (14, 20)
+_FULL_STEPS = _FULL[0] * _FULL[1]
+_SEARCH = 30  # epochs either side of those asked for
+_READERS = {each.name: each.metadata.get("methods", METHOD_NAMES) for each in fields(Settings)}
+
+
+def plan(request: Request, library: Library) -> Plan:
+    """``request.epochs`` counts the epochs of all of a method's phases."""
+    methods = request.methods or METHOD_NAMES
+    if unknown := [method for method in methods if method not in METHOD_NAMES]:
+        raise UserError(f"{unknown[0]!r} is not a method; choose from {', '.join(METHOD_NAMES)}")
+    if request.settings.get("preset", "default") != "default":
+        raise UserError("compare gives every method the same network and budget; drop the preset")
+    epochs, steps = _REDUCED if request.reduced else _FULL
+    if request.epochs:
+        epochs = request.single("epochs")
+    labeled = request.single("labeled")
+    shared = {"batch_size": _BATCH_SIZE, "steps": steps} | request.settings
+    shared |= {"epochs": epochs, "labeled": labeled}
+
+    arms, remarks = [], []
+    for name, data in by_name(request.data or ["syn-ce-fuzzy"]).items():
+        total, settings = _equal_budgets(data, methods, shared, library)
+        if total != epochs:
+            remarks.append(f"The methods cannot all take {epochs} epochs, so they take {total}.")
+        if is_short := total * shared["steps"] < _FULL_STEPS:
+            remarks.append(f"**Reduced size:** a full run takes {_FULL_STEPS:,} steps.")
+        budget = f"{labeled or 'all'}-labels-{total}x{shared['steps']}-steps"
+        for method in methods:
+            folder = f"{name}-{method}-{budget}"
+            published = None if is_short or labeled else syn_ce_f1(method, data)
+            arms.append(Arm(method, folder, method, data, settings[method], published))
+    seeds = request.seeds or ((0,) if request.reduced else (0, 1, 2))
+    return Plan(arms, seeds, "\n".join(dict.fromkeys(remarks)))
+
+
+def _equal_budgets(
+    data: str | Path, methods: Sequence[str], shared: dict[str, Any], library: Library
+) -> tuple[int, dict[str, dict[str, Any]]]:
+    """The nearest total of epochs that every method can meet, and the settings that meet it."""
+
+    def given(method: str) -> dict[str, Any]:
+        return {name: shared[name] for name in shared if method in _READERS.get(name, [method])}
+
+    baseline = given("supervised") | {"method": "supervised"}
+    images = library.load(data, baseline)
+    shared = {"backbone": library.complete(data, baseline, images).backbone} | shared
+
+    @cache
+    def length(method: str, epochs: int) -> int:
+        asked = given(method) | {"method": method, "epochs": epochs}
+        phases = untrained_method(images, library.complete(data, asked, images)).phases()
+        return sum(phase.epochs for phase in phases)
+
+    wanted = shared["epochs"]
+    totals = range(max(1, wanted - _SEARCH), wanted + _SEARCH)
+    for total in sorted(totals, key=lambda total: abs(total - wanted)):
+        epochs = {method: _main_epochs(length, method, total) for method in methods}
+        if all(length(method, epochs[method]) == total for method in methods):
+            return total, {method: given(method) | {"epochs": epochs[method]} for method in epochs}
+    raise UserError(f"the methods' phases add up to no common length near --epochs {wanted}")
+
+
+def _main_epochs(length: Callable[[str, int], int], method: str, total: int) -> int:
+    """The shortest main phase that gives a run at least ``total`` epochs."""
+    return 1 + bisect_left(range(1, total), total, key=lambda epochs: length(method, epochs))

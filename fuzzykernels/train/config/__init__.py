@@ -1,0 +1,1 @@
+"""The settings of a run: what was asked for, and what its recipe fills in."""

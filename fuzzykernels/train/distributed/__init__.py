@@ -1,0 +1,1 @@
+"""The processes of one run, and their shards of a batch."""

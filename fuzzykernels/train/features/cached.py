@@ -1,0 +1,175 @@
+"""A frozen backbone's features, computed once and memory-mapped."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fuzzykernels.data.cache import cache_folder
+from fuzzykernels.errors import UserError
+from fuzzykernels.train.features.computed import Features, Images, fits_on
+from fuzzykernels.train.progress import Progress
+from fuzzykernels.train.seeds import seeded
+
+_FORMAT = 1  # Raise this with any change to the layout, the views or how a backbone is read.
+_STRONG_FORMAT = 1  # And this with any change to the strong views.
+_VIEWS, _STRONG_VIEWS = 4, 2
+_KEPT_FILES = 3  # in each folder
+_READ_ROWS = 256
+
+
+class CachedFeatures(Features):
+    """Four views of every image: the fixed ones, then random ones to make up the number.
+
+    With ``strong``, a second file has two strong views. With ``keep``, the files stay in the cache
+    folder for other runs on the same images and weights.
+    """
+
+    def __init__(
+        self, source: Features, progress: Progress, keep: bool, strong: bool = False
+    ) -> None:
+        super().__init__(source.network, source.images)
+        _, self._fixed_views, width = source.fixed(torch.arange(1)).shape
+        views = 1 if self.network.architecture.augmentation == "none" else _VIEWS
+        shape = (len(self.images.store), views, width)
+        key = self._key(shape) if keep else None
+
+        def ordinary(rows: Tensor) -> Tensor:
+            extra = (source.random(rows)[:, None] for _ in range(views - self._fixed_views))
+            return torch.cat([source.fixed(rows), *extra], dim=1)
+
+        def strongly_changed(rows: Tensor) -> Tensor:
+            each = [source.random(rows[:0], strong=rows) for _ in range(_STRONG_VIEWS)]
+            return torch.stack(each, dim=1)
+
+        self._table = _Table("features", key, shape, ordinary, self.images, progress)
+        self._strong = self._table
+        if strong:
+            # In a folder of their own, they push out no file that every method reads.
+            key, shape = key and f"{key}-{_STRONG_FORMAT}", (shape[0], _STRONG_VIEWS, width)
+            self._strong = _Table(
+                "strong-features", key, shape, strongly_changed, self.images, progress
+            )
+
+    @property
+    def is_resident(self) -> bool:
+        return self._table.is_resident and self._strong.is_resident
+
+    def random(
+        self, rows: Tensor, precision: torch.dtype = torch.float32, strong: Tensor | None = None
+    ) -> Tensor:
+        features = self._table.draw(rows)
+        return features if strong is None else torch.cat([features, self._strong.draw(strong)])
+
+    def fixed(self, rows: Tensor) -> Tensor:
+        return self._table.read(rows[:, None], torch.arange(self._fixed_views, device=rows.device))
+
+    def in_chunks(self, rows: Tensor) -> Iterator[Tensor]:
+        return map(self.fixed, rows.split(_READ_ROWS))
+
+    def _key(self, shape: tuple[int, int, int]) -> str:
+        """A digest of all that the features depend on."""
+        described, device = self.network.architecture, self.images.device
+        facts = [_FORMAT, torch.__version__, device.type, shape, self.images.store.shape]
+        facts += [described.backbone, described.mean, described.deviation, repr(self.augmentation)]
+        if device.type == "cuda":  # The caller may have turned TF32 on for matrix products.
+            facts.append(torch.backends.cuda.matmul.fp32_precision == "tf32")
+        digest = hashlib.sha256(json.dumps(facts).encode())
+        for tensor in self.network.backbone.state_dict().values():
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        for batch in self.images.store.batches():
+            digest.update(batch.numpy().data)
+        return digest.hexdigest()[:32]
+
+
+class _Table:
+    """A file of ``(images, views, width)`` in the cache's folder ``kind``. A ``key`` keeps it."""
+
+    def __init__(
+        self,
+        kind: str,
+        key: str | None,
+        shape: tuple[int, int, int],
+        compute: Callable[[Tensor], Tensor],
+        images: Images,
+        progress: Progress,
+    ) -> None:
+        self._kind, self._shape, self._images = kind, shape, images
+        folder = cache_folder() / kind
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            path = folder / f"{key}.features" if key else None
+            mapped = self._load(path, progress) if path else None
+            self._mapped = (
+                self._write(compute, folder, path, progress) if mapped is None else mapped
+            )
+        except OSError as error:
+            raise UserError(
+                f"cannot write {4 * np.prod(shape) / 2**20:,.0f} MiB of features to {folder} "
+                f"({error.strerror}); make room there, or set FUZZYKERNELS_CACHE to another folder"
+            ) from error
+        self._resident, self.is_resident = None, fits_on(images.device, self._mapped.nbytes)
+        if self.is_resident:
+            self._resident = torch.tensor(self._mapped, device=images.device)
+
+    def read(self, rows: Tensor, views: Tensor) -> Tensor:
+        if self._resident is not None:
+            return self._resident[rows, views]
+        chosen = self._mapped[rows.cpu().numpy(), views.cpu().numpy()]
+        return torch.from_numpy(chosen).to(self._images.device)
+
+    def draw(self, rows: Tensor) -> Tensor:
+        return self.read(rows, torch.randint_like(rows, self._shape[1]))
+
+    def _map(self, file: IO[bytes] | Path) -> np.ndarray:
+        return np.asarray(np.memmap(file, np.float32, "r", shape=self._shape))
+
+    def _load(self, path: Path, progress: Progress) -> np.ndarray | None:
+        with suppress(FileNotFoundError, ValueError):  # A file that is cut short is made again.
+            mapped = self._map(path)
+            os.utime(path)
+            progress.note(f"Reading the frozen backbone's features from {path}")
+            return mapped
+        return None
+
+    @torch.no_grad()
+    def _write(
+        self,
+        compute: Callable[[Tensor], Tensor],
+        folder: Path,
+        path: Path | None,
+        progress: Progress,
+    ) -> np.ndarray:
+        count, what = self._shape[0], self._kind.replace("-", " ")
+        progress.note(f"Caching the frozen backbone's {what} of {count:,} images")
+        chunks = self._images.chunks(torch.arange(count))
+        create = tempfile.NamedTemporaryFile if path else tempfile.TemporaryFile
+        # The random views do not follow the run's seed, so that every seed can share them.
+        with create(dir=folder) as file, seeded(self._images.device, self._kind):
+            for rows in progress.track(chunks, f"Caching {what}", count, len):
+                # Plain writes, as a write through a map meets a full disk with SIGBUS.
+                file.write(compute(rows).contiguous().cpu().numpy().data)
+            file.flush()
+            if path:
+                os.fsync(file.fileno())
+                _publish(Path(file.name), path)
+            return self._map(file)
+
+
+def _publish(written: Path, path: Path) -> None:
+    """Give a whole file its name, and drop the files that were used longest ago."""
+    path.unlink(missing_ok=True)
+    # Another run may be at the same work, and some file systems have no links. Neither matters.
+    with suppress(OSError):
+        path.hardlink_to(written)
+        files = sorted(path.parent.iterdir(), key=lambda file: -file.stat().st_mtime)
+        for old in [file for file in files if file != written][_KEPT_FILES:]:
+            old.unlink()

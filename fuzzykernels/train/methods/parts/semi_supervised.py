@@ -1,0 +1,57 @@
+"""What the methods share that add a weighted term on unlabelled images to cross-entropy."""
+
+import math
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+import fuzzykernels as fk
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
+from fuzzykernels.train.methods.parts.sampling import cycle
+from fuzzykernels.train.seeds import derive
+
+
+class SemiSupervised(Method):
+    """A batch is half labelled images, then half unlabelled ones. Each kind takes turns."""
+
+    default_weight: ClassVar[float]
+
+    def __init__(self, data: TrainingData, settings: Settings) -> None:
+        super().__init__(data, settings)
+        self.labelled_rows = math.ceil(self.batch_size / 2)
+        self.unlabelled_rows = self.batch_size - self.labelled_rows
+        self.own_labelled = self.share.count(self.labelled_rows)
+
+    @classmethod
+    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+        return super().defaults(settings, classes) | {"unsupervised_weight": cls.default_weight}
+
+    @abstractmethod
+    def ramp(self, progress: float) -> float:
+        """The share of the unsupervised weight that applies, so far (0 to 1) into the run."""
+
+    def weights(self, epoch: Epoch) -> dict[str, float]:
+        assert self.settings.unsupervised_weight is not None
+        ramp = self.ramp(epoch.in_phase / self.epochs)
+        return {"unsupervised_weight": self.settings.unsupervised_weight * ramp}
+
+    def batches(self, epoch: Epoch) -> Tensor:
+        data, seed, steps = self.data, self.settings.seed, self.steps(epoch)
+        pool = data.unlabelled if len(data.unlabelled) else data.labelled
+        labelled = cycle(data.labelled, steps, self.labelled_rows, epoch.in_run, seed)
+        # With one seed, a pool of the labelled images would repeat the first half of each batch.
+        unlabelled = cycle(pool, steps, self.unlabelled_rows, epoch.in_run, derive(seed, "pool"))
+        return torch.cat([labelled, unlabelled], dim=1)
+
+    def consistency(self, student: Tensor, teacher: Tensor, **options: Any) -> Tensor:
+        """``consistency_loss`` over the rows of all processes."""
+        how = self.fused("consistency_loss", student)
+        return fk.consistency_loss(student, teacher, **options, **how)
+
+    def cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
+        """The mean over the batch's labelled half."""
+        labels = self.data.labels[batch[: self.own_labelled]]
+        return self.mean_cross_entropy(logits[: len(labels)], labels, self.labelled_rows)

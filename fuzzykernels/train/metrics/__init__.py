@@ -1,0 +1,1 @@
+"""Scores, and the baseline that clusters are set beside."""

@@ -1,0 +1,1 @@
+"""The network: backbones, heads, and what they predict."""

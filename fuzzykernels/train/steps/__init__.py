@@ -1,0 +1,1 @@
+"""One training step: eager, replayed as a CUDA graph, or under DDP."""

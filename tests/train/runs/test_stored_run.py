@@ -1,0 +1,70 @@
+"""Runs on ``squares`` that every release must open. Never rewrite them.
+
+``run_format_1`` is finished, ``stopped_format_1`` has a checkpoint from its second phase, and
+``stopped_ensemble_format_1`` one of temporal ensembling. ``decisions_format_1.json`` is a review of
+the finished one.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fuzzykernels.report import report, review
+from fuzzykernels.train import predict, train
+from fuzzykernels.train.models.network import Architecture, Network
+from fuzzykernels.train.runs.folder import RunFolder
+
+STORED = RunFolder(Path(__file__).with_name("run_format_1"))
+
+
+def test_stored_weights_alone_reproduce_the_stored_predictions(squares, read_csv):
+    stored = sorted(read_csv(STORED.predictions), key=lambda row: row["image"])
+    columns = predict(STORED.path, squares)
+    order = sorted(range(len(stored)), key=columns["image"].__getitem__)
+    for row, position in zip(stored, order, strict=True):
+        assert columns["predicted"][position] == row["predicted"].removeprefix("'")
+        assert columns["cluster"][position] == int(row["cluster"])
+        assert columns["confidence"][position] == pytest.approx(float(row["confidence"]), abs=1e-4)
+
+
+def test_stored_settings_and_fingerprint_are_still_understood(squares, tmp_path):
+    out = shutil.copytree(STORED.path, tmp_path / "run")
+    assert train("foc", squares, out, resume=True) == json.loads(STORED.metrics.read_text())
+
+
+def test_a_stored_checkpoint_still_resumes(squares, tmp_path, capsys):
+    out = shutil.copytree(Path(__file__).with_name("stopped_format_1"), tmp_path / "run")
+    assert train("foc", squares, out, resume=True)["macro_f1"] > 90
+    assert "Resuming after epoch 2" in capsys.readouterr().err
+
+
+def test_a_stored_ensemble_resumes_with_its_own_recipe(squares, tmp_path, read_csv):
+    out = shutil.copytree(Path(__file__).with_name("stopped_ensemble_format_1"), tmp_path / "run")
+    stored = read_csv(out / "history.csv")
+    assert train("temporal-ensembling", squares, out, resume=True)["macro_f1"] > 90
+    history = read_csv(out / "history.csv")
+    assert [row["loss"] for row in history[: len(stored)]] == [row["loss"] for row in stored]
+    assert [float(row["unsupervised_weight"]) for row in history[4:]] == [30] * 8
+    assert float(history[6]["consistency"]) > 0  # A lost ensemble would have no targets yet.
+
+
+def test_a_stored_review_still_applies(squares, tmp_path, read_csv):
+    run = shutil.copytree(STORED.path, tmp_path / "run")
+    decisions = Path(__file__).with_name("decisions_format_1.json")
+    assert json.loads(decisions.read_text())["run"] in report(run, data=squares).read_text("utf-8")
+    result = review(run, decisions, tmp_path / "out.csv", data=squares)
+    assert result["consistency"]["overall"] == 75
+    kept, struck = (read_csv(tmp_path / "out.csv")[row] for row in (49, 50))
+    assert (kept["label"], kept["cluster_name"], struck["label"]) == ("new", "pale", "")
+
+
+def test_the_names_of_a_timm_networks_weights_stay():
+    described = Architecture(
+        "test_resnet", [3, 8, 8], [0.0] * 3, [1.0] * 3, "none", 4, ["a", "b"], 1, 0, 0, True
+    )
+    shapes = {name: tuple(each.shape) for name, each in Network(described).state_dict().items()}
+    assert "backbone.model.conv1.0.weight" in shapes
+    assert (shapes["hidden.1.weight"][0], shapes["heads.weight"]) == (4, (2, 4))
+    assert shapes["hidden.0.running_mean"] == (368,)

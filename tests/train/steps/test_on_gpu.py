@@ -1,0 +1,126 @@
+"""Training steps as real CUDA graphs. `make gpu-check` rehearses these with a recording."""
+
+import contextlib
+import os
+
+import pytest
+import torch
+from torch import nn
+from train.recording import act_as_a_gpu
+from train.replay_cases import CASES, SHORT, interrupt_steps, replayed_and_eager
+
+from fuzzykernels.train import predict
+from fuzzykernels.train.steps.cuda_graph import ReplayedStep
+
+pytestmark = pytest.mark.traces
+
+
+@pytest.fixture
+def where(target, monkeypatch):
+    """The settings for the target's device and backend."""
+    if target.fused and target.device == "cuda":
+        return {"device": "cuda", "backend": target.backend}
+    if not os.environ.get("GPU_CHECK_REHEARSAL"):
+        pytest.skip("needs a fused backend on a GPU")
+    act_as_a_gpu(monkeypatch)
+    return {"device": "cpu"}
+
+
+@contextlib.contextmanager
+def no_sync(device):
+    if device == "cuda":
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        if device == "cuda":
+            torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.fixture
+def compare(where, quick, tmp_path, monkeypatch, capsys):
+    """Holds a run with graphs to one without, and returns what they logged."""
+    # With its usual epsilon, Adam turns the rounding of an atomic sum into a full step.
+    adam = torch.optim.Adam
+    monkeypatch.setattr(torch.optim, "Adam", lambda *given, **more: adam(*given, eps=0.1, **more))
+
+    def run(method, settings, patch=monkeypatch):
+        settings = {"precision": "float32"} | settings | where
+        replayed, eager = replayed_and_eager(quick, tmp_path, patch, method, settings)
+        torch.testing.assert_close(replayed, eager, rtol=1e-4, atol=1e-5)
+        return capsys.readouterr().err
+
+    return run
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_graphs_equal_eager_steps(compare, case):
+    assert "No CUDA graph" not in compare(*CASES[case][:2])
+
+
+def _run_out_of_memory(loss):
+    if torch.cuda.is_current_stream_capturing():
+        raise torch.OutOfMemoryError("out of memory")
+
+
+FAILURES = {
+    "a sync that torch refuses": lambda loss: loss.item(),
+    "a sync that invalidates the capture": lambda loss: torch.cuda.synchronize(),
+    "an error": _run_out_of_memory,
+}
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_failed_capture_leaves_eager_steps(where, compare, quick, tmp_path, capsys, failure):
+    if where["device"] == "cpu" and "refuses" not in failure:
+        pytest.skip("needs CUDA")
+    with pytest.MonkeyPatch.context() as patch:
+        interrupt_steps(patch, FAILURES[failure])
+        assert "the capture failed" in compare("pi", {}, patch)
+    if where["device"] == "cuda":
+        assert torch.cuda.current_stream() == torch.cuda.default_stream()
+        assert torch.cuda.get_sync_debug_mode() == 0
+        torch.cuda.empty_cache()
+    quick("pi", tmp_path / "next", **SHORT | where)
+    assert "No CUDA graph" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_replayed_step_waits_for_the_gpu(where, quick, tmp_path, monkeypatch, case):
+    (method, settings, captures), take, watched = CASES[case], ReplayedStep._take, []
+
+    def take_with_no_sync(step, rows, number):
+        if number % step.state.method.kinds_of_step() not in step._replays:
+            return take(step, rows, number)
+        watched.append(number)
+        with no_sync(where["device"]):
+            return take(step, rows, number)
+
+    monkeypatch.setattr(ReplayedStep, "_take", take_with_no_sync)
+    quick(method, tmp_path, **SHORT | settings | where)
+    assert len(watched) >= captures
+
+
+def test_a_module_that_waits_for_the_gpu_trains_eagerly(where, quick, tmp_path, capsys):
+    if where["device"] == "cpu":
+        pytest.skip("the CPU waits for nothing")
+    # With no momentum, batch norm reads its count of batches on the host.
+    backbone = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8, momentum=None), nn.ReLU())
+    assert quick("supervised", tmp_path, backbone=backbone, **where)["accuracy"] > 90
+    assert "the capture failed" in capsys.readouterr().err
+
+
+def test_float32_convolutions_keep_their_bits(where, quick, squares, tmp_path):
+    """TF32 rounds 1 + 2⁻¹² to 1. The layer is wide enough for cuDNN to take tensor cores."""
+    maps = torch.full((8, 64, 16, 16), 1 + 2**-12, device=where["device"])
+    weight, errors = torch.ones(64, 64, 3, 3, device=where["device"]), []
+
+    def probe():
+        sums = nn.functional.conv2d(maps, weight)
+        errors.append(float((sums / (64 * 9 * (1 + 2**-12)) - 1).abs().max()))
+
+    backbone = nn.Sequential(nn.Conv2d(3, 4, 3))
+    backbone.register_forward_hook(lambda _, __, output: probe() if output.is_cuda else None)
+    quick("supervised", tmp_path, backbone=backbone, precision="float32", **SHORT | where)
+    predict(tmp_path, squares / "val", device=where["device"], backbone=backbone)
+    assert where["device"] == "cpu" or max(errors) < 2**-14

@@ -1,0 +1,106 @@
+"""A step that is recorded once and replayed gives what eager steps give."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch import nn
+from train.recording import RecordedGraphs, act_as_a_gpu
+from train.replay_cases import CASES, SHORT, interrupt_steps, replayed_and_eager
+
+from fuzzykernels import backends, machine
+from fuzzykernels.data.sources import Source
+from fuzzykernels.train.config import recipes
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.features import computed as features
+
+
+class Counting(nn.Conv2d):
+    calls = 0
+
+    def forward(self, images):
+        self.calls += 1
+        return super().forward(images) * self.calls
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    return act_as_a_gpu(monkeypatch)
+
+
+@pytest.fixture
+def compare(quick, tmp_path, monkeypatch):
+    def run(method, **settings):
+        replayed, eager = replayed_and_eager(quick, tmp_path, monkeypatch, method, settings)
+        torch.testing.assert_close(replayed, eager, rtol=0, atol=0)
+        return len(eager["history"]) * (SHORT | settings)["steps"]
+
+    return run
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_replayed_steps_equal_eager_ones(graphs, compare, capsys, case):
+    method, settings, captures = CASES[case]
+    steps = compare(method, **settings)
+    assert "No CUDA graph" not in capsys.readouterr().err
+    assert (graphs.captures, graphs.replays) == (captures, steps - 3 * captures)
+
+
+@pytest.mark.parametrize(
+    ("work", "fault"),
+    [
+        (lambda ones: ones.sum().item(), "a read by the host"),
+        (lambda ones: ones[ones > 0], "depends on the data"),
+        (lambda ones: ones.long().bincount(), "depends on the data"),
+        (lambda ones: ones + torch.tensor([1.0], device=ones.device), "from the host"),
+        (lambda ones: ones + torch.rand(2).to(ones.device), "from the host"),
+    ],
+)
+def test_the_recording_refuses_what_a_capture_would(work, fault):
+    ones = torch.ones(2)
+    with pytest.raises(RuntimeError, match=fault):
+        RecordedGraphs().capture(lambda: work(ones))
+
+
+@pytest.mark.parametrize("reason", ["too many", "Python code", "by the host", "capture failed"])
+def test_steps_stay_eager_where_a_graph_cannot_work(graphs, compare, monkeypatch, capsys, reason):
+    def failing(work):
+        RecordedGraphs().capture(work)
+        raise RuntimeError("out of memory")
+
+    if reason == "too many":
+        monkeypatch.setattr(features, "fits_on", lambda device, size: False)
+    if reason == "by the host":
+        interrupt_steps(monkeypatch, lambda loss: loss.item())
+    if reason == "capture failed":
+        monkeypatch.setattr(graphs, "capture", failing)
+    compare("pi", **{"backbone": Counting(3, 4, 3)} if reason == "Python code" else {})
+    (note,) = [line for line in capsys.readouterr().err.splitlines() if "No CUDA graph" in line]
+    assert reason in note and not graphs.replays
+
+
+@pytest.mark.parametrize(
+    ("capability", "given", "expected"),
+    [
+        ((8, 0), {}, "bfloat16"),
+        ((7, 5), {}, "float32"),
+        ((9, 0), {"device": "cpu"}, "float32"),
+        ((9, 0), {"preset": "paper"}, "float32"),
+        ((9, 0), {"backbone": "custom"}, "float32"),
+        ((9, 0), {"precision": "float32"}, "float32"),
+    ],
+)
+def test_bfloat16_is_the_default_where_it_is_safe(monkeypatch, capability, given, expected):
+    monkeypatch.setattr(machine, "devices", lambda: ["cpu", "cuda:0"])
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    settings, data = Settings(method="foc", **given), SimpleNamespace(classes="abc")
+    assert recipes.complete(settings, Source.GENERATED, data).precision == expected
+
+
+def test_the_metrics_name_every_backend_that_auto_chose(quick, tmp_path, monkeypatch):
+    def by_loss(backend, loss, like, classes, radius=0):
+        is_auto = backend == "auto"
+        return backend if not is_auto else "cpu" if loss == "classification_loss" else "reference"
+
+    monkeypatch.setattr(backends, "choose", by_loss)
+    assert quick("foc", tmp_path, **SHORT)["backend"] == "cpu+reference"
