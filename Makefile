@@ -43,9 +43,11 @@ bench: .venv/installed
 	$(BIN)/fuzzykernels bench --device cpu --json benchmarks/cpu.json --plot docs/rooflines.png
 	$(BIN)/fuzzykernels bench --device cpu --suite sweeps --json benchmarks/sweeps.json --plot docs/sweeps.png
 	$(BIN)/fuzzykernels bench --device cpu --suite training --json benchmarks/training.json
+	$(BIN)/python -m tools.doc_tables
 
 gpu-model: .venv/installed emulated
 	$(BIN)/python -m tools.gpu_model --json benchmarks/gpu-model.json
+	$(BIN)/python -m tools.doc_tables
 
 # Uses the machine's own packages, and not .venv. See docs/gpu-check.md.
 OUT ?= build/gpu-check

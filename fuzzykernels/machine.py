@@ -3,6 +3,7 @@
 import contextlib
 import os
 import platform
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +21,7 @@ class Place(NamedTuple):
 
 
 def place() -> Place:
-    """From the variables that torchrun sets."""
+    """This process's place, from the variables that torchrun sets."""
     rank, processes = (os.environ.get(name, "") for name in ("RANK", "WORLD_SIZE"))
     local_rank = os.environ.get("LOCAL_RANK", "0")
     if not all(number.isdecimal() for number in (rank, local_rank, processes)):
@@ -35,6 +36,11 @@ def devices() -> list[str]:
 
 def choose_device(name: str, local_rank: int = 0) -> torch.device:
     """The device that ``--device`` names, if this machine has it. "auto" prefers a GPU."""
+    if local_rank and name.startswith("cuda:"):
+        raise UserError(
+            f"--device is {name!r}, but each process needs a GPU of its own; give --device "
+            "cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES"
+        )
     present = devices()
     own = f"cuda:{local_rank}"
     full = {"auto": own if len(present) > 1 else "cpu", "cuda": own}.get(name, name)
@@ -53,8 +59,18 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
+def memory(device: torch.device) -> int:
+    """The most bytes that this process could hold on ``device``."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with contextlib.suppress(OSError, ValueError):  # a container's limit, if there is one
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limits)
+
+
 def made_current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    """Within this, new streams and graphs belong to ``device``."""
+    """A context in which new streams and graphs belong to ``device``."""
     return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
 
 

@@ -20,7 +20,7 @@ struct Cpu {
   static inline py::handle get_num_threads;
 };
 
-fk::cpu::Stage stage_of(py::handle images, py::handle weights, py::handle winners) {
+fk::cpu::ConvPoolRelu conv_pool_relu_of(py::handle images, py::handle weights, py::handle winners) {
   const Numbers in = shape_of(images), out = shape_of(winners);
   return {in.at[0],
           in.at[1],
@@ -33,20 +33,22 @@ fk::cpu::Stage stage_of(py::handle images, py::handle weights, py::handle winner
           address_of<int32_t>(winners)};
 }
 
-void stage_forward(py::handle images, py::handle weights, py::handle winners, py::handle bias,
-                   py::handle out) {
-  const fk::cpu::Stage stage = stage_of(images, weights, winners);
+void conv_pool_relu_forward(py::handle images, py::handle weights, py::handle winners,
+                            py::handle bias, py::handle out) {
+  const fk::cpu::ConvPoolRelu layer = conv_pool_relu_of(images, weights, winners);
   const float* biases = address_of<const float>(bias);
   float* values = address_of<float>(out);
-  run<Cpu>(out, [&](int team) { fk::cpu::stage_forward(team, stage, biases, values); });
+  run<Cpu>(out, [&](int team) { fk::cpu::conv_pool_relu_forward(team, layer, biases, values); });
 }
 
-void stage_backward(py::handle images, py::handle weights, py::handle winners, py::handle upstream,
-                    py::handle by_images, py::handle by_weights, py::handle by_bias) {
-  const fk::cpu::Stage stage = stage_of(images, weights, winners);
-  const fk::cpu::StageGradients out{address_of<const float>(upstream), address_of<float>(by_images),
-                                    address_of<float>(by_weights), address_of<float>(by_bias)};
-  run<Cpu>(images, [&](int team) { fk::cpu::stage_backward(team, stage, out); });
+void conv_pool_relu_backward(py::handle images, py::handle weights, py::handle winners,
+                             py::handle upstream, py::handle by_images, py::handle by_weights,
+                             py::handle by_bias) {
+  const fk::cpu::ConvPoolRelu layer = conv_pool_relu_of(images, weights, winners);
+  const fk::cpu::ConvPoolReluGradients out{
+      address_of<const float>(upstream), address_of<float>(by_images),
+      address_of<float>(by_weights), address_of<float>(by_bias)};
+  run<Cpu>(images, [&](int team) { fk::cpu::conv_pool_relu_backward(team, layer, out); });
 }
 
 // The three are (rows, columns, frequencies).
@@ -70,8 +72,8 @@ PYBIND11_MODULE(_cpu, module) {
   Module<Cpu>::define(module);
   FastPath<Cpu>::define(module);
   Cpu::get_num_threads = Torch::attribute("get_num_threads");
-  module.def("stage_forward", stage_forward);
-  module.def("stage_backward", stage_backward);
+  module.def("conv_pool_relu_forward", conv_pool_relu_forward);
+  module.def("conv_pool_relu_backward", conv_pool_relu_backward);
   module.def("multiply_spectra", multiply_spectra);
   module.def("levels", fk::cpu::levels);
   module.def("level", fk::cpu::level);

@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import pkgutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -22,6 +23,20 @@ def test_docstring_examples(name):
     results = doctest.testmod(importlib.import_module(name), extraglobs={"torch": torch})
     assert results.attempted > 0
     assert results.failed == 0
+
+
+def test_study_keeps_its_other_name():
+    from fuzzykernels import evaluate, studies
+
+    assert evaluate.study is studies.study
+
+
+def test_modules_that_were_saved_whole_still_load():
+    """The file was made with ``torch.save`` at commit 76e32da. Never rewrite it."""
+    saved = torch.load(Path(__file__).with_name("modules_format_1.pt"), weights_only=False)
+    for module, inputs, expected in saved:
+        result = module(*inputs)
+        torch.testing.assert_close(getattr(result, "total", result), expected)
 
 
 def test_the_compiled_backend_comes_first():

@@ -1,13 +1,13 @@
 // Compiled once per instruction set, with FK_LEVEL naming it and FK_LANES giving its width.
 #include "cpu/kernels.h"
 
+#include "cpu/conv_pool_relu.h"
 #include "cpu/divergence.h"
 #include "cpu/ema.h"
 #include "cpu/mutual_information.h"
 #include "cpu/pair_gradients.h"
 #include "cpu/pair_sums.h"
 #include "cpu/spectra.h"
-#include "cpu/stage.h"
 #include "cpu/temporal_ensembling.h"
 #include "cpu/window.h"
 
@@ -30,8 +30,8 @@ extern const Kernels kernels = {scratch_bytes,
                                 sum_windows,
                                 multiply_spectra,
                                 ema,
-                                stage_scratch_bytes,
-                                stage_forward,
-                                stage_backward};
+                                conv_pool_relu_scratch_bytes,
+                                conv_pool_relu_forward,
+                                conv_pool_relu_backward};
 
 }  // namespace fk::cpu::FK_LEVEL

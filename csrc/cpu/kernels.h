@@ -55,21 +55,21 @@ struct Spectra {
 // The columns of that product that are summed at once. Each takes 64 bytes of scratch a term.
 constexpr int kSpectralColumns = 5;
 
-// The maps that one pass of a stage's convolution computes.
-constexpr int kStageMaps = 16;
+// The maps that one pass of a layer's convolution computes.
+constexpr int kConvMaps = 16;
 
-// A stage of the study's network. Every array is dense, with its channels or maps last.
-struct Stage {
+// A layer of the study's network. Every array is dense, with its channels or maps last.
+struct ConvPoolRelu {
   int64_t batch, height, width;
-  int64_t channels;  // 1 or 3 for images, which get no gradient; else kStageMaps
-  int64_t maps;      // a multiple of kStageMaps
+  int64_t channels;  // 1 or 3 for images, which get no gradient; else kConvMaps
+  int64_t maps;      // a multiple of kConvMaps
   int64_t pooled;    // pixels of an output map
   const float* images;
   const float* weights;  // (maps, 3, 3, channels)
   int32_t* winners;      // for each output, where its window's largest value lies
 };
 
-struct StageGradients {
+struct ConvPoolReluGradients {
   const float* upstream;
   float *by_images, *by_weights, *by_bias;
 };
@@ -98,12 +98,13 @@ struct Kernels {
   void (*sum_windows)(const Windows&, int64_t plane, void* scratch);
   void (*multiply_spectra)(const Spectra&, Span frequencies, void* scratch);
   void (*ema)(const Ema&, Span rows);
-  int64_t (*stage_scratch_bytes)(const Stage&);
-  // `by_tap` has the weights as (maps / kStageMaps, 3, 3, channels, kStageMaps).
-  void (*stage_forward)(const Stage&, const float* by_tap, const float* bias, float* out,
-                        Span images, void* scratch);
+  int64_t (*conv_pool_relu_scratch_bytes)(const ConvPoolRelu&);
+  // `by_tap` has the weights as (maps / kConvMaps, 3, 3, channels, kConvMaps).
+  void (*conv_pool_relu_forward)(const ConvPoolRelu&, const float* by_tap, const float* bias,
+                                 float* out, Span images, void* scratch);
   // Adds to the gradients of the weights and the bias.
-  void (*stage_backward)(const Stage&, const StageGradients&, Span images, void* scratch);
+  void (*conv_pool_relu_backward)(const ConvPoolRelu&, const ConvPoolReluGradients&, Span images,
+                                  void* scratch);
 };
 
 }  // namespace fk::cpu

@@ -58,7 +58,7 @@ void backward(int threads, const Inputs&, const Backward&);
 void multiply_spectra(int threads, const Spectra&);
 
 // For the trainers, and on the CPU alone.
-void stage_forward(int threads, const Stage&, const float* bias, float* out);
-void stage_backward(int threads, const Stage&, const StageGradients&);
+void conv_pool_relu_forward(int threads, const ConvPoolRelu&, const float* bias, float* out);
+void conv_pool_relu_backward(int threads, const ConvPoolRelu&, const ConvPoolReluGradients&);
 
 }  // namespace fk::cpu

@@ -45,13 +45,13 @@ class Loss:
     extra_passes: int
     has_joint: bool = False
     published: Callable[..., Tensor] | None = None
-    """As published code has it: a loop over heads, or for pixels a convolution."""
+    """The loss as published code has it: a loop over heads, or for pixels a convolution."""
     ranks: tuple[int, ...] = (3, 4)
     """The numbers of dimensions that it and its peers take. Four are pixels."""
 
     @property
     def small_shape(self) -> Shape:
-        """For a check that it works."""
+        """A shape for a quick check that the loss works."""
         return (2, 5, 24, 20) if self.ranks == (4,) else self.shapes[0]
 
     def fitted(self, shape: Shape) -> Shape | None:

@@ -78,7 +78,7 @@ def shifted_information(x: Tensor, y: Tensor) -> Tensor:
 
 
 def convolved_information(p: Tensor, q: Tensor, radius: int, per_shift: bool) -> Tensor:
-    """From probabilities, as published code has it: one view is the other's kernel."""
+    """The published loss over pixels, from probabilities: one view is the other's kernel."""
     images, kernels = (view.transpose(0, 1).contiguous() for view in (p, q))
     joints = functional.conv2d(images, kernels, padding=radius).flatten(2).permute(2, 0, 1)
     return _information_of_joint(joints if per_shift else joints.sum(0)).mean()
@@ -94,7 +94,7 @@ def overclustering(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor
 
 
 def overclustering_per_head(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
-    """As published code has it: a head at a time, the joint as a sum of outer products."""
+    """The published loss: a head at a time, with the joint as a sum of outer products."""
     losses = []
     for views in zip(anchor.unbind(1), positive.unbind(1), negative.unbind(1), strict=True):
         p, q, other = (_softmax(view) for view in views)
@@ -103,7 +103,7 @@ def overclustering_per_head(anchor: Tensor, positive: Tensor, negative: Tensor) 
 
 
 def one_head(p: Tensor, q: Tensor, other: Tensor, weight: float) -> Tensor:
-    """From probabilities. ``other`` may have fewer rows, which go with the first of the views'."""
+    """The loss from probabilities. ``other`` may have fewer rows, which go with the first ones."""
     joint = (p.unsqueeze(2) * q.unsqueeze(1)).sum(0)
     apart = (_inverse(p[: len(other)], other) + _inverse(q[: len(other)], other)) / 2
     return apart + weight * _information_of_joint(joint)
@@ -124,7 +124,7 @@ def temporal_ensembling(logits: Tensor, targets: Tensor, labels: Tensor) -> Tens
 
 
 def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """For targets that sum to 1, none of them unlabelled."""
+    """Cross-entropy to targets that sum to 1, none of them unlabelled."""
     return -(targets * _log_softmax(logits)).sum(class_dim(logits)).mean()
 
 

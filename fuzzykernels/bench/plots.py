@@ -30,7 +30,7 @@ def _by_loss(rows: Rows) -> dict[str, Rows]:
 
 
 def _times(rows: Rows, name: str | None = None) -> np.ndarray:
-    """Of the named contender, or else of the first, which is a backend."""
+    """The time of the named contender, or else of the first, which is a backend."""
     contenders = (row["contenders"] for row in rows)
     return np.array([each[name or next(iter(each))]["median_us"] for each in contenders])
 

@@ -17,7 +17,7 @@ class Roofline(NamedTuple):
     empty_function_us: float
 
     def stored(self) -> dict[str, float]:
-        """As a report holds it."""
+        """The limits as a report holds them."""
         return {name: round(value, 1) for name, value in self._asdict().items()}
 
     def least_us(self, moved_bytes: int, flops: int) -> float:

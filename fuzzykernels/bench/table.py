@@ -3,6 +3,8 @@
 import statistics
 from typing import Any
 
+from fuzzykernels.tables import text_table
+
 Report = dict[str, Any]
 
 
@@ -11,15 +13,6 @@ def markdown(report: Report) -> str:
     machine = ", ".join(f"{name} {value}" for name, value in report["machine"].items())
     tables = _steps(report) if report["suite"] == "training" else _losses(report)
     return "\n".join([machine, "", *tables])
-
-
-def _table(lines: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
-    return [
-        "| " + " | ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) + " |"
-        for line in [lines[0], rule, *lines[1:]]
-    ]
 
 
 def _spread(result: dict[str, Any], unit: float = 1, digits: int = 0) -> str:
@@ -50,7 +43,7 @@ def _losses(report: Report) -> list[str]:
     dtype = rows[0].get("dtype", "float32")
     header = ["Loss", "Shape", ours, *others, "Roofline", "Axis" if is_sweep else "Memory"]
     lines = [
-        *_table([header, *(_cells(row, ours, others) for row in rows)]),
+        text_table(header, (_cells(row, ours, others) for row in rows), style="aligned markdown"),
         "",
         f"Forward + backward in µs, in {dtype}: median ± half the interquartile range. In",
         f"brackets, how many times as long as {ours}. Roofline: the share of the tightest measured",
@@ -84,7 +77,7 @@ def _steps(report: Report) -> list[str]:
             notes.append(f"{row['recipe']}: caching first takes {caching / 1e3:.1f} ms an image.")
     header = ["Recipe", "Trainer", "Step", *map(str.capitalize, ours["shares"])]
     return [
-        *_table([header, *lines]),
+        text_table(header, lines, 2, "aligned markdown"),
         "",
         "A training step in ms: median ± half the interquartile range, and its parts.",
         *notes,

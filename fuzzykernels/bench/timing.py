@@ -25,7 +25,7 @@ class Timing(NamedTuple):
     high: float
 
     def stored(self) -> dict[str, Any]:
-        """As a report holds it."""
+        """The timing as a report holds it."""
         median, low, high = (round(each, 1) for each in self)
         return {"median_us": median, "quartiles_us": [low, high]}
 

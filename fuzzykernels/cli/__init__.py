@@ -1,6 +1,7 @@
 """The ``fuzzykernels`` command: argument parsing over functions that a notebook can call."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -45,7 +46,7 @@ def _is_later_worker() -> bool:
 
 
 def _let_first_worker_report() -> None:
-    """It has most likely met the same error, and torchrun ends all workers when one exits."""
+    """Wait, since the first worker most likely has the same error, and one exit ends them all."""
     if _is_later_worker():
         time.sleep(_SECONDS_TO_BE_ENDED)
 
@@ -72,6 +73,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for command in _COMMANDS:
         command.add_parser(commands)
     arguments = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid in its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _catching_termination():
             return arguments.run(arguments)

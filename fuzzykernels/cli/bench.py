@@ -10,6 +10,7 @@ from fuzzykernels.bench import DTYPES, SUITES, bench
 from fuzzykernels.bench.cases import LOSSES
 from fuzzykernels.bench.table import markdown
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import write_bytes
 
 
 def add_parser(commands: Any) -> None:
@@ -64,5 +65,5 @@ def _run(arguments: argparse.Namespace) -> int:
     )
     print(markdown(report))
     if path is not None:
-        path.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+        write_bytes(path, f"{json.dumps(report, indent=1)}\n".encode())
     return 0

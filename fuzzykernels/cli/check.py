@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import sys
-from dataclasses import fields
 from typing import Any
 
 from fuzzykernels.cli.flags import add_flags, given_flags
@@ -11,6 +9,8 @@ from fuzzykernels.data import check
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problem
 from fuzzykernels.errors import UserError
+from fuzzykernels.options import options_of
+from fuzzykernels.tables import text_table
 
 
 def add_parser(commands: Any) -> None:
@@ -20,16 +20,14 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
     )
-    add_flags(parser, fields(DataOptions), "store_true")
+    add_flags(parser, options_of(DataOptions), "store_true")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    report = check(arguments.data, **given_flags(arguments, fields(DataOptions)))
-    text = json.dumps(report, indent=1) if arguments.json else "\n".join(_lines(report))
-    encoding = sys.stdout.encoding or "utf-8"  # A file's name need not be valid in it.
-    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    report = check(arguments.data, **given_flags(arguments, options_of(DataOptions)))
+    print(json.dumps(report, indent=1) if arguments.json else "\n".join(_lines(report)), flush=True)
     if errors := [Problem(**problem) for problem in report["problems"] if problem["stops"]]:
         raise UserError("\n".join(error.text(3) for error in errors))
     return 0
@@ -40,7 +38,7 @@ def _lines(report: dict[str, Any]) -> list[str]:
     groups = f", in {report['groups']:,} groups" if report["groups"] else ""
     lines = [counts.format(**report) + groups, ""]
     if report["classes"]:
-        lines += [*_table(report), ""]
+        lines += [_table(report), ""]
     for problem in report["problems"]:
         lines.append(f"{'Error' if problem['stops'] else 'Note'}: {Problem(**problem).text()}")
     if not report["ready"]:
@@ -50,13 +48,12 @@ def _lines(report: dict[str, Any]) -> list[str]:
     return [*lines, "Ready to cluster, with no labels."]
 
 
-def _table(report: dict[str, Any]) -> list[str]:
+def _table(report: dict[str, Any]) -> str:
     totals = {"certain": report["certain"], "fuzzy": report["fuzzy"], **report["splits"]}
     rows = [(name, [row[column] for column in totals]) for name, row in report["per_class"].items()]
     rest = [total - sum(row[at] for _, row in rows) for at, total in enumerate(totals.values())]
     if any(rest):
         rows.append(("(tied or unknown)", rest))
     rows.append(("(all)", list(totals.values())))
-    width = max(len(name) for name, _ in rows)
-    header = f"{'class':<{width}}" + "".join(f"{column:>11}" for column in totals)
-    return [header, *(f"{name:<{width}}" + "".join(f"{n:>11,}" for n in row) for name, row in rows)]
+    cells = ([name, *(f"{count:,}" for count in row)] for name, row in rows)
+    return text_table(["class", *totals], cells, style="columns")

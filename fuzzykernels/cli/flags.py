@@ -1,34 +1,34 @@
-"""Flags made from the fields of ``DataOptions`` and ``Settings``."""
+"""Flags made from the fields that ``fuzzykernels.options.option`` declares."""
 
 import argparse
 from collections.abc import Iterable
-from dataclasses import Field
+from dataclasses import MISSING
 from typing import Any
 
-from fuzzykernels.train.config.settings import flag
+from fuzzykernels.options import flag
+from fuzzykernels.train.methods import METHODS, OPTIONS, readers
 
 
-def add_flags(parser: argparse.ArgumentParser, settings: Iterable[Field[Any]], switch: Any) -> None:
-    """One flag a field. ``switch`` is argparse's action for those that are on or off."""
-    for setting in settings:
-        rules, text = setting.metadata, setting.metadata["help"]
-        how: dict[str, Any] = {"action": switch}
+def add_flags(parser: argparse.ArgumentParser, names: Iterable[str], switch: Any) -> None:
+    """One flag a setting. ``switch`` is argparse's action for those that are on or off."""
+    for name in names:
+        rules, default = OPTIONS[name].metadata, OPTIONS[name].default
+        text, how = rules["help"], {"action": switch}
         if rules["kind"] is not bool:
             metavar = rules.get("metavar", "NAME" if rules["kind"] is str else "N")
             how = {"type": rules["kind"], "metavar": metavar}
         if "choices" in rules:
             text = f"{', '.join(rules['choices'])}: {text}"
-        if setting.default is not None:
-            text += f" (default: {setting.default})"
-        if "methods" in rules:
-            text += f"; for {' and '.join(rules['methods'])}"
-        parser.add_argument(flag(setting.name), help=text, **how)
+        if default not in (None, MISSING):
+            text += f" (default: {default})"
+        if len(methods := readers(name)) < len(METHODS):
+            text += f"; for {' and '.join(methods)}"
+        parser.add_argument(flag(name), help=text, **how)
 
 
-def given_flags(arguments: argparse.Namespace, settings: Iterable[Field[Any]]) -> dict[str, Any]:
-    """The values of those flags, less the ones that were left to their defaults."""
-    values = {setting.name: getattr(arguments, setting.name) for setting in settings}
-    return {name: value for name, value in values.items() if value is not None}
+def given_flags(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """The values of those flags, with None for one that was left to its default."""
+    return {name: getattr(arguments, name) for name in names}
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

@@ -1,15 +1,13 @@
 """``fuzzykernels select``."""
 
 import argparse
-from dataclasses import fields
 from typing import Any
 
 from fuzzykernels.cli.flags import add_flags, given_flags
+from fuzzykernels.options import known_values
 from fuzzykernels.train import select
-from fuzzykernels.train.config.settings import Settings
 
-_NAMES = ("seed", "backbone", "augmentation", "image_size", "device")
-_SETTINGS = [setting for setting in fields(Settings) if setting.name in _NAMES]
+_SETTINGS = ("seed", "backbone", "augmentation", "image_size", "device")
 
 
 def add_parser(commands: Any) -> None:
@@ -26,7 +24,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    given = given_flags(arguments, _SETTINGS)
+    given = known_values(given_flags(arguments, _SETTINGS), _SETTINGS)
     names = select(arguments.data, arguments.budget, arguments.out, **given)
     print(f"{arguments.out}: {len(names):,} images. Fill in `label`, then give it to --labels")
     return 0

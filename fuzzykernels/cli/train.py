@@ -1,14 +1,13 @@
 """``fuzzykernels train``: flags made from the settings, and the scores as a few lines."""
 
 import argparse
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from fuzzykernels import machine
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import train
-from fuzzykernels.train.config.settings import METHOD_NAMES, Settings
+from fuzzykernels.train.methods import METHODS, OPTIONS
 from fuzzykernels.train.metrics.lines import score_lines
 
 
@@ -17,7 +16,7 @@ def add_parser(commands: Any) -> None:
     summary = "train a classifier on few or fuzzy labels, and write a run folder"
     # An abbreviation that works today would break with the next flag that shares its prefix.
     parser = commands.add_parser("train", help=summary, description=summary, allow_abbrev=False)
-    parser.add_argument("method", metavar="METHOD", help=", ".join(METHOD_NAMES))
+    parser.add_argument("method", metavar="METHOD", help=", ".join(METHODS))
     parser.add_argument(
         "data",
         metavar="DATA",
@@ -27,14 +26,14 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
     parser.add_argument("--resume", action="store_true", help="go on with the run in RUN")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
-    settings = (setting for setting in fields(Settings) if setting.name != "method")
-    add_flags(parser, settings, argparse.BooleanOptionalAction)
+    add_flags(
+        parser, [name for name in OPTIONS if name != "method"], argparse.BooleanOptionalAction
+    )
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    given = given_flags(arguments, fields(Settings))
-    given |= {name: getattr(arguments, name) for name in ("data", "out", "resume", "config")}
+    given = given_flags(arguments, [*OPTIONS, "data", "out", "resume", "config"])
     try:
         metrics = train(**given, distributed=True)
     except (KeyboardInterrupt, OSError) as stop:

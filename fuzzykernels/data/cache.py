@@ -1,9 +1,8 @@
 """Decoded images, kept in the user's cache folder as one memory-mapped file a folder and shape.
 
-A file is a line of JSON that says what it is for, the pixels, a JSON index of each image's name and
-stamp, and the position of that index. It is written under another name and renamed, and a process
-maps the file that it has open. So no lock is needed: whatever another process replaces or removes
-meanwhile, each keeps a whole copy.
+A file is a line of JSON that says what it is for, the pixels, a JSON index of their digest and each
+image's name and stamp, and the position of that index. A process maps the file that it has open, so
+it keeps a whole copy whatever another one replaces or removes meanwhile.
 """
 
 import errno
@@ -12,28 +11,28 @@ import json
 import math
 import os
 import shutil
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import PIL
 import torch
 
+from fuzzykernels import files
 from fuzzykernels.data.decode import decode
 from fuzzykernels.data.problems import Problems
-from fuzzykernels.data.store import ImageStore, Shape
+from fuzzykernels.data.store import ImageStore, Shape, blank_store
 from fuzzykernels.errors import UserError
 
-FORMAT = 1  # Raise this with any change to the layout, or to what `decode` returns.
+FORMAT = 2  # Raise this with any change to the layout, or to what `decode` returns.
 UNREADABLE = "Cannot read these images; mend or remove them"
 
-_KEPT_SECONDS = {".images": 30 * 24 * 3600, ".partial": 3600}
+_KEPT_SECONDS = {".images": 30 * 24 * 3600, files.PARTIAL_SUFFIX: 3600}
 _MAX_THREADS = 8  # Each may hold a few copies of an image of 50 million pixels.
 # Small files spend their time in Python, where threads only contend: two took twice as long.
 _THREADED_FILE_BYTES = 2**14
@@ -64,7 +63,7 @@ def cached_images(
     header = json.dumps(purpose).encode() + b"\n"
     stamps = {name: _stamp(f"{folder}/{name}") for name in sorted(names)}
 
-    known, pixels = _read(path, header, shape)
+    known, store = _read(path, header, shape)
     if known != stamps or None in stamps.values():
         usable = {
             name: row
@@ -73,9 +72,9 @@ def cached_images(
         }
         if (count := len(stamps) - len(usable)) >= _WORTH_A_NOTE:
             note(f"Decoding {count:,} images into {path.parent}")
-        images = _images(folder, stamps, usable, pixels, problems)
+        images = _images(folder, stamps, usable, store, problems)
         try:
-            pixels = _write(path, header, images, stamps, shape)
+            store = _write(path, header, images, stamps, shape)
         except OSError as error:
             raise UserError(
                 f"cannot write {len(names) * math.prod(shape) / 2**20:,.0f} MiB of decoded images "
@@ -87,7 +86,7 @@ def cached_images(
             path.touch()  # Marks it as in use.
         _sweep(path.parent)
     rows = {name: row for row, name in enumerate(stamps)}
-    return ImageStore(pixels, order=np.array([rows[name] for name in names]))
+    return store.reordered([rows[name] for name in names])
 
 
 def _stamp(path: str) -> str | None:
@@ -99,26 +98,24 @@ def _stamp(path: str) -> str | None:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _read(path: Path, header: bytes, shape: Shape) -> tuple[_Stamps, np.ndarray]:
+def _read(path: Path, header: bytes, shape: Shape) -> tuple[_Stamps, ImageStore]:
     """What ``path`` holds. A file that is missing, damaged or of another format holds nothing."""
     with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
         if file.read(len(header)) == header:
             end = file.seek(-8, os.SEEK_END)
-            start = int.from_bytes(file.read(8), "little")
-            count, odd = divmod(start - len(header), math.prod(shape))
-            if start < end and not odd:
-                file.seek(start)
-                if len(stamps := dict(json.loads(file.read(end - start)))) == count:
-                    return stamps, _map(file, header, count, shape)
-    return {}, np.empty((0, *shape), np.uint8)
+            start = file.seek(min(int.from_bytes(file.read(8), "little"), end))
+            digest, stamps = json.loads(file.read(end - start))
+            if (store := _mapped(file, header, len(stamps), shape)).digest == digest:
+                return dict(stamps), store
+    return {}, blank_store(0, shape)
 
 
-def _map(file: Any, header: bytes, count: int, shape: Shape) -> np.ndarray:
-    return np.asarray(np.memmap(file, np.uint8, "r", len(header), (count, *shape)))
+def _mapped(file: Any, header: bytes, count: int, shape: Shape) -> ImageStore:
+    return ImageStore(np.asarray(np.memmap(file, np.uint8, "r", len(header), (count, *shape))))
 
 
 def _images(
-    folder: Path, stamps: _Stamps, usable: dict[str, int], old: np.ndarray, problems: Problems
+    folder: Path, stamps: _Stamps, usable: dict[str, int], old: ImageStore, problems: Problems
 ) -> Iterator[np.ndarray]:
     """Each image, from ``old`` or from its file. An unreadable one is black and loses its stamp."""
     names, shape = list(stamps), old.shape[1:]
@@ -126,7 +123,9 @@ def _images(
     step = max(threads, min(_CHUNK_BYTES // math.prod(shape), 256))
 
     def load(name: str) -> np.ndarray | str:
-        return old[usable[name]] if name in usable else decode(folder / name, shape)
+        if name in usable:
+            return old[torch.tensor([usable[name]])][0].numpy()
+        return decode(folder / name, shape)
 
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(names), step):
@@ -147,34 +146,22 @@ def _images(
 
 def _write(
     path: Path, header: bytes, images: Iterator[np.ndarray], stamps: _Stamps, shape: Shape
-) -> np.ndarray:
+) -> ImageStore:
     path.parent.mkdir(parents=True, exist_ok=True)
     _sweep(path.parent)
-    for leftover in path.parent.glob(f"{path.stem}.*.partial"):
-        leftover.unlink(missing_ok=True)
+    files.remove_partial(path.parent, f"{path.stem}.*")
     if shutil.disk_usage(path.parent).free < len(stamps) * math.prod(shape):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    descriptor, name = tempfile.mkstemp(".partial", f"{path.stem}.", path.parent)
-    try:
-        # Plain writes, as a write through a map meets a full disk with SIGBUS.
-        with os.fdopen(descriptor, "w+b") as file:
-            file.write(header)
-            for image in images:
-                file.write(image.tobytes())
-            _finish(file, stamps)
-            with suppress(FileNotFoundError):  # A later process took it for a leftover.
-                Path(name).replace(path)
-            return _map(file, header, len(stamps), shape)
-    finally:
-        Path(name).unlink(missing_ok=True)
-
-
-def _finish(file: IO[bytes], stamps: _Stamps) -> None:
-    start = file.tell()
-    file.write(json.dumps(stamps).encode())
-    file.write(start.to_bytes(8, "little"))
-    file.flush()
-    os.fsync(file.fileno())
+    # A later process may take this file for a leftover, and its map stays good.
+    with suppress(FileNotFoundError), files.atomic(path) as file:
+        file.write(header)
+        # Not through a map, which would meet a full disk with SIGBUS.
+        file.writelines(image.tobytes() for image in images)
+        start = file.tell()
+        store = _mapped(file, header, len(stamps), shape)
+        file.seek(start)
+        file.write(json.dumps([store.digest, stamps]).encode() + start.to_bytes(8, "little"))
+    return store
 
 
 def _sweep(cache: Path) -> None:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from fuzzykernels.data.store import ImageStore, Shape
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 MAX_PIXELS = 50_000_000
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP")

@@ -1,11 +1,10 @@
 """Count a data set and list its problems, without training."""
 
 import sys
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from fuzzykernels.data import sources
@@ -14,12 +13,14 @@ from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.splits import complete_splits, scored_split
 from fuzzykernels.errors import UserError
+from fuzzykernels.options import known_values, options_of
 
 
 def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     """The report of ``fuzzykernels.data.check``."""
     problems = Problems()
-    described = sources.describe(data, _options(given), problems, _note_download)
+    options = DataOptions(**known_values(given, options_of(DataOptions)))
+    described = sources.describe(data, options, problems, _note_download)
     images = sources.with_pixels(data, described, problems, note=lambda text: None)
     voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0
     kinds = {"certain": voted & ~images.fuzzy, "fuzzy": images.fuzzy, "unlabeled": ~voted}
@@ -48,14 +49,6 @@ def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
 
 def _note_download(text: str) -> None:
     print(text, file=sys.stderr, flush=True)  # Standard output may be JSON.
-
-
-def _options(given: dict[str, Any]) -> DataOptions:
-    known = [option.name for option in fields(DataOptions)]
-    if unknown := sorted(given.keys() - set(known)):
-        raise UserError(f"unknown options {', '.join(unknown)}; choose from {', '.join(known)}")
-    plain = {name: value.item() for name, value in given.items() if isinstance(value, np.generic)}
-    return DataOptions(**given | plain)
 
 
 def _with_splits(data: ImageSet) -> tuple[ImageSet, str | None]:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from fuzzykernels.data.decode import SUFFIXES
-from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, training_labels
+from fuzzykernels.data.image_set import SUFFIXES, UNKNOWN, ImageSet, Split, training_labels
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.store import Shape, blank_store
 from fuzzykernels.errors import UserError

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -11,6 +13,18 @@ from torch import Tensor
 from fuzzykernels.data.store import ImageStore
 
 UNKNOWN = -1
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")  # of image files
+_FINGERPRINT_VERSION = "2-"
+
+
+class Source(Enum):
+    """The kinds of data, each of which has its own default backbone and augmentation."""
+
+    GENERATED = auto()
+    IDX = auto()
+    IMAGE_FOLDER = auto()
+    CIFAR10 = auto()
+    STL10 = auto()
 
 
 class Split(IntEnum):
@@ -64,11 +78,19 @@ class ImageSet:
 
     def fingerprint(self) -> str:
         """A digest of all that training and validation read. Stored runs depend on its value."""
+        return _FINGERPRINT_VERSION + self._digest([self.images.digest.encode()])
+
+    def has_fingerprint(self, stored: str) -> bool:
+        """Whether a run stored that for this data. One with no version is over the pixels."""
+        if stored.startswith(_FINGERPRINT_VERSION):
+            return stored == self.fingerprint()
+        return stored == self._digest(batch.numpy().data for batch in self.images.batches())
+
+    def _digest(self, images: Iterable[bytes | memoryview]) -> str:
         digest = hashlib.sha256(json.dumps([self.classes, self.images.shape]).encode())
-        for batch in self.images.batches():
-            digest.update(batch.numpy().data)
-        for tensor in (self.splits, self.labels, self.truth[self.rows(Split.VAL)]):
-            digest.update(tensor.contiguous().numpy().data)
+        tensors = self.splits, self.labels, self.truth[self.rows(Split.VAL)]
+        for part in chain(images, (tensor.contiguous().numpy().data for tensor in tensors)):
+            digest.update(part)
         return digest.hexdigest()
 
 

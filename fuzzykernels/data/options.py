@@ -2,73 +2,55 @@
 
 import codecs
 import io
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
+from fuzzykernels.data.labels.formats import FORMATS
 from fuzzykernels.errors import UserError
-
-LABEL_FORMATS = (
-    "plain",
-    "long",
-    "wide-counts",
-    "wide-annotators",
-    "count-matrix",
-    "dcic",
-    "ecotaxa",
-)
-IMAGE_SIZES = (8, 1024)
+from fuzzykernels.options import check_value, option, options_of
 
 
-def _option(default: Any, kind: type, metavar: str, help: str, **rules: Any) -> Any:
-    metadata = {"kind": kind, "metavar": metavar, "help": help, **rules}
-    return field(default=default, metadata=metadata)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DataOptions:
-    """Each field's metadata has its flag's ``kind``, ``metavar`` and ``help``."""
+    """The settings that reading a data set needs. Subclasses' fields pass the same check."""
 
-    image_size: int | None = _option(
-        None, int, "N", "side in pixels that image files are scaled to", limits=IMAGE_SIZES
+    image_size: int | None = option(
+        int, "side in pixels that image files are scaled to", None, limits=(8, 1024)
     )
-    labels: str | None = _option(
-        None, str, "FILE", "a file of labels or votes; folder names then mean nothing"
+    labels: str | None = option(
+        str, "a file of labels or votes; folder names then mean nothing", None, metavar="FILE"
     )
-    label_format: str | None = _option(
-        None, str, "NAME", "the shape of the label file (default: detected)", choices=LABEL_FORMATS
+    label_format: str | None = option(
+        str, "the shape of the label file (default: detected)", None, choices=tuple(FORMATS)
     )
-    certain: float = _option(
-        1.0, float, "FRACTION", "share of its votes that must agree for an image to be certain"
+    certain: float = option(
+        float,
+        "share of its votes that must agree for an image to be certain",
+        1.0,
+        metavar="FRACTION",
     )
-    encoding: str = _option("utf-8", str, "NAME", "text encoding of the label file, as latin-1")
-    classes: str | None = _option(
-        None,
+    encoding: str = option(str, "text encoding of the label file, as latin-1", "utf-8")
+    classes: str | None = option(
         str,
-        "A,B,...",
         "names of a count matrix's columns, or the class columns to read from a table of counts",
-    )
-    groups: str | None = _option(
         None,
-        str,
-        "COLUMN|REGEX",
-        "keep groups in one split: a column of the label file, or a pattern in an image's path",
+        metavar="A,B,...",
     )
-    fuzzy_labels: bool = _option(
-        False, bool, "", "train on fuzzy images too, labelled with their top class"
+    groups: str | None = option(
+        str,
+        "keep groups in one split: a column of the label file, or a pattern in an image's path",
+        None,
+        metavar="COLUMN|REGEX",
+    )
+    fuzzy_labels: bool = option(
+        bool, "train on fuzzy images too, labelled with their top class", False
     )
 
     def __post_init__(self) -> None:
-        self._check_types()
-        low, high = IMAGE_SIZES
-        if self.image_size is not None and not low <= self.image_size <= high:
-            raise UserError(f"--image-size is {self.image_size}, but must lie in {low} to {high:,}")
+        for name, declared in options_of(self).items():
+            check_value(declared, getattr(self, name))
         if not 0 < self.certain <= 1:
             raise UserError(
                 f"--certain is {self.certain:g}, but must be a share above 0 and up to 1, as 0.9"
-            )
-        if self.label_format not in (None, *LABEL_FORMATS):
-            raise UserError(
-                f"--label-format is {self.label_format!r}; choose from {', '.join(LABEL_FORMATS)}"
             )
         try:
             io.TextIOWrapper(io.BytesIO(), codecs.lookup(self.encoding).name)
@@ -77,12 +59,3 @@ class DataOptions:
                 f"--encoding is {self.encoding!r}, which is no text encoding; "
                 "the usual ones are utf-8, latin-1, cp1252 and utf-16"
             ) from None
-
-    def _check_types(self) -> None:
-        for name, option in self.__dataclass_fields__.items():
-            value, kind = getattr(self, name), option.metadata["kind"]
-            allowed = (int, float) if kind is float else (kind,)
-            if value is not option.default and type(value) not in allowed:
-                raise UserError(
-                    f"--{name.replace('_', '-')} is {value!r}, but must be of type {kind.__name__}"
-                )

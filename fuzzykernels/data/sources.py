@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from pathlib import Path
 
 import torch
@@ -13,7 +12,7 @@ from fuzzykernels.data import folders, syn_ce
 from fuzzykernels.data.cache import cached_images
 from fuzzykernels.data.decode import FittedStore, decode
 from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
-from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Source, Split
 from fuzzykernels.data.labels.certainty import with_votes
 from fuzzykernels.data.labels.files import read_label_file
 from fuzzykernels.data.options import DataOptions
@@ -22,18 +21,9 @@ from fuzzykernels.data.published import binaries, idx, named
 from fuzzykernels.data.published.packed import Packed
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
+from fuzzykernels.options import flag
 
 FOLDER_IMAGE_SIZE = 64
-
-
-class Source(Enum):
-    """The kinds of data, each of which has its own default backbone and augmentation."""
-
-    GENERATED = auto()
-    IDX = auto()
-    IMAGE_FOLDER = auto()
-    CIFAR10 = auto()
-    STL10 = auto()
 
 
 _PUBLISHED = {Source.CIFAR10: binaries.CIFAR10, Source.STL10: binaries.STL10}
@@ -194,4 +184,4 @@ def _check_options(data: str | Path, source: Source, options: DataOptions) -> No
     if options.labels is None:
         for name in ("label_format", "classes"):
             if getattr(options, name) is not None:
-                raise UserError(f"--{name.replace('_', '-')} is for a label file; give --labels")
+                raise UserError(f"{flag(name)} is for a label file; give --labels")

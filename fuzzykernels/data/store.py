@@ -1,6 +1,8 @@
 """Images that are read a batch at a time, so that they need not fit in memory."""
 
+import hashlib
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -34,6 +36,21 @@ class ImageStore:
             inside = (positions >= start) & (positions < start + len(part))
             images[inside] = part[positions[inside] - start]
         return torch.from_numpy(images)
+
+    def reordered(self, rows: list[int]) -> "ImageStore":
+        """A store of the images at ``rows``, which shares this one's memory and hashes."""
+        store = ImageStore(*self._parts, order=self._order[rows])
+        store._hashes = [self._hashes[row] for row in rows]
+        return store
+
+    @cached_property
+    def _hashes(self) -> list[bytes]:
+        return [hashlib.sha256(each).digest() for batch in self.batches() for each in batch.numpy()]
+
+    @property
+    def digest(self) -> str:
+        """A SHA-256 of the pixels, in order. They are read for it only once."""
+        return hashlib.sha256(b"".join(self._hashes)).hexdigest()
 
     def batches(self) -> Iterator[Tensor]:
         """All images in order, a few megabytes at a time."""

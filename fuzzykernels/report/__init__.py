@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fuzzykernels.train import _source
+from fuzzykernels.files import expand_data
 from fuzzykernels.train.extra import require_extra
 
 if TYPE_CHECKING:
@@ -63,5 +63,5 @@ def _open(run: str | Path, data: str | Path | None, labels: str | Path | None) -
     from fuzzykernels.report.finished import FinishedRun
     from fuzzykernels.train.progress import Progress
 
-    source, file = data and _source(data), None if labels is None else Path(labels)
+    source, file = data and expand_data(data), None if labels is None else Path(labels)
     return FinishedRun.open(Path(run).expanduser(), source, file, Progress().note)

@@ -11,20 +11,21 @@ import numpy as np
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.errors import UserError
+from fuzzykernels.tables import as_cell, read_csv
 from fuzzykernels.train import assemble
-from fuzzykernels.train.config.settings import Settings, parse_settings, plain
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.config.request import Request
+from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """Each array has an entry for each image of ``data``."""
+    """A run's predictions. Each array has an entry for each image of ``data``."""
 
     folder: RunFolder
     source: str | Path  # the folder or name of the data
     data: ImageSet
-    settings: Settings
+    settings: Request
     identity: str  # a digest of the weights and the data, which ties a review to this run
     predicted: np.ndarray  # UNKNOWN if the run has no classes
     confidence: np.ndarray
@@ -39,33 +40,37 @@ class FinishedRun:
         """Read the run's data again. ``data`` and ``labels`` say where it is, if it has moved."""
         folder = RunFolder(path)
         folder.require(folder.metrics)
-        stored, fingerprint = folder.read_settings()
-        settings = parse_settings(stored | plain({"labels": labels}))
-        source = data or files.read_json(folder.settings)["data"]
+        stored = folder.read_settings()
+        request, source = (
+            parse_request(stored.request.given | ({"labels": labels} if labels else {})),
+            data or stored.data,
+        )
         try:
-            images = assemble.load_data(source, settings, note, folder.read_selected())
+            images = assemble.load_data(source, request, note, stored.selected)
         except UserError as error:
             error.add_note("If the run's images or labels have moved, give --data or --labels")
             raise
-        if images.fingerprint() != fingerprint:
+        if not images.has_fingerprint(stored.fingerprint):
             raise UserError(
                 f"{source} is not the data that {path} trained on; give --data and --labels with "
                 "the images and labels as they were"
             )
-        return cls.beside(folder, source, images, settings)
+        return cls.beside(folder, source, images, request)
 
     @classmethod
     def beside(
-        cls, folder: RunFolder, source: str | Path, data: ImageSet, settings: Settings
+        cls, folder: RunFolder, source: str | Path, data: ImageSet, settings: Request
     ) -> Self:
-        """``data`` is what the run trained on."""
-        digest = hashlib.sha256(folder.read_settings()[1].encode() + folder.weights.read_bytes())
-        heads = files.read_description(folder.weights)["heads"]
-        numbers = {files.as_cell(name): number for number, name in enumerate(data.classes)}
+        """The run in ``folder``, beside the ``data`` that it trained on."""
+        digest = hashlib.sha256(
+            folder.read_settings().fingerprint.encode() + folder.weights.read_bytes()
+        )
+        heads = folder.read_weights()[2]
+        numbers = {as_cell(name): number for number, name in enumerate(data.classes)}
         numbers[""] = UNKNOWN
         try:
-            by_name = {row["image"]: row for row in files.read_csv(folder.predictions)}
-            rows = [by_name[files.as_cell(name)] for name in data.names]
+            by_name = {row["image"]: row for row in read_csv(folder.predictions)}
+            rows = [by_name[as_cell(name)] for name in data.names]
 
             def column(name: str, parse: Callable[[str], Any]) -> np.ndarray:
                 return np.array([parse(row[name]) for row in rows])
@@ -73,13 +78,13 @@ class FinishedRun:
             predicted = column("predicted", numbers.__getitem__)
             confidence = column("confidence", lambda cell: float(cell or 0))
             cluster, sureness = None, confidence
-            if heads["cluster"] is not None:
+            if heads.cluster is not None:
                 cluster, sureness = column("cluster", int), column("cluster_confidence", float)
         except (KeyError, TypeError, ValueError, csv.Error) as error:
             raise UserError(
                 f"{folder.predictions} is damaged, or images were renamed ({error!r})"
             ) from error
-        found = (predicted, confidence, cluster, sureness, heads["cluster_classes"])
+        found = (predicted, confidence, cluster, sureness, heads.cluster_classes)
         return cls(folder, source, data, settings, digest.hexdigest()[:32], *found)
 
     def sure_labels(self) -> np.ndarray:

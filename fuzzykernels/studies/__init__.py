@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import expand_data
+from fuzzykernels.options import python_value
 from fuzzykernels.studies.plans import SIZES, STUDY_NAMES, Request
-from fuzzykernels.train import _source
-from fuzzykernels.train.config.settings import read_config
+from fuzzykernels.train.config.request import read_config
 from fuzzykernels.train.extra import require_extra
 
 __all__ = ["study"]
@@ -51,7 +50,7 @@ def study(
     request = Request(
         name,
         reduced=size == "reduced",
-        data=[_source(each) for each in _listed(data, "data set")],
+        data=[expand_data(each) for each in _listed(data, "data set")],
         methods=_listed(methods, "method"),
         labeled=_listed(given.pop("labeled", None), "number of labels"),
         epochs=_listed(given.pop("epochs", None), "number of epochs"),
@@ -69,6 +68,6 @@ def _listed(values: Any, what: str) -> list[Any]:
     if values is None:
         return []
     many = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    if not (listed := [each.item() if isinstance(each, np.generic) else each for each in many]):
+    if not (listed := list(map(python_value, many))):
         raise UserError(f"a study needs at least one {what}")
     return list(dict.fromkeys(listed))

@@ -1,18 +1,17 @@
 """Each class's variability, beside the accuracy that the runs reached on it."""
 
-import csv
 from collections import Counter
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from fuzzykernels.data.image_set import ImageSet
-from fuzzykernels.errors import UserError
 from fuzzykernels.studies.plans import data_name
 from fuzzykernels.studies.runs import Run
-from fuzzykernels.studies.tables import figure, mean_and_spread, summary, table, text
+from fuzzykernels.studies.tables import figure, mean_and_spread, summary, text
 from fuzzykernels.studies.variability import SAMPLE, Variability, variability
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.tables import read_csv, text_table, write_csv
+from fuzzykernels.train.runs import formats
 
 _HEADER = ["Data", "Class", "Images", "Scatter", "Neighbour of another class", "Accuracy"]
 _CSV_HEADER = ["data", "labels", "epochs", "class", *Variability._fields]
@@ -29,7 +28,7 @@ def write_classes(arms: list[list[Run]], path: Path) -> str:
     rows: list[list[Any]] = []
     for data, group in groupby(arms, key=lambda runs: runs[0].arm.data):
         name, own = data_name(data), list(group)
-        images = own[0][0].library.original(data, own[0][0].given).images
+        images = own[0][0].library.original(data, own[0][0].given)
         scores = [[_accuracies(run, images) for run in runs] for runs in own]
         by_class, overall = variability(images)
         for number, measured in enumerate([*by_class, overall]):
@@ -48,23 +47,21 @@ def write_classes(arms: list[list[Run]], path: Path) -> str:
                     summary(value for some in values for value in some),
                 ]
             )
-    files.write_csv(path, [*_CSV_HEADER, "accuracy", "accuracy_spread"], rows)
-    return f"{table(_HEADER, lines, left=2)}\n{_LEGEND}"
+    write_csv(path, [*_CSV_HEADER, "accuracy", "accuracy_spread"], rows)
+    return f"{text_table(_HEADER, lines, left=2)}\n\n{_LEGEND}"
 
 
 def _accuracies(run: Run, images: ImageSet) -> list[float | None]:
-    """Of each class in the scored split, and then of all."""
+    """The accuracy on each class in the scored split, and then on all."""
     metrics = run.folder.read_metrics()
-    with run.folder.predictions.open(encoding="utf-8", newline="") as file:
-        header, *rows = [*csv.reader(file)] or [[]]
-    if len(rows) != len(images.names):
-        raise UserError(f"{run.folder.predictions} is damaged; delete the run to train it again")
-    split, label, predicted = map(header.index, ("split", "label", "predicted"))
-    counts = Counter(
-        (truth, row[label] == row[predicted])
-        for truth, row in zip(images.truth.tolist(), rows, strict=True)
-        if row[split] == metrics["split"]
-    )
+    with formats.parsing(run.folder.predictions):
+        counts = Counter(
+            (truth, row["label"] == row["predicted"])
+            for truth, row in zip(
+                images.truth.tolist(), read_csv(run.folder.predictions), strict=True
+            )
+            if row["split"] == metrics["split"]
+        )
     pairs = ((counts[number, True], counts[number, False]) for number in range(len(images.classes)))
     shares = [100 * right / (right + wrong) if right + wrong else None for right, wrong in pairs]
     return [*shares, metrics["accuracy"]]

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,22 +10,21 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.studies.library import Library
 from fuzzykernels.studies.plans import Arm, Plan, Request, by_name
 from fuzzykernels.studies.published import syn_ce_f1
-from fuzzykernels.train.config.settings import METHOD_NAMES, Settings
-from fuzzykernels.train.timing import untrained_method
+from fuzzykernels.train.assemble import new_method
+from fuzzykernels.train.methods import METHODS, OPTIONS
 
 _BATCH_SIZE = 130
 # Epochs and steps. Every method's phases can add up to these epochs, with any backbone.
 _FULL, _REDUCED = (28, 43), (14, 20)
 _FULL_STEPS = _FULL[0] * _FULL[1]
 _SEARCH = 30  # epochs either side of those asked for
-_READERS = {each.name: each.metadata.get("methods", METHOD_NAMES) for each in fields(Settings)}
 
 
 def plan(request: Request, library: Library) -> Plan:
     """``request.epochs`` counts the epochs of all of a method's phases."""
-    methods = request.methods or METHOD_NAMES
-    if unknown := [method for method in methods if method not in METHOD_NAMES]:
-        raise UserError(f"{unknown[0]!r} is not a method; choose from {', '.join(METHOD_NAMES)}")
+    methods = request.methods or list(METHODS)
+    if unknown := [method for method in methods if method not in METHODS]:
+        raise UserError(f"{unknown[0]!r} is not a method; choose from {', '.join(METHODS)}")
     if request.settings.get("preset", "default") != "default":
         raise UserError("compare gives every method the same network and budget; drop the preset")
     epochs, steps = _REDUCED if request.reduced else _FULL
@@ -58,16 +56,20 @@ def _equal_budgets(
     """The nearest total of epochs that every method can meet, and the settings that meet it."""
 
     def given(method: str) -> dict[str, Any]:
-        return {name: shared[name] for name in shared if method in _READERS.get(name, [method])}
+        return {
+            name: shared[name]
+            for name in shared
+            if name not in OPTIONS or METHODS[method].reads(name)
+        }
 
-    baseline = given("supervised") | {"method": "supervised"}
-    images = library.load(data, baseline)
-    shared = {"backbone": library.complete(data, baseline, images).backbone} | shared
+    first = given(methods[0]) | {"method": methods[0]}
+    images = library.load(data, library.request(data, first))
+    shared = {"backbone": library.complete(data, first, images).backbone} | shared
 
     @cache
     def length(method: str, epochs: int) -> int:
         asked = given(method) | {"method": method, "epochs": epochs}
-        phases = untrained_method(images, library.complete(data, asked, images)).phases()
+        phases = new_method(images, library.complete(data, asked, images)).phases()
         return sum(phase.epochs for phase in phases)
 
     wanted = shared["epochs"]

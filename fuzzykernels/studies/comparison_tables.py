@@ -4,8 +4,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.files import write_bytes
 from fuzzykernels.studies.foc_tables import CLUSTER_COLUMNS, flat_scores
-from fuzzykernels.studies.library import storable
 from fuzzykernels.studies.plans import Plan, Request, data_name
 from fuzzykernels.studies.runs import Run
 from fuzzykernels.studies.tables import (
@@ -13,13 +13,10 @@ from fuzzykernels.studies.tables import (
     figure,
     mean_and_spread,
     summary,
-    table,
     text,
 )
-from fuzzykernels.train.config.settings import parse_settings
-from fuzzykernels.train.loop import plan as plan_epochs
-from fuzzykernels.train.runs import formats as files
-from fuzzykernels.train.timing import untrained_method
+from fuzzykernels.tables import text_table, write_csv
+from fuzzykernels.train.assemble import new_method
 
 _SCORES = {"accuracy": "Accuracy", "macro_f1": "Macro-F1", **CLUSTER_COLUMNS}
 _KEYS = [*_SCORES, "steps", "seconds"]
@@ -36,16 +33,16 @@ are not these, so compare with care."""
 def write_comparison(request: Request, plan: Plan, arms: list[list[Run]], out: Path) -> str:
     """Write ``compare.md``, ``compare.csv`` and ``compare-runs.csv``, and return the first."""
     parts = ["# Methods with equal budgets", plan.remark]
-    parts += changed_settings(storable(request.settings))
+    parts += changed_settings(request.settings)
     means: list[list[Any]] = []
     singles: list[list[Any]] = []
     for data, group in groupby(arms, key=lambda runs: runs[0].arm.data):
         name, rows, lines = data_name(data), list(group), []
         images = rows[0][0].images()
         for runs in rows:
-            arm, settings = runs[0].arm, parse_settings(runs[0].stored_settings())
-            method = untrained_method(images, settings)
-            epochs = plan_epochs(method)
+            arm, settings = runs[0].arm, runs[0].stored_request().settings()
+            method = new_method(images, settings)
+            epochs = method.plan()
             steps = sum(map(method.steps, epochs))
             scores = {run.seed: flat_scores(run) | {"steps": steps} for run in runs}
             columns = {key: [each.get(key) for each in scores.values()] for key in _KEYS}
@@ -56,18 +53,18 @@ def write_comparison(request: Request, plan: Plan, arms: list[list[Run]], out: P
             lines.append([arm.method, *cells, f"{steps:,}", summary(columns["seconds"], digits=0)])
         parts += [
             f"## {text(name)}",
-            f"Every method has the backbone {text(str(settings.backbone))}, "
+            f"Every method has the backbone {text(settings.backbone)}, "
             f"{len(method.data.labelled):,} labels, and {len(epochs)} epochs of {settings.steps} "
             f"steps with {settings.batch_size} images each. "
             f"The {scores[runs[0].seed]['split']} split is scored.",
-            table(["Method", *_SCORES.values(), "Published", "Steps", "Seconds"], lines).rstrip(),
+            text_table(["Method", *_SCORES.values(), "Published", "Steps", "Seconds"], lines),
         ]
     parts.append(_LEGEND.format(seeds=list(plan.seeds)))
     parts += [_PUBLISHED] * any(arm.published for arm in plan.arms)
     page = "\n\n".join(filter(None, parts)) + "\n"
 
     header = [name for key in _KEYS for name in (key, f"{key}_spread")]
-    files.write_csv(out / "compare.csv", ["data", "method", "runs", *header, "published"], means)
-    files.write_csv(out / "compare-runs.csv", ["data", "method", "seed", *_KEYS], singles)
-    files.write_bytes(out / "compare.md", page.encode())
+    write_csv(out / "compare.csv", ["data", "method", "runs", *header, "published"], means)
+    write_csv(out / "compare-runs.csv", ["data", "method", "seed", *_KEYS], singles)
+    write_bytes(out / "compare.md", page.encode())
     return page

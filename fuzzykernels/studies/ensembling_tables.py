@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fuzzykernels.data.image_set import Split
+from fuzzykernels.files import write_bytes
 from fuzzykernels.studies import published
 from fuzzykernels.studies.class_tables import write_classes
-from fuzzykernels.studies.library import storable
 from fuzzykernels.studies.plans import Plan, Request, data_name
 from fuzzykernels.studies.runs import Run
 from fuzzykernels.studies.tables import (
@@ -17,10 +17,9 @@ from fuzzykernels.studies.tables import (
     figure,
     mean_and_spread,
     summary,
-    table,
     text,
 )
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.tables import text_table, write_csv
 
 _TITLES = {
     "epochs": "the length of training",
@@ -63,7 +62,7 @@ def write_ensembling(request: Request, plan: Plan, arms: list[list[Run]], out: P
     parts = [
         f"# Temporal ensembling: {_TITLES[name]}",
         plan.remark,
-        *changed_settings(storable(request.settings)),
+        *changed_settings(request.settings),
         _means(rows, out / f"{name}.csv", with_range=name == "seed-images"),
         _LEGEND.format(seeds=list(plan.seeds)),
         *dict.fromkeys(note for row in rows for note in _notes(row, name)),
@@ -73,8 +72,8 @@ def write_ensembling(request: Request, plan: Plan, arms: list[list[Run]], out: P
         "## Variability within the classes",
         write_classes(arms, out / f"{name}-classes.csv"),
     ]
-    page = "\n\n".join(part.rstrip() for part in parts if part) + "\n"
-    files.write_bytes(out / f"{name}.md", page.encode())
+    page = "\n\n".join(filter(None, parts)) + "\n"
+    write_bytes(out / f"{name}.md", page.encode())
     (pictures := out / f"{name}-figures").mkdir(exist_ok=True)
     for runs in arms:
         figures.write_curves(runs, pictures / f"{runs[0].arm.folder}-curves.png")
@@ -96,8 +95,8 @@ def _means(rows: list[_Row], path: Path, with_range: bool) -> str:
     header = ["data", "labels", "epochs", "split", "runs"]
     header += ["last", "last_spread", "lowest_loss", "lowest_loss_spread"]
     header += ["published_last", "published_lowest_loss", "published_lowest_loss_spread"]
-    files.write_csv(path, header, records)
-    return table([*_HEADER, "Range, last", "Published range"], lines)
+    write_csv(path, header, records)
+    return text_table([*_HEADER, "Range, last", "Published range"], lines)
 
 
 def _singles(rows: list[_Row], path: Path) -> str:
@@ -113,8 +112,8 @@ def _singles(rows: list[_Row], path: Path) -> str:
         for number, pair in enumerate(zip_longest(*row.paper[3:]), 1):
             records.append([*row.setting, "published", number, *pair, None, None])
     header = ["data", "labels", "epochs", "source", "run", "last", "lowest_loss"]
-    files.write_csv(path, [*header, "lowest_loss_epoch", "seconds"], records)
-    return table(_HEADER, lines)
+    write_csv(path, [*header, "lowest_loss_epoch", "seconds"], records)
+    return text_table(_HEADER, lines)
 
 
 def _range(values: Sequence[float]) -> str:
@@ -125,7 +124,7 @@ def _notes(row: _Row, study: str) -> Iterator[str]:
     if row.known is None:
         return
     run, name = row.runs[0], text(row.name)
-    images = run.library.original(run.arm.data, run.given).images
+    images = run.library.original(run.arm.data, run.given)
     sizes = len(images.rows(Split.TRAIN)), len(images.rows(Split.TEST))
     if sizes != published.SPLIT_SIZES:
         yield (

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from torch import nn
-
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.studies.runs import Run
 from fuzzykernels.train import timing
+from fuzzykernels.train.config.request import own_backbone
 
 _NO_PART_IN_PACE = ("epochs", "labeled", "seed")
 
@@ -23,16 +22,15 @@ def estimate(arms: list[list[Run]]) -> str:
         data, given, library = left[0].arm.data, left[0].given, left[0].library
         # Loading also finds a count of labels that the data cannot give, before any run starts.
         if (labels := (data, given.get("labeled"), given.get("fuzzy_labels"))) not in loaded:
-            loaded = {labels: library.load(data, given)}
+            loaded = {labels: library.load(data, library.request(data, given))}
         images = loaded[labels]
         settings = library.complete(data, given, images)
         kind = (data, *(item for item in given.items() if item[0] not in _NO_PART_IN_PACE))
         if kind not in paces:
-            module = given["backbone"] if isinstance(given.get("backbone"), nn.Module) else None
-            paces[kind] = timing.measure(images, settings, module)
+            paces[kind] = timing.measure(images, settings, own_backbone(given))
         pace = paces[kind]
         for run in left:
-            seconds += timing.seconds_left(images, settings, pace, len(run.history()))
+            seconds += timing.seconds_left(images, settings, pace, len(run.folder.read_history()))
         if settings.pretrained:
             caching[data] = max(caching.get(data, 0), pace.caching * len(images.names))
         else:

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.files import write_bytes
 from fuzzykernels.studies.runs import Run
-from fuzzykernels.train.runs import formats as files
 
 _LOSSES = {"cross_entropy": "Supervised loss", "consistency": "Unsupervised loss, unweighted"}
 _CURVES = {
@@ -30,7 +30,7 @@ _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 def write_curves(runs: list[Run], path: Path) -> None:
     """A panel for each quantity that the histories have, and a line for each seed."""
-    histories = {run.seed: run.history() for run in runs}
+    histories = {run.seed: run.folder.read_history() for run in runs}
     names = [
         name for name in _CURVES if any(name in rows[0] for rows in histories.values() if rows)
     ]
@@ -39,7 +39,7 @@ def write_curves(runs: list[Run], path: Path) -> None:
     for place, name in enumerate(names, 1):
         axes = figure.add_subplot(down, _PANELS_ACROSS, place, title=_CURVES[name], xlabel="Epoch")
         for seed, rows in histories.items():
-            points = [(int(row["epoch"]), float(row[name])) for row in rows if row.get(name)]
+            points = [(row["epoch"], row[name]) for row in rows if name in row]
             if name == "consistency":  # It is 0 until there are targets.
                 points = [point for point in points if point[1] > 0]
             marker = "." if len(points) < 20 else ""
@@ -102,4 +102,4 @@ def _save(figure: Figure, title: str, path: Path) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The picture shows a box for it.
         figure.savefig(content, format="png", dpi=110)
-    files.write_bytes(path, content.getvalue())
+    write_bytes(path, content.getvalue())

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.files import write_bytes
 from fuzzykernels.studies.plans import Plan, Request
 from fuzzykernels.studies.runs import Run
-from fuzzykernels.studies.tables import figure, summary, table, text
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.studies.tables import figure, summary, text
+from fuzzykernels.tables import text_table, write_csv
 
 CLUSTER_COLUMNS = {
     "macro_f1_train_map": "Clusters, training map",
@@ -35,14 +36,14 @@ def write_foc(request: Request, plan: Plan, arms: list[list[Run]], out: Path) ->
         rows += [[arm.title, seed, *map(scores[seed].get, keys)] for seed in scores]
         cells = [summary(each.get(key) for each in scores.values()) for key in _COLUMNS]
         lines.append([arm.title, *cells, figure(arm.published)])
-    page = table(["Run", *_COLUMNS.values(), "Published"], lines) + (
-        f"\nMacro-F1 in percent: the mean ± standard deviation over seeds {list(plan.seeds)}.\n"
+    page = text_table(["Run", *_COLUMNS.values(), "Published"], lines) + (
+        f"\n\nMacro-F1 in percent: the mean ± standard deviation over seeds {list(plan.seeds)}.\n"
         "The paper scores the better of the normal head and the clusters with the scored map,\n"
         f"which reads the answers.\n{plan.remark}\n"
     )
     for run in (run for runs in arms for run in runs if run.kept):
         page += f"**{run.folder.path.name} started with {text(', '.join(run.kept))}.**\n"
     name = "results-reduced" if request.reduced else "results"
-    files.write_csv(out / f"{name}.csv", ["run", "seed", *keys], rows)
-    files.write_bytes(out / f"{name}.md", page.encode())
+    write_csv(out / f"{name}.csv", ["run", "seed", *keys], rows)
+    write_bytes(out / f"{name}.md", page.encode())
     return page

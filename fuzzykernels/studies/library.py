@@ -1,32 +1,19 @@
 """The data sets of a study, and a run's settings on them."""
 
-from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from torch import nn
+from typing import Any
 
 from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.options import DataOptions
+from fuzzykernels.options import options_of
 from fuzzykernels.train import assemble
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.settings import Settings, parse_settings, plain
-from fuzzykernels.train.models.backbones import CUSTOM
+from fuzzykernels.train.config.request import Request, as_stored
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.progress import Progress
-
-
-class Original(NamedTuple):
-    """A data set before any seed has split it or hidden its labels."""
-
-    images: ImageSet
-    fingerprint: str
-
-
-def storable(given: dict[str, Any]) -> dict[str, Any]:
-    """The keywords of ``train`` as a run stores them."""
-    is_module = isinstance(given.get("backbone"), nn.Module)
-    return plain(given | {"backbone": CUSTOM} if is_module else given)
+from fuzzykernels.train.runs.initial_config import with_inherited
 
 
 class Library:
@@ -34,30 +21,31 @@ class Library:
 
     def __init__(self) -> None:
         self.progress = Progress()
-        self._originals: dict[tuple[Any, ...], Original] = {}
+        self._originals: dict[tuple[Any, ...], ImageSet] = {}
         self._said: set[str] = set()
 
-    def original(self, data: str | Path, given: dict[str, Any]) -> Original:
-        """What every seed starts from."""
-        settings = self._for_reading(data, given)
-        key = (data, *(getattr(settings, option.name) for option in fields(DataOptions)))
+    def request(self, data: str | Path, given: dict[str, Any]) -> Request:
+        """The settings that ``train`` would open with."""
+        request = parse_request(with_inherited(as_stored(given), data))
+        return recipes.with_image_size(request, sources.identify(data))
+
+    def original(self, data: str | Path, given: dict[str, Any]) -> ImageSet:
+        """The data set before any seed has split it or hidden its labels."""
+        request = self.request(data, given)
+        key = (data, *map(request.value, options_of(DataOptions)))
         if key not in self._originals:
-            images = sources.read(data, settings, self._note)
-            self._originals[key] = Original(images, images.fingerprint())
+            self._originals[key] = sources.read(data, request, self._note)
         return self._originals[key]
 
     def load(
-        self, data: str | Path, given: dict[str, Any], selected: list[int] | None = None
+        self, data: str | Path, request: Request, selected: list[int] | None = None
     ) -> ImageSet:
         """The splits and labels that ``train`` would make, or made from its ``selected`` images."""
-        return assemble.load_data(data, self._for_reading(data, given), self._note, selected)
+        return assemble.load_data(data, request, self._note, selected)
 
     def complete(self, data: str | Path, given: dict[str, Any], images: ImageSet) -> Settings:
         """The settings that ``train`` would fill in."""
-        return recipes.complete(parse_settings(storable(given)), sources.identify(data), images)
-
-    def _for_reading(self, data: str | Path, given: dict[str, Any]) -> Settings:
-        return recipes.before_reading(parse_settings(storable(given)), sources.identify(data))
+        return recipes.complete(self.request(data, given), sources.identify(data), images)
 
     def _note(self, message: str) -> None:
         if message not in self._said:

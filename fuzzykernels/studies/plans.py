@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.config.settings import flag
+from fuzzykernels.options import flag
 
 STUDY_NAMES = ("syn-ce", "foc-ablation", "epochs", "labels", "seed-images", "compare")
 SIZES = ("full", "reduced")

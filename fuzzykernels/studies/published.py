@@ -71,7 +71,7 @@ def ensembling(data: str | None, labels: int, epochs: int) -> Accuracies:
 
 
 def syn_ce_f1(method: str, data: str | Path) -> float | None:
-    """None where the FOC paper has no such method or data."""
+    """The published macro-F1, or None where the FOC paper has no such method or data."""
     if method not in _SYN_CE or data not in _SYN_CE_SETS or Path(data).is_dir():
         return None
     return _SYN_CE[method][_SYN_CE_SETS.index(str(data))]

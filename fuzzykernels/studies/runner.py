@@ -1,12 +1,9 @@
 """A study from start to finish: plan, check, estimate, train, tabulate."""
 
-import fcntl
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import locked
 from fuzzykernels.studies import comparison, ensembling_studies, foc_studies
 from fuzzykernels.studies.comparison_tables import write_comparison
 from fuzzykernels.studies.ensembling_tables import write_ensembling
@@ -44,32 +41,22 @@ def run_study(request: Request, out: Path, only_estimate: bool) -> str:
         return line
     library.progress.note(line.rstrip())
 
-    for run in [run for run in runs if not _finish(run, plan, wait=False)]:
+    for run in [run for run in runs if not _finish(run, plan, out, wait=False)]:
         library.progress.note(f"Waiting for the process that is training {run.folder.path}")
-        _finish(run, plan, wait=True)
-    with _locked(out, wait=True):
+        _finish(run, plan, out, wait=True)
+    with locked(_lock(out, "tables")):
         return write(request, plan, arms, out)
 
 
-def _finish(run: Run, plan: Plan, wait: bool) -> bool:
-    """False if another study is at this run."""
-    run.folder.path.mkdir(parents=True, exist_ok=True)
-    with _locked(run.folder.path, wait) as is_ours:
-        if is_ours:
+def _finish(run: Run, plan: Plan, out: Path, wait: bool) -> bool:
+    """Train what is left of a run. Returns False if another study is at it."""
+    with locked(_lock(out, run.folder.path.name), wait) as is_ours:
+        if is_ours is not False:
             run.check(plan.keeps_stored_settings)  # Another process may have started it since.
             run.finish()
-    return is_ours
+    return is_ours is not False
 
 
-@contextmanager
-def _locked(folder: Path, wait: bool) -> Iterator[bool]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            is_ours = True
-        except OSError as error:  # Some network file systems have no locks.
-            is_ours = not isinstance(error, BlockingIOError)
-        yield is_ours
-    finally:
-        os.close(descriptor)
+def _lock(out: Path, name: str) -> Path:
+    (out / ".locks").mkdir(parents=True, exist_ok=True)
+    return out / ".locks" / name

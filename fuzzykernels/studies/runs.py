@@ -1,20 +1,18 @@
 """One run of a study: whether its folder holds what is asked for, and what it holds."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.errors import UserError
-from fuzzykernels.studies.library import Library, storable
+from fuzzykernels.options import flag
+from fuzzykernels.studies.library import Library
 from fuzzykernels.studies.plans import Arm
 from fuzzykernels.train import train
-from fuzzykernels.train.config.settings import flag, parse_settings
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.config.request import PER_MACHINE, Request
+from fuzzykernels.train.methods import parse_request
+from fuzzykernels.train.runs import formats
 from fuzzykernels.train.runs.folder import RunFolder
-
-# These change no result. The data's fingerprint vouches for a label file.
-INCIDENTAL = ("backend", "device", "labels", "tensorboard")
 
 
 class Run:
@@ -24,7 +22,7 @@ class Run:
         self.arm, self.seed, self.library = arm, seed, library
         self.folder = RunFolder(out / "runs" / f"{arm.folder}-seed-{seed}")
         self.given: dict[str, Any] = arm.settings | {"seed": seed, "method": arm.method}
-        parse_settings(storable(self.given))
+        self._request = parse_request(self.given)
         self.kept: list[str] = []  # stored settings that were not given, and are not the defaults
         self._record = self.folder.path / "study.json"
 
@@ -37,22 +35,21 @@ class Run:
         """Refuse a folder that was started with other settings or data."""
         if not self.folder.settings.exists() or self._is_recorded():
             return
-        stored, fingerprint = self.folder.read_settings()
-        asked = self._asked()
-        for name, value in asked.items():
-            if value != (found := getattr(parse_settings(stored), name)):
+        stored = self.folder.read_settings()
+        for name, value in self._asked().items():
+            if value != (found := stored.request.value(name)):
                 raise self._refusal(f"{flag(name)} is {value}, but it started with {found}")
-        images = self.images()
-        if images.fingerprint() != fingerprint:
+        images, started = self.images(), stored.request.given
+        if not images.has_fingerprint(stored.fingerprint):
             raise self._refusal(f"{self.arm.data} is not the data that it started on")
-        wanted = asdict(self.library.complete(self.arm.data, self.given, images))
+        wanted = self.library.complete(self.arm.data, self.given, images).stored()
         del wanted["precision"]  # Its default follows the device, and a given one is checked above.
-        if stored.get("augmentation") == "mirror" and wanted["pretrained"]:
+        if started["augmentation"] == "mirror" and wanted["pretrained"]:
             del wanted["augmentation"]  # A run may choose this one by looking at the images.
         self.kept = [
-            f"{flag(name)} {stored[name]}"
+            f"{flag(name)} {started[name]}"
             for name, value in wanted.items()
-            if name not in INCIDENTAL and stored.get(name) not in (None, value)
+            if name not in PER_MACHINE and started.get(name) not in (None, value)
         ]
         if self.kept and not keeps_stored_settings:
             raise self._refusal(f"it started with {', '.join(self.kept)}")
@@ -65,36 +62,30 @@ class Run:
             self.library.progress.note(f"Training {self.folder.path}")
             train(data=self.arm.data, out=self.folder.path, resume=True, **self.given)
         if not (self.kept or self._is_recorded()):
-            files.write_json(self._record, self._description())
+            formats.write_json(self._record, self._description())
 
-    def stored_settings(self) -> dict[str, Any]:
-        """Those that it started with, and the label file where it is now."""
-        moved = {name: value for name, value in storable(self.given).items() if name in INCIDENTAL}
-        return self.folder.read_settings()[0] | moved
+    def stored_request(self) -> Request:
+        """The settings that the run started with, and the label file where it is now."""
+        moved = {name: value for name, value in self._request.given.items() if name in PER_MACHINE}
+        return parse_request(self.folder.read_settings().request.given | moved)
 
     def images(self) -> ImageSet:
-        """The splits and labels that it started with."""
-        selected = self.folder.read_selected()
-        return self.library.load(self.arm.data, self.stored_settings(), selected)
-
-    def history(self) -> list[dict[str, str]]:
-        """A row for each epoch so far."""
-        if not self.folder.history.exists():
-            return []
-        return files.read_csv(self.folder.history)
+        """The splits and labels that the run started with."""
+        selected = self.folder.read_settings().selected
+        return self.library.load(self.arm.data, self.stored_request(), selected)
 
     def _asked(self) -> dict[str, Any]:
-        given = storable(self.given)
-        return {name: value for name, value in given.items() if name not in INCIDENTAL}
+        given = self._request.given
+        return {name: value for name, value in given.items() if name not in PER_MACHINE}
 
     def _description(self) -> dict[str, Any]:
         original = self.library.original(self.arm.data, self.given)
-        return {"given": self._asked(), "data": original.fingerprint}
+        return {"given": self._asked(), "data": original.fingerprint()}
 
     def _is_recorded(self) -> bool:
         if not self._record.exists():
             return False
-        return self._description().items() <= files.read_json(self._record).items()
+        return self._description().items() <= formats.read_json(self._record).items()
 
     def _refusal(self, reason: str) -> UserError:
         return UserError(

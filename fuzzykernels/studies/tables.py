@@ -2,11 +2,11 @@
 
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from fuzzykernels.studies.runs import INCIDENTAL
-from fuzzykernels.train.config.settings import flag
+from fuzzykernels.options import flag
+from fuzzykernels.train.config.request import PER_MACHINE, as_stored
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&$~#@:]")
 
@@ -15,15 +15,6 @@ def text(value: str) -> str:
     """A user's text, so that it shows as it is and stays on its line."""
     printable = "".join(each if each.isprintable() else " " for each in value)
     return _MARKUP.sub(r"\\\g<0>", printable)
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> str:
-    """The first ``left`` columns are text and the others numbers. An empty one is left out."""
-    body = list(rows)
-    filled = [column for column in range(len(header)) if any(row[column] for row in body)]
-    rule = ["---"] * left + ["--:"] * (len(header) - left)
-    lines = ([line[column] for column in filled] for line in (header, rule, *body))
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def mean_and_spread(values: Iterable[float | None]) -> tuple[float | None, float | None]:
@@ -45,5 +36,6 @@ def summary(values: Iterable[float | None], digits: int = 1) -> str:
 
 def changed_settings(settings: dict[str, Any]) -> list[str]:
     """A sentence on the settings that the user gave every run, if there are any."""
-    changes = [f"{flag(name)} {settings[name]}" for name in settings if name not in INCIDENTAL]
+    given = as_stored(settings)
+    changes = [f"{flag(name)} {given[name]}" for name in given if name not in PER_MACHINE]
     return [f"**Changed settings:** {text(', '.join(changes))}."] if changes else []

@@ -22,7 +22,7 @@ class Variability(NamedTuple):
 
 
 def variability(data: ImageSet) -> tuple[list[Variability], Variability]:
-    """Of each class and of all, over the images of any split whose class is known.
+    """The variability of each class and of all, over all images whose class is known.
 
     Neighbours are sought within a fixed draw of ``SAMPLE`` images.
     """

@@ -3,18 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import expand_data
+from fuzzykernels.options import python_value
 from fuzzykernels.train.extra import require_extra
 
 __all__ = ["predict", "select", "train"]
-
-
-def _source(data: str | Path) -> str | Path:
-    """Text stays text, since it may name a data set."""
-    return Path(data).expanduser() if str(data).startswith("~") else data
 
 
 def train(
@@ -43,18 +39,21 @@ def train(
         print(metrics["macro_f1"])
     """
     require_extra()
-    from fuzzykernels.train.config.settings import read_config
-    from fuzzykernels.train.distributed.launch import joined
-    from fuzzykernels.train.run import run
+    from fuzzykernels.report.page import write_report
+    from fuzzykernels.train.config.request import read_config
+    from fuzzykernels.train.distributed.launch import distributed_context
+    from fuzzykernels.train.run import Job
+    from fuzzykernels.train.runs.folder import RunFolder
 
-    with joined(distributed) as team:
-        with team.agreeing():
+    with distributed_context(distributed) as context:
+        with context.sync_errors():
             stored = {} if config is None else read_config(Path(config).expanduser())
             if stored.get("method", method) != method:
                 raise UserError(f"{config} is for the method {stored['method']}, not {method}")
         given = {name: value for name, value in settings.items() if value is not None}
         given = stored | given | {"method": method}
-        return run(_source(data), Path(out).expanduser(), given, resume, team)
+        folder = RunFolder(Path(out).expanduser())
+        return Job(expand_data(data), folder, given, resume, context).run(write_report)
 
 
 def predict(
@@ -79,7 +78,7 @@ def predict(
     from fuzzykernels.train.inference import infer
 
     path = None if out is None else Path(out).expanduser()
-    return infer(Path(run).expanduser(), _source(images), path, device, backbone)
+    return infer(Path(run).expanduser(), expand_data(images), path, device, backbone)
 
 
 def select(
@@ -108,5 +107,4 @@ def select(
     path = None if out is None else Path(out).expanduser()
     given = {"seed": seed, "backbone": backbone, "augmentation": augmentation}
     given |= {"image_size": image_size, "device": device}
-    count = int(budget) if isinstance(budget, np.integer) else budget
-    return select_images(_source(data), count, path, given)
+    return select_images(expand_data(data), python_value(budget), path, given)

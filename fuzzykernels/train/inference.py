@@ -8,11 +8,11 @@ from torch import nn
 from fuzzykernels import machine
 from fuzzykernels.data import sources
 from fuzzykernels.errors import UserError
+from fuzzykernels.tables import write_csv
 from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import predict_all
-from fuzzykernels.train.runs import formats as files
 from fuzzykernels.train.runs.folder import RunFolder, prediction_columns
 
 
@@ -24,7 +24,7 @@ def infer(
     if out is not None:
         _check_output(out)
     where = machine.choose_device(device)
-    network, heads = folder.read_weights(backbone)
+    network, heads = folder.read_network(backbone)
     channels, height, width = network.architecture.image_shape
     store, names = sources.read_new_images(images, (channels, height, width), progress.note)
     with ieee_float32(where):
@@ -32,8 +32,7 @@ def infer(
     columns = {"image": list(names)}
     columns |= prediction_columns(prediction, heads, network.architecture.classes)
     if out is not None:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        files.write_csv(out, list(columns), zip(*columns.values(), strict=True))
+        write_csv(out, list(columns), zip(*columns.values(), strict=True))
     return columns
 
 

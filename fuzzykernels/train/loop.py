@@ -1,8 +1,8 @@
-"""The one training loop."""
+"""The training loop of every method."""
 
 import math
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,41 +11,25 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.distributed.context import Team
+from fuzzykernels.train.distributed.context import DistributedContext
 from fuzzykernels.train.features.cached import CachedFeatures
 from fuzzykernels.train.features.computed import Features, Images
-from fuzzykernels.train.methods.base import Epoch, Method, Phase
+from fuzzykernels.train.methods.base import Epoch, Phase
+from fuzzykernels.train.metrics.lines import describe_epoch
 from fuzzykernels.train.metrics.scores import best_head, classification_scores
 from fuzzykernels.train.models.backbones import CUSTOM
 from fuzzykernels.train.models.network import Network
 from fuzzykernels.train.models.prediction import choose
-from fuzzykernels.train.progress import Progress, describe_epoch
+from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.runs.folder import RunFolder
 from fuzzykernels.train.seeds import seeded
-from fuzzykernels.train.steps.cuda_graph import ReplayedStep, graphs_on
-from fuzzykernels.train.steps.ddp import SharedStep
+from fuzzykernels.train.steps.cuda_graph import CudaGraphStep, graphs_on
+from fuzzykernels.train.steps.ddp import DdpStep
 from fuzzykernels.train.steps.eager import Step
 from fuzzykernels.train.steps.state import State
 
 # Epochs on cached features are far shorter than the writing of a backbone's weights.
 _CHECKPOINT_SECONDS = 10.0
-_FINETUNE_RATE = 0.1  # of the learning rate, which is set for layers that start at random
-
-
-def plan(method: Method) -> list[Epoch]:
-    """Every epoch of a run. A pretrained backbone is frozen, unless it is fine-tuned."""
-    settings = method.settings
-    is_published = settings.finetune and settings.follows_foc_paper
-    epochs: list[Epoch] = []
-    for phase in method.phases():
-        if settings.pretrained and not is_published:
-            if settings.finetune and phase.name == "main":
-                phase = replace(phase, learning_rate=phase.learning_rate * _FINETUNE_RATE)
-            else:
-                phase = replace(phase, frozen=True)
-        first = len(epochs)
-        epochs += [Epoch(phase, number, first + number) for number in range(phase.epochs)]
-    return epochs
 
 
 @dataclass
@@ -58,7 +42,7 @@ class Loop:
     val_truth: Tensor
     folder: RunFolder
     progress: Progress
-    team: Team = field(default_factory=Team)
+    context: DistributedContext = field(default_factory=DistributedContext)
     features: Features = field(init=False)
     step: Step = field(init=False)
 
@@ -69,24 +53,24 @@ class Loop:
 
     @classmethod
     def for_timing(cls, state: State, images: Images) -> Self:
-        """With no validation rows, folder or output, for a subclass that only takes steps."""
+        """A loop with no validation, folder or output, for a subclass that only takes steps."""
         no_rows = torch.arange(0)
         return cls(state, images, no_rows, no_rows, RunFolder(Path()), Progress(quiet=True))
 
     def run(self) -> None:
         """Train, validate and record each remaining epoch.
 
-        The leader's network then holds the method's result, and ``features`` is the last epoch's.
+        Rank 0's network then holds the method's result, and ``features`` is the last epoch's.
         """
-        state, team, epochs = self.state, self.team, plan(self.state.method)
+        state, context, epochs = self.state, self.context, self.state.method.plan()
         network, method = state.network, state.method
-        team.align(network, method)
+        context.sync_modules(network, method)
         for epoch in epochs[len(state.history) :]:
             started = time.perf_counter()
             self._choose_features(epoch, epochs)
             with seeded(self.images.device, method.settings.seed, "epoch", epoch.in_run):
                 terms = self._train(epoch, f"{epoch.phase.name} {epoch.in_run + 1}/{len(epochs)}")
-            with team.agreeing():
+            with context.sync_errors():
                 self._check_finite(epoch, terms)
                 row: dict[str, Any] = {
                     "epoch": epoch.in_run + 1,
@@ -99,13 +83,12 @@ class Loop:
                     "seconds": time.perf_counter() - started,
                 }
                 state.history.append(row)
-                if team.leads:
+                if context.is_rank0:
                     self._record(row, len(epochs))
             # From the same gradients, unlike processors may round their way to other weights.
-            trained = [network.hidden, network.heads] if epoch.phase.frozen else [network]
-            team.align(*trained, method)
+            context.sync_modules(state.changing(epoch.phase))
         self._choose_features(epochs[-1], epochs)
-        if team.leads:
+        if context.is_rank0:
             network.load_state_dict(network.state_dict() | self._result().state_dict())
 
     def _record(self, row: dict[str, Any], epochs: int) -> None:
@@ -127,13 +110,13 @@ class Loop:
             # Other runs can use the features of a named backbone that nothing has trained.
             is_untouched = all(earlier.phase.frozen for earlier in epochs[: epoch.in_run])
             settings = self.state.method.settings
-            keep = bool(settings.pretrained) and is_untouched and settings.backbone != CUSTOM
+            keep = settings.pretrained and is_untouched and settings.backbone != CUSTOM
             strong = self.state.method.reads_strong_views
             cache = partial(CachedFeatures, self.features, self.progress, keep, strong)
             if keep:
-                self.features = self.team.in_turn(cache)
+                self.features = self.context.local_rank0_first(cache)
             else:
-                with self.team.agreeing():
+                with self.context.sync_errors():
                     self.features = cache()
 
     def _result(self) -> Network:
@@ -145,28 +128,28 @@ class Loop:
         if epoch.in_phase == 0:
             self.state.optimiser.state.clear()
             method.start_phase(epoch, self.features.in_chunks)
-            self.team.align(method)
+            self.context.sync_modules(method)
         if (
             epoch.in_phase == 0
             or epoch.phase != self._phase
             or self.features is not self.step.features
         ):
-            self.step, self._phase = self._new_step(), epoch.phase
+            self.step, self._phase = self._new_step(epoch.phase), epoch.phase
         self.step.start(epoch)
         batches = method.batches(epoch)
         for number, rows in enumerate(self.progress.track(batches, description, len(batches))):
             self.step(rows, number)
         return self.step.means()
 
-    def _new_step(self) -> Step:
+    def _new_step(self, phase: Phase) -> Step:
         graphs = graphs_on(self.images.device)
-        if self.team.size > 1:
+        if self.context.world_size > 1:
             if graphs is not None and self._phase is None:
                 self.progress.note("No CUDA graph: the steps of several processes run eagerly")
-            return SharedStep(self.state, self.features)
+            return DdpStep(self.state, self.features, phase)
         if graphs is None:
             return Step(self.state, self.features)
-        return ReplayedStep(self.state, self.features, graphs, self.progress.note)
+        return CudaGraphStep(self.state, self.features, graphs, self.progress.note)
 
     def _check_finite(self, epoch: Epoch, terms: dict[str, float]) -> None:
         weights = (tensor.isfinite().all() for tensor in self.state.network.parameters())
@@ -178,7 +161,7 @@ class Loop:
             )
 
     def _validate(self) -> dict[str, float]:
-        if not (len(self.val_rows) and self.team.leads):
+        if not (len(self.val_rows) and self.context.is_rank0):
             return {}
         network = self._result()
         normal, cluster = choose(network, self.features.of(network).in_chunks(self.val_rows))

@@ -9,7 +9,7 @@ import torch
 
 @contextmanager
 def ieee_float32(device: torch.device) -> Iterator[None]:
-    """Within this, float32 convolutions on ``device`` keep all 24 bits, and not TF32's 11.
+    """A context in which float32 convolutions keep all 24 bits, and not TF32's 11.
 
     torch has an older flag beside ``fp32_precision``, and reading it raises while the two disagree.
     ``cudnn.flags`` in a caller's module reads it, so both are set, and both are put back.

@@ -1,6 +1,5 @@
 """Progress on standard error: bars in a terminal, plain lines anywhere else. Also TensorBoard."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,13 +8,11 @@ from typing import Any, TypeVar
 import rich.console
 import rich.progress
 
-from fuzzykernels.train.models.network import Architecture
-
 _Item = TypeVar("_Item")
 
 
 class Progress:
-    """The one place that training prints from."""
+    """The console that training prints to."""
 
     def __init__(self, quiet: bool = False) -> None:
         self._console = rich.console.Console(
@@ -46,7 +43,7 @@ class Progress:
 
     @contextmanager
     def recording(self, folder: Path | None, history: list[dict[str, Any]]) -> Iterator[None]:
-        """Within this, ``record`` logs to ``folder``, which starts again from ``history``."""
+        """A context in which ``record`` logs to ``folder``, which starts again from ``history``."""
         if folder is None:
             yield
             return
@@ -63,16 +60,3 @@ class Progress:
         for name, value in row.items():
             if self._board is not None and name not in ("epoch", "phase"):
                 self._board.add_scalar(name, value, row["epoch"])
-
-
-def describe_epoch(row: dict[str, Any], epochs: int, architecture: Architecture) -> str:
-    """A history row as one line, with mutual information beside its ceiling ln k."""
-    parts = [f"{row['phase']} {row['epoch']}/{epochs}", f"loss {row['loss']:.3f}"]
-    for kind, outputs in (("class", len(architecture.classes)), ("cluster", architecture.clusters)):
-        if (information := row.get(f"{kind}_information")) is not None:
-            parts.append(f"{kind} MI {information:.2f}/{math.log(outputs):.2f}")
-    if "val_clusters_used" in row:
-        parts.append(f"clusters {row['val_clusters_used']:.0f}/{architecture.clusters}")
-    if "val_macro_f1" in row:
-        parts.append(f"val F1 {row['val_macro_f1']:.1f}")
-    return "  ".join([*parts, f"{row['seconds']:.1f} s"])

@@ -80,12 +80,12 @@ def _of_clusters(
         return used
     network, truth = state.network, data.truth[rows]
     clusters, seed = network.architecture.clusters, state.method.settings.seed
-    control = kmeans_clusters(
+    baseline = kmeans_clusters(
         lambda some: embeddings(network, features.in_chunks(some)), rows, clusters, seed
     )
     return {
         "macro_f1_train_map": scores.macro_f1(truth, torch.tensor(heads.cluster_classes)[assigned]),
         "macro_f1_eval_map": scores.self_mapped_f1(assigned, truth, clusters),
-        "macro_f1_kmeans": scores.self_mapped_f1(control, truth, clusters),
+        "macro_f1_kmeans": scores.self_mapped_f1(baseline, truth, clusters),
         **used,
     }

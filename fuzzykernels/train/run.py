@@ -2,186 +2,181 @@
 
 import time
 import zlib
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 import fuzzykernels as fk
 from fuzzykernels import machine
-from fuzzykernels.data.image_set import ImageSet, Split
-from fuzzykernels.data.sources import Source, identify
+from fuzzykernels.data.image_set import ImageSet, Source, Split
+from fuzzykernels.data.sources import identify
 from fuzzykernels.errors import UserError
-from fuzzykernels.report.finished import FinishedRun
-from fuzzykernels.report.page import write_page
-from fuzzykernels.train import assemble
+from fuzzykernels.options import flag
+from fuzzykernels.train import assemble, memory
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.settings import PATHS, Settings, flag, parse_settings, plain
-from fuzzykernels.train.distributed.context import Team
+from fuzzykernels.train.config.request import PATHS, PER_MACHINE, own_backbone, resume_overrides
+from fuzzykernels.train.distributed.context import DistributedContext
 from fuzzykernels.train.features.computed import Images
 from fuzzykernels.train.features.orientation import has_an_up
 from fuzzykernels.train.loop import Loop
-from fuzzykernels.train.models.backbones import CUSTOM
+from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import write_results
 from fuzzykernels.train.runs.folder import RunFolder
-from fuzzykernels.train.runs.initial_config import Opening, incidental, open_run
+from fuzzykernels.train.runs.initial_config import InitialConfig, initial_config
 from fuzzykernels.train.steps.state import State
 
-
-def run(
-    data: str | Path, out: Path, given: dict[str, Any], resume: bool, team: Team
-) -> dict[str, Any]:
-    """The work of ``fuzzykernels.train.train``. Nothing is written until the input has passed."""
-    job = _Job(data, RunFolder(out), given, resume, team)
-    image_set = job.read_data()
-    if (metrics := team.decide(job.stored_metrics)) is not None:
-        return metrics
-    with machine.made_current(job.device), ieee_float32(job.device):
-        return job.train(job.initial_state(image_set), image_set)
+ReportWriter = Callable[[RunFolder, str | Path, ImageSet], Path]
 
 
-class _Job:
-    """One process's part in a run. Only the team's leader touches the folder."""
+class Job:
+    """One process's part in a run. Rank 0 alone touches the folder, once the input has passed."""
 
     def __init__(
-        self, data: str | Path, folder: RunFolder, given: dict[str, Any], resume: bool, team: Team
+        self,
+        data: str | Path,
+        folder: RunFolder,
+        given: dict[str, Any],
+        resume: bool,
+        context: DistributedContext,
     ) -> None:
         self.started = time.perf_counter()
-        self.data, self.folder, self.team = data, folder, team
-        self.progress = Progress(quiet=not team.leads)
-        self.module = given["backbone"] if isinstance(given.get("backbone"), nn.Module) else None
-        with team.agreeing():
-            given = plain(given if self.module is None else given | {"backbone": CUSTOM})
-            parse_settings(given)
-        own = {*incidental(given), *PATHS}
-        flags = {flag(name): value for name, value in given.items() if name not in own}
-        team.require_same({"the release": fk.__version__} | flags)
-        self.opening = Opening(*team.decide(lambda: open_run(folder, data, given, resume)))
-        with team.agreeing():
-            self.settings = parse_settings(self.opening.settings | incidental(given))
-            self.device = self._choose_device()
-            self.backend = assemble.choose_backend(self.settings.backend, self.device)
+        self.data, self.folder, self.context = data, folder, context
+        self.progress, self.module = Progress(quiet=not context.is_rank0), own_backbone(given)
+        with context.sync_errors():
+            given = parse_request(given).given
+        flags = {flag(name): given[name] for name in given if name not in (*PER_MACHINE, *PATHS)}
+        context.require_same({"the release": fk.__version__} | flags)
+        config = context.run_on_rank0(lambda: initial_config(folder, data, given, resume))
+        self.config = InitialConfig(*config)
+        with context.sync_errors():
             self.source = identify(data)
-        team.require_same({"the device": self.device.type, "the backend": self.backend})
+            request = parse_request(self.config.settings | resume_overrides(given))
+            self.request = recipes.with_image_size(request, self.source)
+            self.device = machine.choose_device(request.device, context.local_rank)
+            self.backend = assemble.choose_backend(request.backend, self.device)
+        context.require_same({"the device": self.device.type, "the backend": self.backend})
 
-    def _choose_device(self) -> torch.device:
-        name, local_rank = self.settings.device, self.team.local_rank
-        if local_rank and name.startswith("cuda:"):
-            raise UserError(
-                f"--device is {name!r}, but each process needs a GPU of its own; give --device "
-                "cuda, and choose the GPUs with CUDA_VISIBLE_DEVICES"
-            )
-        return machine.choose_device(name, local_rank)
+    def run(self, write_report: ReportWriter) -> dict[str, Any]:
+        """Train what is left, write the report if there is none, and return the metrics."""
+        images = self._read_data()
+        if not self.context.run_on_rank0(self._is_finished):
+            with machine.made_current(self.device), ieee_float32(self.device), ExitStack() as held:
+                try:
+                    self._train(self._initial_state(images), images, held)
+                except (MemoryError, RuntimeError) as error:
+                    if not memory.is_exhausted(error):
+                        raise
+                    self.folder.give_up()
+                    raise UserError(f"{self.device} ran out of memory; {memory.CURE}") from error
 
-    def read_data(self) -> ImageSet:
-        """The leader goes first: it fills the caches, and rounding could change a selection."""
-        team, settings = self.team, recipes.before_reading(self.settings, self.source)
-        note, selected, images = self.progress.note, self.opening.selected, None
+        def conclude() -> dict[str, Any]:
+            if not self.folder.report.exists():
+                self.progress.note(f"The report is {write_report(self.folder, self.data, images)}")
+            return self.folder.read_metrics()
+
+        return self.context.run_on_rank0(conclude)
+
+    def _read_data(self) -> ImageSet:
+        """The run's images. Rank 0 goes first, as rounding could change a selection."""
+        context, request, note = self.context, self.request, self.progress.note
+        selected, images = self.config.selected, None
         note(f"Reading {self.data}")
-        with team.agreeing():
-            if team.leads:
-                images = assemble.load_data(self.data, settings, note, selected)
-        if settings.selection == "typical":
-            selected = team.exchange(images and images.labelled_rows().tolist())[0]
-        images = team.in_turn(
-            lambda: images or assemble.load_data(self.data, settings, note, selected)
+        with context.sync_errors():
+            if context.is_rank0:
+                images = assemble.load_data(self.data, request, note, selected)
+        if request.selection == "typical":
+            selected = context.all_gather_json(images and images.labelled_rows().tolist())[0]
+        images = context.local_rank0_first(
+            lambda: images or assemble.load_data(self.data, request, note, selected)
         )
-        self.fingerprint = images.fingerprint()
-        team.require_same({"the data's fingerprint": self.fingerprint})
-        if self.opening.fingerprint not in (None, self.fingerprint):
+        context.require_same({"the data's fingerprint": images.fingerprint()})
+        if self.config.fingerprint and not images.has_fingerprint(self.config.fingerprint):
             raise UserError(
                 f"{self.data} is not the data that {self.folder.path} started on, "
                 "so it cannot resume"
             )
         return images
 
-    def stored_metrics(self) -> dict[str, Any] | None:
-        """Those of a finished run."""
-        if not self.folder.metrics.exists():
-            return None
-        self.progress.note(f"{self.folder.path} is already finished")
-        return self.folder.read_metrics()
+    def _is_finished(self) -> bool:
+        if is_finished := bool(self.config.fingerprint) and self.folder.metrics.exists():
+            self.progress.note(f"{self.folder.path} is already finished")
+        return is_finished
 
-    def initial_state(self, images: ImageSet) -> State:
-        """Also completes the settings."""
-        team, share = self.team, self.team.share(self.device)
-        may_be_upright = self.source is Source.IMAGE_FOLDER and self.settings.augmentation is None
-        with team.agreeing():
-            settings = recipes.complete(self.settings, self.source, images)
-            takes_over = team.leads and not self.folder.checkpoint.exists()
-            earlier = Path(settings.start_from) if takes_over and settings.start_from else None
-            state = assemble.initial_state(
-                images, settings, self.device, self.module, earlier, share
-            )
-        shapes = [tensor.shape for tensor in state.network.state_dict().values()]
-        layout = zlib.crc32(repr(shapes).encode())
-        team.require_same({"--precision": settings.precision, "the network's layout": layout})
-        may_be_upright = may_be_upright and settings.preset == "default"
+    def _initial_state(self, images: ImageSet) -> State:
+        """The network and the method, with completed settings."""
+        context, request, device = self.context, self.request, self.device
+        shard = context.shard(device)
+        with context.sync_errors():
+            settings = recipes.complete(request, self.source, images)
+            # A checkpoint overwrites the first weights, and rank 0 sends its own to the others.
+            is_first = context.is_rank0 and not self.folder.checkpoint.exists()
+            state = assemble.initial_state(images, settings, device, self.module, is_first, shard)
+            memory.check_step_fits(state, device)
         network = state.network
-        if (
-            may_be_upright
-            and settings.pretrained
-            and team.decide(lambda: has_an_up(network, images))
-        ):
+        shapes = [tensor.shape for tensor in network.state_dict().values()]
+        layout = zlib.crc32(repr(shapes).encode())
+        context.require_same({"--precision": settings.precision, "the network's layout": layout})
+        is_open = self.source is Source.IMAGE_FOLDER and "augmentation" not in request.given
+        is_open = is_open and settings.preset == "default" and settings.pretrained
+        if is_open and context.run_on_rank0(lambda: has_an_up(network, images)):
             network.architecture = replace(network.architecture, augmentation="mirror")
-            settings = replace(settings, augmentation="mirror")
-        self.settings = settings
+            state.method.settings = replace(settings, augmentation="mirror")
         return state
 
-    def train(self, state: State, images: ImageSet) -> dict[str, Any]:
-        """From the checkpoint, if there is one, to the metrics."""
-        team, folder, progress = self.team, self.folder, self.progress
-        with ExitStack() as held:
-            if team.decide(lambda: self._claim(images, held)):
-                state.load(folder.checkpoint, team)
-                progress.note(f"Resuming after epoch {len(state.history)}")
-            self.started -= sum(row["seconds"] for row in state.history)
-            progress.note(_describe(state, self.settings, self.device, self.backend))
+    def _train(self, state: State, images: ImageSet, held: ExitStack) -> None:
+        context, folder, progress = self.context, self.folder, self.progress
+        context.run_on_rank0(lambda: self._claim(state, images, held))
+        if context.run_on_rank0(self._is_finished):  # by the process that held the lock before
+            return
+        if context.run_on_rank0(folder.checkpoint.exists):
+            state.load(folder.checkpoint, context)
+            progress.note(f"Resuming after epoch {len(state.history)}")
+        self.started -= sum(row["seconds"] for row in state.history)
+        progress.note(self._summary(state))
 
-            pixels, val = Images(images.images, self.device), images.scorable_rows(Split.VAL)
-            loop = Loop(state, pixels, val, images.truth[val], folder, progress, team)
-            board = folder.tensorboard if self.settings.tensorboard and team.leads else None
-            with torch.enable_grad(), progress.recording(board, state.history):
-                loop.run()
-            served = {name for each in team.exchange(list(state.method.served)) for name in each}
-            backend = "+".join(sorted(served)) or self.backend
-            return team.decide(lambda: self._finish(loop, images, backend))
+        pixels, val = Images(images.images, self.device), images.scorable_rows(Split.VAL)
+        loop = Loop(state, pixels, val, images.truth[val], folder, progress, context)
+        board = folder.tensorboard if self.request.tensorboard and context.is_rank0 else None
+        with torch.enable_grad(), progress.recording(board, state.history):
+            loop.run()
+        served = {
+            name for each in context.all_gather_json(list(state.method.served)) for name in each
+        }
+        context.run_on_rank0(lambda: self._finish(loop, images, served))
 
-    def _claim(self, images: ImageSet, held: ExitStack) -> bool:
-        """Whether there is a checkpoint to go on from."""
-        if self.opening.fingerprint is None:
-            origin = Path(self.data).resolve() if Path(self.data).is_dir() else self.data
-            labelled = images.labelled_rows().tolist()
-            self.folder.start(self.settings, str(origin), self.fingerprint, labelled)
+    def _claim(self, state: State, images: ImageSet, held: ExitStack) -> None:
         held.enter_context(self.folder.claimed())
-        return self.folder.checkpoint.exists()
+        if self.config.fingerprint is None:
+            origin = Path(self.data).resolve() if Path(self.data).is_dir() else self.data
+            self.folder.start(state.method.settings, str(origin), images)
 
-    def _finish(self, loop: Loop, images: ImageSet, backend: str) -> dict[str, Any]:
+    def _finish(self, loop: Loop, images: ImageSet, served: set[str]) -> None:
         scores = write_results(loop.state, loop.features, images, self.folder, self.progress)
         facts = {
-            "method": self.settings.method,
-            "backend": backend,
+            "method": self.request.method,
+            "backend": "+".join(sorted(served)) or "reference",  # which is PyTorch's own code
             "device": str(self.device),
             "seconds": round(time.perf_counter() - self.started, 2),
         }
         self.folder.finish(facts | scores)
-        page = write_page(FinishedRun.beside(self.folder, self.data, images, self.settings))
-        self.progress.note(f"The report is {page}")
-        return self.folder.read_metrics()
 
-
-def _describe(state: State, settings: Settings, device: torch.device, backend: str) -> str:
-    data, processes = state.method.data, state.method.share.size
-    if settings.backend == "auto" and device.type == "cuda":
-        backend = "auto"  # It chooses for each loss and size.
-    return (
-        f"{settings.method}: {len(data.labelled):,} labelled and {len(data.unlabelled):,} "
-        f"unlabelled images, {data.classes} classes; backbone {settings.backbone}, "
-        f"augmentation {settings.augmentation}, device {device}, backend {backend}"
-        + (f", {processes} processes" if processes > 1 else "")
-    )
+    def _summary(self, state: State) -> str:
+        data, settings, processes = (
+            state.method.data,
+            state.method.settings,
+            self.context.world_size,
+        )
+        # On a GPU, "auto" chooses for each loss and size.
+        backend = settings.backend if self.device.type == "cuda" else self.backend
+        return (
+            f"{settings.method}: {len(data.labelled):,} labelled and {len(data.unlabelled):,} "
+            f"unlabelled images, {data.classes} classes; backbone {settings.backbone}, "
+            f"augmentation {settings.augmentation}, device {self.device}, backend {backend}"
+            + (f", {processes} processes" if processes > 1 else "")
+        )

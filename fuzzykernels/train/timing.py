@@ -9,15 +9,14 @@ import torch
 from torch import nn
 
 from fuzzykernels import machine
-from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.train import assemble
 from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.features.cached import CachedFeatures
 from fuzzykernels.train.features.computed import Features, Images
-from fuzzykernels.train.loop import Loop, plan
-from fuzzykernels.train.methods import METHODS
-from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
+from fuzzykernels.train.loop import Loop
+from fuzzykernels.train.methods.base import Epoch
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.seeds import seeded
 
@@ -36,16 +35,8 @@ class Pace(NamedTuple):
     caching: float  # for one image's features, if the backbone is ever frozen
 
 
-def untrained_method(data: ImageSet, settings: Settings) -> Method:
-    """The method with no network, to ask for its phases and steps. ``settings`` are complete."""
-    rows = data.rows(Split.TRAIN, Split.UNLABELED)
-    known = data.labels[rows] != UNKNOWN
-    training = TrainingData(data.labels, rows[known], rows[~known], len(data.classes))
-    return METHODS[settings.method](training, replace(settings, backend="reference"))
-
-
 def measure(data: ImageSet, settings: Settings, backbone: nn.Module | None) -> Pace:
-    """Train a throwaway network for a moment in each phase. ``settings`` are complete."""
+    """Train a throwaway network for a moment in each phase."""
     device = machine.choose_device(settings.device)
     assemble.choose_backend(settings.backend, device)
     few = _few(data, _PRETRAINED_IMAGES if settings.pretrained else _IMAGES)
@@ -58,8 +49,8 @@ def measure(data: ImageSet, settings: Settings, backbone: nn.Module | None) -> P
 
 def seconds_left(data: ImageSet, settings: Settings, pace: Pace, epochs_done: int) -> float:
     """The rest of a run, but for the caching of features, which runs can share."""
-    method, validated = untrained_method(data, settings), len(data.scorable_rows(Split.VAL))
-    epochs = plan(method)
+    method, validated = assemble.new_method(data, settings), len(data.scorable_rows(Split.VAL))
+    epochs = method.plan()
     seconds = 0.0 if epochs[-1].phase.frozen else len(data.names) * pace.prediction
     for epoch in epochs[epochs_done:]:
         seconds += method.steps(epoch) * pace.step[epoch.phase.name]
@@ -87,7 +78,7 @@ class _Stopwatch(Loop):
         whole, rows = self.features, torch.arange(len(self.images.store))
         whole.fixed(rows[:2])
         prediction = self._timed(lambda: list(whole.in_chunks(rows))) / len(rows)
-        epochs, caching = plan(self.state.method), 0.0
+        epochs, caching = self.state.method.plan(), 0.0
         step = {}
         for first in (epoch for epoch in epochs if epoch.in_phase == 0):
             if not first.phase.frozen:

@@ -67,7 +67,7 @@ def test_no_labels_at_all(folder):
 
 
 def test_mistakes_in_the_call_are_named(folder, monkeypatch):
-    with pytest.raises(UserError, match="unknown options label;"):
+    with pytest.raises(UserError, match="unknown settings label;"):
         check(folder, label="votes.csv")
     monkeypatch.setattr("fuzzykernels.data.find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"pip install .*\[train\]"):

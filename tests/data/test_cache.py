@@ -83,7 +83,7 @@ def test_an_unreadable_file_is_named_every_time_and_costs_no_other_its_place(mak
         lambda whole: b"",
         lambda whole: whole[:-3],
         lambda whole: whole[:300] + whole[400:],
-        lambda whole: whole.replace(b'"format": 1', b'"format": 0'),
+        lambda whole: whole.replace(b'"format": 2', b'"format": 0'),
     ],
 )
 def test_a_damaged_or_outdated_cache_is_rebuilt(make_images, decoded, kept, damage):
@@ -146,3 +146,13 @@ def test_copies_of_vanished_or_long_unused_folders_are_removed(make_images, tmp_
     shutil.rmtree(tmp_path / "gone")
     load(make_images(["a.png"]))
     assert len(kept()) == 1
+
+
+def test_changed_pixels_are_decoded_again(make_images, kept):
+    folder = make_images(["a.png", "b.png"])
+    expected = greys(load(folder))
+    content = bytearray(kept()[0].read_bytes())
+    start = content.index(b"\n") + 1
+    content[start : start + 192] = b"\x55" * 192
+    kept()[0].write_bytes(content)
+    assert greys(load(folder)) == expected

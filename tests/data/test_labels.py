@@ -6,7 +6,7 @@ import pytest
 from fuzzykernels.data.image_set import UNKNOWN, Split
 from fuzzykernels.data.splits import scored_split
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.runs.formats import write_csv
+from fuzzykernels.tables import write_csv
 
 CLASSES = ("007", "NA")
 VOTES = [[3, 0], [1, 2], [1, 1], [0, 0]]

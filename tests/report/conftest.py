@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from fuzzykernels import tables
 from fuzzykernels.data.labels.text import clean
 from fuzzykernels.train import train
-from fuzzykernels.train.runs import formats as files
 
 CLASSES = ["<script>", 'a"b', "=1+1", "Copepoda<Maxillopoda"]
 COLOURS = [(220, 40, 40), (40, 220, 40), (40, 40, 220), (220, 220, 40)]
@@ -29,7 +29,7 @@ def voted(tmp_path_factory):
             truth[file] = name
             votes += [(file, name)] * 2 * (number < 20)
             votes += [(file, CLASSES[kind - 1])] * (10 <= number < 20)
-    files.write_csv(root / "votes.csv", ["image", "label"], votes)
+    tables.write_csv(root / "votes.csv", ["image", "label"], votes)
     network = {"backbone": "small-cnn", "image_size": 8, "clusters": 6}
     train("foc", images, root / "run", labels=root / "votes.csv", **SMALL | network)
     page = (root / "run" / "report.html").read_text("utf-8")
@@ -40,7 +40,7 @@ def voted(tmp_path_factory):
 @pytest.fixture(scope="session")
 def read_labels():
     def read(path):
-        rows = [{key: clean(cell) for key, cell in row.items()} for row in files.read_csv(path)]
+        rows = [{key: clean(cell) for key, cell in row.items()} for row in tables.read_csv(path)]
         return {row["image"]: row for row in rows}
 
     return read

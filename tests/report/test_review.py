@@ -5,11 +5,12 @@ import shutil
 import pytest
 import torch
 
+from fuzzykernels import tables
 from fuzzykernels.data import check
 from fuzzykernels.errors import UserError
 from fuzzykernels.report import report, review
 from fuzzykernels.train import train
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs import formats
 from fuzzykernels.train.runs.folder import RunFolder
 
 
@@ -89,13 +90,13 @@ def test_an_ecotaxa_export_keeps_its_object_ids(voted, tmp_path):
         (name, f"object-{at}", label, "predicted" if at % 2 else "validated")
         for at, (name, label) in enumerate(voted.truth.items())
     ]
-    files.write_csv(export := tmp_path / "export.tsv", header, rows, "\t")
+    tables.write_csv(export := tmp_path / "export.tsv", header, rows, "\t")
     run = tmp_path / "run"
     train("foc-light", voted.images, run, labels=export, start_from=voted.run, epochs=1, steps=2)
     identity = (run / "report.html").read_text("utf-8").split('"run": "')[1][:32]
     used = {row.split(",")[-2] for row in (run / "predictions.csv").read_text().splitlines()[1:]}
     clusters = [{"cluster": int(number), "class": "new"} for number in used]
-    files.write_json(tmp_path / "d.json", {"run": identity, "clusters": clusters})
+    formats.write_json(tmp_path / "d.json", {"run": identity, "clusters": clusters})
     review(run, tmp_path / "d.json", tmp_path / "out.csv", ecotaxa=tmp_path / "back.tsv")
     back = [line.split("\t")[1:] for line in (tmp_path / "back.tsv").read_text().splitlines()[2:]]
     assert back == [[f"object-{at}", "new", "predicted"] for at in range(1, 160, 2)]
@@ -152,10 +153,10 @@ def test_report_is_made_again_from_moved_data_and_from_no_other(voted, tmp_path)
 
 def test_a_run_starts_from_earlier_weights_class_by_class(voted, tmp_path):
     renamed = {name: "!" if label == "=1+1" else label for name, label in voted.truth.items()}
-    files.write_csv(tmp_path / "labels.csv", ["image", "label"], renamed.items())
+    tables.write_csv(tmp_path / "labels.csv", ["image", "label"], renamed.items())
     still = {"labels": tmp_path / "labels.csv", "epochs": 1, "steps": 1, "learning_rate": 1e-9}
     train("supervised", voted.images, tmp_path / "run", start_from=voted.run, **still)
-    old, new = (RunFolder(run).read_weights()[0] for run in (voted.run, tmp_path / "run"))
+    old, new = (RunFolder(run).read_network()[0] for run in (voted.run, tmp_path / "run"))
     torch.testing.assert_close(new.backbone[0].weight, old.backbone[0].weight)
     torch.testing.assert_close(new.heads.weight[1:], old.heads.weight[[0, 2, 3]])
     for change, cause in [

@@ -8,8 +8,8 @@ import torch
 from fuzzykernels.studies import comparison, study
 from fuzzykernels.studies.library import Library
 from fuzzykernels.studies.plans import Request
-from fuzzykernels.train.config.settings import METHOD_NAMES
-from fuzzykernels.train.timing import untrained_method
+from fuzzykernels.train.assemble import new_method
+from fuzzykernels.train.methods import METHODS
 
 
 @pytest.mark.usefixtures("brief_timing")
@@ -23,7 +23,7 @@ def test_every_method_takes_the_steps_that_the_table_says(tmp_path, bars, monkey
     monkeypatch.setattr(torch.GradScaler, "step", lambda *a: (taken.append(1), step(*a)))
     table = study("compare", tmp_path, **options)
     rows = {row["method"]: row for row in read_csv(tmp_path / "compare.csv")}
-    assert list(rows) == list(METHOD_NAMES)
+    assert list(rows) == list(METHODS)
     (steps,) = {float(row["steps"]) for row in rows.values()}
     assert steps * len(rows) == len(taken)
     assert "cannot all take 11 epochs, so they take 10" in table
@@ -43,9 +43,9 @@ def test_the_default_budgets_are_met_exactly(bars, settings, reduced, steps):
     plan = comparison.plan(Request("compare", reduced, [bars], [], [], [], [], settings), library)
     for arm in plan.arms:
         given = arm.settings | {"method": arm.method}
-        images = library.load(bars, given)
+        images = library.load(bars, library.request(bars, given))
         complete = library.complete(bars, given, images)
-        phases = untrained_method(images, complete).phases()
+        phases = new_method(images, complete).phases()
         assert sum(phase.epochs for phase in phases) * complete.steps == steps
     assert ("Reduced size" in plan.remark) == reduced
 

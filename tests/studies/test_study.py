@@ -3,15 +3,18 @@
 import json
 import statistics
 import threading
+from pathlib import Path
 
 import pytest
 
 from fuzzykernels.cli import main
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import locked
 from fuzzykernels.studies import foc_studies, runner, study
 from fuzzykernels.studies.plans import Request
 from fuzzykernels.train import assemble, timing, train
-from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.methods import parse_request
+from fuzzykernels.train.methods.base import Method
 from fuzzykernels.train.progress import Progress
 
 pytestmark = pytest.mark.usefixtures("brief_timing", "no_pictures")
@@ -62,7 +65,10 @@ def test_every_foc_row_has_valid_settings_and_a_folder_of_its_own(plan, data, ro
     arms = full.arms + reduced.arms
     assert len({arm.folder for arm in arms}) == 2 * rows
     assert (
-        len({(arm.data, Settings(method=arm.method, **arm.settings)) for arm in arms}) == 2 * rows
+        len(
+            {(arm.data, repr(parse_request({"method": arm.method} | arm.settings))) for arm in arms}
+        )
+        == 2 * rows
     )
     assert "Reduced size" in reduced.remark and "Reduced size" not in full.remark
     assert not any(arm.published for arm in reduced.arms)
@@ -119,7 +125,7 @@ def test_the_estimate_follows_the_time_of_real_steps(tmp_path, bars, monkeypatch
         clock[0] += 30
 
     monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
-    monkeypatch.setattr(timing.Method, "end_step", slow_step)
+    monkeypatch.setattr(Method, "end_step", slow_step)
     line = study("epochs", tmp_path, data=bars, labeled=6, epochs=[2, 5], estimate=True)
     assert line == "Estimate: about 35 min for the 10 of 10 runs left to train\n"
 
@@ -130,7 +136,7 @@ def test_a_run_that_another_study_holds_is_left_to_the_end(tmp_path, bars, monke
     options = TINY | {"data": bars, "seeds": [0, 1]}
     other = threading.Thread(target=lambda: tables.append(study("epochs", tmp_path, **options)))
     (tmp_path / RUN).mkdir(parents=True)
-    with runner._locked(tmp_path / RUN, wait=True):
+    with locked(runner._lock(tmp_path, Path(RUN).name)):
         other.start()
         assert waiting.wait(60)
         finished = [path.parent.name for path in tmp_path.glob("runs/*/metrics.json")]
@@ -161,3 +167,13 @@ def test_mistakes_are_named_before_anything_is_written(tmp_path, bars, name, opt
     with pytest.raises(UserError, match=message):
         study(name, tmp_path / "out", **{"data": bars} | options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_study_sees_what_start_from_inherits(tmp_path, bars):
+    earlier = {"backbone": "study-cnn", "augmentation": "upright", "epochs": 1, "steps": 1}
+    train("supervised", bars, tmp_path / "earlier", **earlier)
+    options = {"data": bars, "methods": ["pi"], "seeds": [0], "epochs": 1, "steps": 1}
+    options |= {"start_from": tmp_path / "earlier"}
+    first = study("compare", tmp_path, **options)
+    next(tmp_path.glob("runs/*/study.json")).unlink()
+    assert "study-cnn" in first and study("compare", tmp_path, **options) == first

@@ -9,8 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fuzzykernels.backends import native, values
 from fuzzykernels.train import loop
-from fuzzykernels.train.features import cached as feature_cache
-from fuzzykernels.train.features import computed as features
+from fuzzykernels.train.features import cached, computed
 
 aten = torch.ops.aten
 _INDEXING = (aten.index.Tensor, aten.index_put_.default, aten.index_put.default)
@@ -100,7 +99,7 @@ class RecordedGraphs:
 def act_as_a_gpu(patch):
     """Data is resident, torch's own operations do all the work, and steps are recorded."""
     graphs = RecordedGraphs()
-    for module in (features, feature_cache):
+    for module in (computed, cached):
         patch.setattr(module, "fits_on", lambda device, size: True)
     patch.setattr(native, "CPU_PROBLEM", "no recording sees its kernels")
     patch.setattr(values, "_readable", lambda tensor: False)

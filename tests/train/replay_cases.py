@@ -3,10 +3,11 @@
 import numpy as np
 from torch import nn
 
+from fuzzykernels import tables
 from fuzzykernels.train import loop
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Phase
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs import formats
 from fuzzykernels.train.runs.folder import RunFolder
 from fuzzykernels.train.steps.eager import Step
 
@@ -44,7 +45,7 @@ def replayed_and_eager(quick, folder, patch, method, settings):
     rate_at, results = Phase.rate_at, []
     # A graph holds the learning rate in float32.
     patch.setattr(Phase, "rate_at", lambda *where: float(np.float32(rate_at(*where))))
-    patch.setattr("fuzzykernels.train.run.write_page", lambda run: "")
+    patch.setattr("fuzzykernels.report.page.write_report", lambda *run: "")
     for run in (RunFolder(folder / "replayed"), RunFolder(folder / "eager")):
         quick(method, run.path, **SHORT | settings)
         history = [
@@ -53,8 +54,8 @@ def replayed_and_eager(quick, folder, patch, method, settings):
                 for name, cell in (row | {"seconds": "", "phase": ""}).items()
                 if cell
             }
-            for row in files.read_csv(run.history)
+            for row in tables.read_csv(run.history)
         ]
-        results.append({"history": history, "weights": files.read_tensors(run.weights)[0]})
+        results.append({"history": history, "weights": formats.read_tensors(run.weights)[0]})
         patch.setattr(loop, "graphs_on", lambda device: None)
     return results

@@ -11,28 +11,24 @@ from sklearn.metrics import accuracy_score, f1_score
 import fuzzykernels as fk
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import train
-from fuzzykernels.train.config.settings import METHOD_NAMES
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.supervised import Supervised
 from fuzzykernels.train.runs.folder import RunFolder
 
 
-@pytest.fixture(scope="module", params=METHOD_NAMES)
+@pytest.fixture(scope="module", params=METHODS)
 def finished(request, quick, tmp_path_factory):
     out = tmp_path_factory.mktemp(request.param)
     epochs = 25 if request.param == "temporal-ensembling" else 2  # Its epoch is one step here.
     return out, quick(request.param, out, epochs=epochs)
 
 
-def test_every_method_has_a_name():
-    assert tuple(METHODS) == METHOD_NAMES
-
-
 def test_method_learns_and_its_metrics_follow_from_its_predictions(finished, read_csv):
     out, metrics = finished
     assert metrics == json.loads((out / "metrics.json").read_text())
     assert (metrics["format"], metrics["split"]) == (1, "unlabeled")
-    assert metrics["backend"] == fk.available_backends("cpu")[0]
+    has_fused_loss = metrics["method"] not in ("supervised", "scan")
+    assert metrics["backend"] == fk.available_backends("cpu")[0 if has_fused_loss else -1]
     rows = [row for row in read_csv(out / "predictions.csv") if row["split"] == "unlabeled"]
     pair = [row["label"] for row in rows], [row["predicted"] for row in rows]
     assert metrics["accuracy"] == pytest.approx(100 * accuracy_score(*pair))
@@ -67,13 +63,6 @@ def test_finished_run_is_never_overwritten(finished, squares):
         train(metrics["method"], squares, out)
     assert train(metrics["method"], squares, out, resume=True) == metrics
     assert {path: path.read_bytes() for path in out.iterdir()} == before
-
-
-def test_damaged_metrics_are_named(finished, squares, tmp_path):
-    out = shutil.copytree(finished[0], tmp_path / "run")
-    (out / "metrics.json").write_text('{"format": 1}')
-    with pytest.raises(UserError, match=r"metrics\.json is damaged"):
-        train(finished[1]["method"], squares, out, resume=True)
 
 
 def test_classes_of_scored_images_steer_nothing(quick, squares, tmp_path):

@@ -96,7 +96,7 @@ class PlainTrainer:
         self._method, self._epoch, self._steps = ours.state.method, ours.epoch, steps
         network, store = ours.state.network, ours.images.store
         self._device = ours.images.device
-        precision = getattr(torch, str(self._method.settings.precision))
+        precision = getattr(torch, self._method.settings.precision)
         self.network = PlainNetwork(network, ours.epoch.phase.frozen, precision)
         self.optimiser = torch.optim.Adam(self.network.parameters(), betas=self._method.adam_betas)
         self._views = _Views(store[torch.arange(len(store))], ours.features.augmentation, network)
@@ -123,7 +123,7 @@ class PlainTrainer:
             yield batch.tolist()
 
     def loss(self, heads: list[Tensor], rows: Tensor) -> Tensor:
-        """Of the logits of a batch of ``_batches``."""
+        """The loss of the logits of a batch of ``_batches``."""
         method, labels = self._method, self._method.data.labels[rows]
         weight = method.weights(self._epoch)["unsupervised_weight"]
         if not isinstance(method, Foc):

@@ -7,14 +7,13 @@ import torch
 from torch.nn import functional
 
 from fuzzykernels.data import syn_ce
-from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
-from fuzzykernels.data.sources import Source
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Source, Split
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.train import assemble
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.features.computed import Images
-from fuzzykernels.train.loop import Loop, plan
+from fuzzykernels.train.loop import Loop
+from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.methods.base import Epoch
 from fuzzykernels.train.models.backbones import CUSTOM, build_backbone
 from fuzzykernels.train.steps.eager import Step
@@ -73,13 +72,12 @@ class Trainer(Loop):
     def of(cls, recipe: Recipe, device: torch.device, quick: bool) -> "Trainer":
         """A new network. A pretrained backbone's weights are random here, to spare a download."""
         data = _images(recipe, 40 if quick else recipe.images)
-        given = Settings(method=recipe.method, device=str(device), steps=_STEPS)
+        given = {"method": recipe.method, "device": str(device), "steps": _STEPS}
         if quick:
-            given = replace(given, batch_size=4, steps=2 if device.type == "cpu" else _STEPS)
-        settings = recipes.complete(given, recipe.source, data)
+            given |= {"batch_size": 4, "steps": 2 if device.type == "cpu" else _STEPS}
+        settings = recipes.complete(parse_request(given), recipe.source, data)
         backbone = None
         if settings.pretrained:
-            assert settings.backbone
             backbone = build_backbone(settings.backbone, 3, download=False, all_stages=True)
             settings = replace(settings, backbone=CUSTOM)
         state = assemble.initial_state(data, settings, device, backbone)
@@ -87,7 +85,7 @@ class Trainer(Loop):
 
     def start(self, phase: str) -> None:
         """Cache what the phase caches. ``epoch`` is then its last, in which every term counts."""
-        epochs = plan(self.state.method)
+        epochs = self.state.method.plan()
         *_, self.epoch = own = [epoch for epoch in epochs if epoch.phase.name == phase]
         self._choose_features(own[0], epochs)
         self.state.method.start_phase(own[0], self.features.in_chunks)
@@ -98,5 +96,5 @@ class Trainer(Loop):
         return self.state.method.steps(self.epoch)
 
     def stop_replaying(self) -> None:
-        """From now on every step runs its Python code, and with it any hooks."""
+        """Take eager steps from now on, which run their Python code and with it any hooks."""
         self.step = Step(self.state, self.features)

@@ -4,18 +4,15 @@ from pathlib import Path
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.labels.ballots import Ballots, Tally
-from fuzzykernels.data.labels.dcic import read_dcic
+from fuzzykernels.data.labels.formats import FORMATS
+from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
 from fuzzykernels.data.labels.match import MISSING, match
-from fuzzykernels.data.labels.matrix import read_matrix
-from fuzzykernels.data.labels.table import Table
-from fuzzykernels.data.labels.tables import class_names, read_table
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
 MAX_BYTES = 512 * 2**20
 
-_BY_SUFFIX = {".npy": "count-matrix", ".json": "dcic"}
 _NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".zip", ".gz", ".npz", ".parquet", ".pkl", ".pt")
 
 
@@ -26,29 +23,26 @@ def read_label_file(
     assert options.labels is not None
     path = Path(options.labels)
     _check_file(path)
-    kind = declared_format(path, options)
-    if kind == "count-matrix":
-        classes = None if options.classes is None else class_names(options.classes)
-        return read_matrix(path, classes, data, folder is not None, problems)
-    if kind == "dcic":
-        ballots = read_dcic(path, options.encoding, problems)
-    else:
-        kind, ballots = read_table(
-            Table(path, options.encoding),
-            options,
-            lambda names: int((match(names, data.names, folder)[0] != MISSING).sum()),
-            problems,
-        )
-        if options.label_format is None:
-            problems.note(f"Reading the label file as {kind}")
-    if options.classes is not None and kind != "wide-counts":
+    flags = options.label_format, options.encoding, options.classes, options.groups
+    file = LabelFile(path, *flags, data, folder, problems)
+    reader = declared_format(path, options)
+    kind, votes = (reader or next(each for each in FORMATS.values() if each.recognises(file))).read(
+        file
+    )
+    if isinstance(votes, Tally):
+        return votes
+    if reader is None:
+        problems.note(f"Reading the label file as {kind}")
+    if options.classes is not None and not votes.declared:
         raise UserError(f"--classes is for counts of votes, but {path} is read as {kind}; drop it")
-    return _tally(ballots, data, folder, problems)
+    return _tally(votes, data, folder, problems)
 
 
-def declared_format(path: Path, options: DataOptions) -> str | None:
+def declared_format(path: Path, options: DataOptions) -> LabelFormat | None:
     """The format by its flag or the file's suffix. None for a table whose columns must tell."""
-    return options.label_format or _BY_SUFFIX.get(path.suffix.lower())
+    if options.label_format is not None:
+        return FORMATS[options.label_format]
+    return next((each for each in FORMATS.values() if each.suffix == path.suffix.lower()), None)
 
 
 def _check_file(path: Path) -> None:

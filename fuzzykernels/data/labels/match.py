@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fuzzykernels.data.decode import SUFFIXES
+from fuzzykernels.data.image_set import SUFFIXES
 from fuzzykernels.data.labels.text import one_spelling
 
 MISSING = -1

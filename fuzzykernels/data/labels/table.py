@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from fuzzykernels.data.decode import SUFFIXES
+from fuzzykernels.data.image_set import SUFFIXES
 from fuzzykernels.data.labels.text import clean, heading, open_text
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError

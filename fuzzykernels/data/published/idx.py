@@ -27,7 +27,7 @@ def is_idx_folder(folder: Path) -> bool:
 
 
 def missing_files(folder: Path) -> list[str]:
-    """Those of the four files that are there in no spelling, by their published names."""
+    """The published names of the files that the folder lacks in every spelling."""
     return [
         f"{prefix}-{kind}-idx{dimensions}-ubyte.gz"
         for prefix in _PREFIXES.values()
@@ -66,7 +66,7 @@ def read_idx_folder(folder: Path, labelled: bool) -> Packed:
 
 
 def training_on_lone_pair(images: ImageSet, folder: Path, problems: Problems) -> ImageSet:
-    """Of a folder with one pair of files, every image is for training. Names stay as they are."""
+    """The images of a folder with one pair of files, all for training and with the same names."""
     if not (missing := missing_files(folder)):
         return images
     problems.note(

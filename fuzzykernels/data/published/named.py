@@ -4,7 +4,6 @@ Files are made in a hidden folder and renamed once whole. So a file that is in p
 verified or the user's own, and is neither hashed again nor replaced.
 """
 
-import fcntl
 import os
 import shutil
 import tempfile
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from fuzzykernels import files
 from fuzzykernels.data.cache import cache_folder
 from fuzzykernels.data.published import archive, idx
 from fuzzykernels.data.published.binaries import Published
@@ -63,10 +63,12 @@ def _staging(
     folder = cache_folder() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / ".lock").open("ab") as lock:
-            if _wait_for(lock.fileno(), folder, note):
-                for leftover in folder.glob(f"{_STAGING}*"):
-                    shutil.rmtree(leftover, ignore_errors=True)
+        with files.locked(folder / ".lock", wait=False) as is_free:
+            if is_free is False:
+                note(f"Waiting for another process that is downloading into {folder}")
+        with files.locked(folder / ".lock") as is_ours:
+            for leftover in folder.glob(f"{_STAGING}*") if is_ours else ():
+                shutil.rmtree(leftover, ignore_errors=True)
             with tempfile.TemporaryDirectory(prefix=_STAGING, dir=folder) as staging:
                 yield Path(staging)
     except DownloadError as error:
@@ -81,18 +83,6 @@ def _staging(
             f"cannot store {name} in {folder} ({error}); make room there, "
             "or set FUZZYKERNELS_CACHE to another folder"
         ) from error
-
-
-def _wait_for(lock: int, folder: Path, note: Callable[[str], None]) -> bool:
-    """Whether this process now holds the lock. Some network file systems have none."""
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        note(f"Waiting for another process that is downloading into {folder}")
-        fcntl.flock(lock, fcntl.LOCK_EX)
-    except OSError:
-        return False
-    return True
 
 
 def _fetch(name: str, file: RemoteFile, staging: Path, note: Callable[[str], None]) -> Path:

@@ -39,8 +39,8 @@ class Loss(NamedTuple):
 
 def dispatch(loss: Loss, inputs: Inputs, options: Options, group: Group, backend: str) -> Losses:
     """A loss's results from its unchecked arguments, differentiable in the views."""
-    is_plain = group is None and not is_traced()
-    if is_plain and (losses := _fast_path(loss, inputs, options, backend)):
+    is_eager = group is None and not is_traced()
+    if is_eager and (losses := _fast_path(loss, inputs, options, backend)):
         return losses
     checks.class_dim(options.class_dim)
     inputs, options = loss.check(inputs, options)
@@ -50,7 +50,7 @@ def dispatch(loss: Loss, inputs: Inputs, options: Options, group: Group, backend
     backend = backends.choose(backend, loss.name, inputs.anchor, shape[class_dim], options.radius)
     inputs, options = positions.arranged(loss.kind, inputs, options, backend)
     # The kernels notice bad values as they go, which saves Python a pass over large inputs.
-    losses = _fast_path(loss, inputs, options, backend) if is_plain and class_dim == 1 else None
+    losses = _fast_path(loss, inputs, options, backend) if is_eager and class_dim == 1 else None
     losses = losses or _checked(loss, autograd.saveable(inputs), options, group, backend)
     if class_dim == 1 and has_row_losses(loss.kind, options):
         return (losses[0].view(shape[0], *shape[2:]),)

@@ -53,8 +53,8 @@ def _paired(inputs: Inputs, view: int, options: Options, backend: str, room: Ten
 def precomputes(inputs: Inputs, options: Options, backend: str) -> bool:
     """Whether ``forward_with_gradients`` serves."""
     anchor = inputs.anchor
-    is_plain = backend == "cpu" and anchor.dtype == torch.float32 and not options.per_shift
-    return is_plain and torch.is_grad_enabled() and anchor.requires_grad and anchor.numel() > 0
+    is_served = backend == "cpu" and anchor.dtype == torch.float32 and not options.per_shift
+    return is_served and torch.is_grad_enabled() and anchor.requires_grad and anchor.numel() > 0
 
 
 def forward_with_gradients(inputs: Inputs, options: Options, backend: str) -> Forward:

@@ -4,9 +4,16 @@ from pathlib import Path
 
 import jinja2
 
+from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.files import write_bytes
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.page import galleries, summary
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs.folder import RunFolder
+
+
+def write_report(folder: RunFolder, source: str | Path, data: ImageSet) -> Path:
+    """Write the report of a finished run whose ``data`` is at hand."""
+    return write_page(FinishedRun.beside(folder, source, data, folder.read_settings().request))
 
 
 def write_page(run: FinishedRun) -> Path:
@@ -21,5 +28,5 @@ def write_page(run: FinishedRun) -> Path:
     page = templates.get_template("page.html").render(
         **summary.describe(run), content=galleries.describe(run)
     )
-    files.write_bytes(run.folder.report, page.encode("utf-8", "backslashreplace"))
+    write_bytes(run.folder.report, page.encode("utf-8", "backslashreplace"))
     return run.folder.report

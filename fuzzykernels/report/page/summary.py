@@ -1,6 +1,5 @@
 """The parts of the report that every method has: scores, curves, confusion, settings."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +7,10 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from fuzzykernels.data.splits import scored_split
+from fuzzykernels.options import flag
 from fuzzykernels.report.finished import FinishedRun
-from fuzzykernels.train.config.settings import METHOD_NAMES, PATHS, flag
+from fuzzykernels.train.config.request import PATHS
 from fuzzykernels.train.metrics.lines import score_lines
-from fuzzykernels.train.runs import formats as files
 
 _NO_CURVE = ("epoch", "phase", "seconds", "learning_rate", "supervised_weight")
 _MOST_POINTS, _MOST_CLASSES = 400, 30
@@ -19,23 +18,23 @@ _MOST_POINTS, _MOST_CLASSES = 400, 30
 
 def describe(run: FinishedRun) -> dict[str, Any]:
     """The template's variables."""
-    metrics, history = run.folder.read_metrics(), files.read_csv(run.folder.history)
-    columns = [name for name in history[0] if name not in _NO_CURVE] if history else []
+    metrics, history = run.folder.read_metrics(), run.folder.read_history()
+    columns = dict.fromkeys(name for row in history for name in row if name not in _NO_CURVE)
     return {
         "title": run.folder.path.resolve().name,
         "metrics": metrics,
         "images": len(run.data.names),
         "labelled": len(run.data.labelled_rows()),
         "scores": score_lines(metrics),
-        "curves": [_curve(history, name) for name in columns if any(row[name] for row in history)],
+        "curves": [_curve(history, name) for name in columns],
         "confusion": _confusion(run),
         "settings": _settings(run),
     }
 
 
-def _curve(history: list[dict[str, str]], name: str) -> dict[str, Any]:
+def _curve(history: list[dict[str, Any]], name: str) -> dict[str, Any]:
     """Points in a square of side 100."""
-    rows = [(int(row["epoch"]), float(row[name])) for row in history if row[name]]
+    rows = [(row["epoch"], row[name]) for row in history if name in row]
     epochs, values = np.array(rows).T
     low, high, last = values.min(), values.max(), len(history)
     across = 100 * (epochs - 1) / max(last - 1, 1)
@@ -70,11 +69,8 @@ def _confusion(run: FinishedRun) -> dict[str, Any] | None:
 
 
 def _settings(run: FinishedRun) -> list[tuple[str, Any]]:
-    """Paths lose their folders, since the page is made to be passed on."""
-    settings, listed = run.settings, []
-    for setting in fields(settings):
-        value = getattr(settings, setting.name)
-        if value is not None and settings.method in setting.metadata.get("methods", METHOD_NAMES):
-            is_path = setting.name in PATHS
-            listed.append((flag(setting.name), Path(value).name if is_path else value))
-    return listed
+    """The run's flags. Paths lose their folders, since the page is made to be passed on."""
+    given = run.settings.given
+    return [
+        (flag(name), Path(given[name]).name if name in PATHS else given[name]) for name in given
+    ]

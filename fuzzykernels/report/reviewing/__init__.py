@@ -1,1 +1,1 @@
-"""From a report's exported decisions to a label file."""
+"""Turns the decisions that a report exported into a label file."""

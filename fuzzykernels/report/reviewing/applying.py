@@ -1,4 +1,4 @@
-"""From a run and its decisions to the files and figures of ``review``."""
+"""The files and figures that ``review`` makes of a run and its decisions."""
 
 from collections import Counter
 from pathlib import Path
@@ -11,7 +11,7 @@ from fuzzykernels.report.reviewing import ecotaxa
 from fuzzykernels.report.reviewing.consistency import consistency
 from fuzzykernels.report.reviewing.decisions import Decision
 from fuzzykernels.report.reviewing.labels import Label, reviewed_labels
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.tables import write_csv
 
 
 def check_outputs(out: Path, table: Path | None) -> None:
@@ -44,9 +44,8 @@ def apply_review(
     if table is not None:
         shown = {row for each in decisions.values() for row in each.shown}
         rows = ecotaxa.import_rows(run, labels, shown)
-        table.parent.mkdir(parents=True, exist_ok=True)
         # EcoTaxa reads a file with no byte-order mark as Latin-1.
-        files.write_csv(table, ecotaxa.HEADER, rows, "\t", "utf-8-sig")
+        write_csv(table, ecotaxa.HEADER, rows, "\t", "utf-8-sig")
     _write_labels(out, labels, run)
     return result
 
@@ -65,9 +64,8 @@ def _without(
 
 
 def _write_labels(out: Path, labels: list[Label], run: FinishedRun) -> None:
-    out.parent.mkdir(parents=True, exist_ok=True)
     if run.data.groups is None:
-        files.write_csv(out, Label._fields, labels)
+        write_csv(out, Label._fields, labels)
     else:
         pairs = zip(labels, run.data.groups.tolist(), strict=True)
-        files.write_csv(out, (*Label._fields, "group"), ((*each, group) for each, group in pairs))
+        write_csv(out, (*Label._fields, "group"), ((*each, group) for each, group in pairs))

@@ -1,4 +1,4 @@
-"""The file that the report exports. train/page/decisions.js writes it."""
+"""The file that the report exports. report/page/decisions.js writes it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 from fuzzykernels.data.labels.text import one_spelling
 from fuzzykernels.errors import UserError
 from fuzzykernels.report.finished import FinishedRun
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs import formats
 
 _MAX_BYTES = 16 * 2**20
 _DEFAULTS: dict[str, Any] = {
@@ -38,7 +38,7 @@ def read_export(path: Path) -> dict[str, Any]:
     """The file's content, checked as far as it can be without its run."""
     if path.stat().st_size > _MAX_BYTES:
         raise UserError(f"{path} is past the limit of {_MAX_BYTES // 2**20} MiB for decisions")
-    content = files.read_json(path)
+    content = formats.read_json(path)
     if "run" not in content or not isinstance(content.get("clusters"), list):
         raise UserError(f"{path} is not a file of decisions; export one from the report")
     return content

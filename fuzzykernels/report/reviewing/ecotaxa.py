@@ -3,8 +3,8 @@
 from collections import Counter
 from pathlib import Path, PurePosixPath
 
-from fuzzykernels.data.labels import ecotaxa
 from fuzzykernels.data.labels.files import declared_format
+from fuzzykernels.data.labels.formats import ecotaxa
 from fuzzykernels.data.labels.match import MISSING, match
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.problems import Problems
@@ -40,7 +40,7 @@ def _exported_objects(run: FinishedRun) -> dict[int, str] | None:
     """Each object's id by its first image, if the run's labels were an export with ids."""
     options = run.settings
     path = None if options.labels is None else Path(options.labels)
-    if path is None or declared_format(path, options) not in (None, "ecotaxa"):
+    if path is None or declared_format(path, options) not in (None, ecotaxa.FORMAT):
         return None
     table = Table(path, options.encoding)
     if table.column(ecotaxa.CATEGORY) is None or table.column("object_id") is None:

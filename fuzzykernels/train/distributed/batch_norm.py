@@ -7,14 +7,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.modules._functions import SyncBatchNorm
 from torch.overrides import TorchFunctionMode
 
 from fuzzykernels.backends.distributed import Group
 
 
-class WholeBatchNorm(TorchFunctionMode):
-    """Within this, ``functional.batch_norm`` sees the whole batch.
+class SyncBatchNormMode(TorchFunctionMode):
+    """A mode in which ``functional.batch_norm`` sees the whole batch.
 
+    GPUs run torch's ``SyncBatchNorm``, which refuses CPU tensors.
     Replacing the function, and not the modules, covers subclasses such as timm's, which add an
     activation, and leaves every state dict as it is.
     """
@@ -42,6 +44,12 @@ class WholeBatchNorm(TorchFunctionMode):
         momentum: float,
         eps: float,
     ) -> Tensor:
+        if values.is_cuda:
+            state, processes = (
+                (weight, bias, running_mean, running_var),
+                dist.get_world_size(self._group),
+            )
+            return SyncBatchNorm.apply(values, *state, eps, momentum, self._group, processes)
         with torch.no_grad():
             count, mean, variance = _statistics(values.float(), self._group)
             if running_mean is not None and running_var is not None:

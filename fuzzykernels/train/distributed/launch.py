@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from fuzzykernels import machine
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.distributed.context import Team
+from fuzzykernels.train.distributed.context import DistributedContext
 
 # Between steps, one process may read images or cache features for hours while the others wait.
 # A process that dies closes its connections, which they notice at once.
@@ -21,10 +21,10 @@ _LOST = re.compile("Connection (closed|reset) by peer|Broken pipe")
 
 
 @contextmanager
-def joined(distributed: bool) -> Iterator[Team]:
+def distributed_context(distributed: bool) -> Iterator[DistributedContext]:
     """The processes of the default group, or else torchrun's; this one alone if there are none."""
     if not (distributed and dist.is_available() and _processes() > 1):
-        yield Team()
+        yield DistributedContext()
         return
     if not dist.is_initialized():
         try:
@@ -36,7 +36,7 @@ def joined(distributed: bool) -> Iterator[Team]:
         # It stays for later runs: a second group would find the first one's addresses in the store.
         atexit.register(_leave)
     try:
-        yield _team(dist.group.WORLD)
+        yield _context(dist.group.WORLD)
     except RuntimeError as error:
         if not (isinstance(error, dist.DistNetworkError) or _LOST.search(str(error))):
             raise
@@ -48,13 +48,13 @@ def _processes() -> int:
 
 
 @functools.lru_cache(maxsize=1)
-def _team(world: object) -> Team:
-    """One for each default group, so that a series of runs opens no more connections."""
+def _context(world: object) -> DistributedContext:
+    """A context for each default group, so that a series of runs opens no more connections."""
     group: Any = dist.new_group(backend="gloo", timeout=_PATIENCE)
-    return Team(group, machine.place().local_rank)
+    return DistributedContext(group, machine.place().local_rank)
 
 
 def _leave() -> None:
-    _team.cache_clear()
+    _context.cache_clear()
     if dist.is_initialized():
         dist.destroy_process_group()

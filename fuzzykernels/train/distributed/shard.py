@@ -8,22 +8,24 @@ from fuzzykernels.backends.distributed import Group, summed
 
 
 @dataclass(frozen=True)
-class Share:
+class BatchShard:
     """Rows are dealt out in turn, so each stretch of a batch, labelled or not, falls evenly.
 
-    Gradients are ``size`` times too large, as the losses' are, until the step averages them.
+    Gradients are ``size`` times too large, as the losses' are, until DDP averages them.
     """
 
     group: Group = None
     rank: int = 0
     size: int = 1
+    # DDP sends a bucket when it is full, which on one group could overtake a batch norm's sums.
+    gradient_group: Group = None
 
     def of(self, batch: Tensor) -> Tensor:
-        """Its rows, which lie along the last dimension."""
+        """This shard's rows, which lie along the last dimension."""
         return batch[..., self.rank :: self.size]
 
     def count(self, rows: int) -> int:
-        """How many of a batch's first ``rows`` are its own. They are the first of its share."""
+        """How many of a batch's first ``rows`` are its own. They are the first of its shard."""
         return len(range(self.rank, rows, self.size))
 
     def total(self, own: Tensor) -> Tensor:
@@ -43,4 +45,4 @@ class Share:
         return self.total(whole)
 
 
-ALONE = Share()
+WHOLE_BATCH = BatchShard()

@@ -4,6 +4,8 @@ import hashlib
 import json
 import os
 import tempfile
+import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,16 +15,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fuzzykernels import files
 from fuzzykernels.data.cache import cache_folder
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.features.computed import Features, Images, fits_on
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.seeds import seeded
 
-_FORMAT = 1  # Raise this with any change to the layout, the views or how a backbone is read.
+_FORMAT = 2  # Raise this with any change to the layout, the views or how a backbone is read.
 _STRONG_FORMAT = 1  # And this with any change to the strong views.
 _VIEWS, _STRONG_VIEWS = 4, 2
 _KEPT_FILES = 3  # in each folder
+_ABANDONED_SECONDS = 24 * 3600  # for a partial file, which its writer touches with every chunk
 _READ_ROWS = 256
 
 
@@ -77,21 +81,19 @@ class CachedFeatures(Features):
 
     def _key(self, shape: tuple[int, int, int]) -> str:
         """A digest of all that the features depend on."""
-        described, device = self.network.architecture, self.images.device
-        facts = [_FORMAT, torch.__version__, device.type, shape, self.images.store.shape]
+        described, device, store = self.network.architecture, self.images.device, self.images.store
+        facts = [_FORMAT, torch.__version__, device.type, shape, store.shape, store.digest]
         facts += [described.backbone, described.mean, described.deviation, repr(self.augmentation)]
         if device.type == "cuda":  # The caller may have turned TF32 on for matrix products.
             facts.append(torch.backends.cuda.matmul.fp32_precision == "tf32")
         digest = hashlib.sha256(json.dumps(facts).encode())
         for tensor in self.network.backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
-        for batch in self.images.store.batches():
-            digest.update(batch.numpy().data)
         return digest.hexdigest()[:32]
 
 
 class _Table:
-    """A file of ``(images, views, width)`` in the cache's folder ``kind``. A ``key`` keeps it."""
+    """A file of ``(images, views, width)`` floats and their CRC-32. A ``key`` keeps it."""
 
     def __init__(
         self,
@@ -129,15 +131,17 @@ class _Table:
     def draw(self, rows: Tensor) -> Tensor:
         return self.read(rows, torch.randint_like(rows, self._shape[1]))
 
-    def _map(self, file: IO[bytes] | Path) -> np.ndarray:
+    def _map(self, file: IO[bytes]) -> np.ndarray:
         return np.asarray(np.memmap(file, np.float32, "r", shape=self._shape))
 
     def _load(self, path: Path, progress: Progress) -> np.ndarray | None:
-        with suppress(FileNotFoundError, ValueError):  # A file that is cut short is made again.
-            mapped = self._map(path)
-            os.utime(path)
-            progress.note(f"Reading the frozen backbone's features from {path}")
-            return mapped
+        with suppress(FileNotFoundError, ValueError), path.open("rb") as file:
+            mapped = self._map(file)
+            file.seek(mapped.nbytes)
+            if file.read() == zlib.crc32(mapped.data).to_bytes(4):  # Else it is made again.
+                os.utime(path)
+                progress.note(f"Reading the frozen backbone's features from {path}")
+                return mapped
         return None
 
     @torch.no_grad()
@@ -151,25 +155,25 @@ class _Table:
         count, what = self._shape[0], self._kind.replace("-", " ")
         progress.note(f"Caching the frozen backbone's {what} of {count:,} images")
         chunks = self._images.chunks(torch.arange(count))
-        create = tempfile.NamedTemporaryFile if path else tempfile.TemporaryFile
+        opened = files.atomic(path) if path else tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         # The random views do not follow the run's seed, so that every seed can share them.
-        with create(dir=folder) as file, seeded(self._images.device, self._kind):
+        with opened as file, seeded(self._images.device, self._kind):
+            checksum = 0
             for rows in progress.track(chunks, f"Caching {what}", count, len):
-                # Plain writes, as a write through a map meets a full disk with SIGBUS.
-                file.write(compute(rows).contiguous().cpu().numpy().data)
-            file.flush()
-            if path:
-                os.fsync(file.fileno())
-                _publish(Path(file.name), path)
-            return self._map(file)
+                # Not through a map, which would meet a full disk with SIGBUS.
+                file.write(content := compute(rows).contiguous().cpu().numpy().data)
+                checksum = zlib.crc32(content, checksum)
+            file.write(checksum.to_bytes(4))
+            mapped = self._map(file)
+        _evict(folder)
+        return mapped
 
 
-def _publish(written: Path, path: Path) -> None:
-    """Give a whole file its name, and drop the files that were used longest ago."""
-    path.unlink(missing_ok=True)
-    # Another run may be at the same work, and some file systems have no links. Neither matters.
-    with suppress(OSError):
-        path.hardlink_to(written)
-        files = sorted(path.parent.iterdir(), key=lambda file: -file.stat().st_mtime)
-        for old in [file for file in files if file != written][_KEPT_FILES:]:
-            old.unlink()
+def _evict(folder: Path) -> None:
+    """Drop the files that were used longest ago, and none that another run is writing."""
+    with suppress(OSError):  # Another run may be at the same work.
+        ages = {file: time.time() - file.stat().st_mtime for file in folder.iterdir()}
+        whole = sorted((file for file in ages if file.suffix == ".features"), key=ages.__getitem__)
+        for file, age in ages.items():
+            if file in whole[_KEPT_FILES:] or (file not in whole and age > _ABANDONED_SECONDS):
+                file.unlink()

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 # Image positions -> their features, ``(rows, views, width)``, in chunks.
-Describe = Callable[[Tensor], Iterable[Tensor]]
+FeatureFn = Callable[[Tensor], Iterable[Tensor]]
 
 _DIMENSIONS = 64
 _WHITENING = 0.25  # Full whitening, at 0.5, gives noise the weight of signal.
@@ -15,8 +15,8 @@ _POOL = 8192
 _BLOCK = 256
 
 
-def nearest(describe: Describe, rows: Tensor, labels: Tensor, count: int) -> Tensor:
-    """For each of ``rows``, the ``count`` nearest others. A labelled image's share its label.
+def nearest(features_of: FeatureFn, rows: Tensor, labels: Tensor, count: int) -> Tensor:
+    """The ``count`` nearest others of each of ``rows``. A labelled image's share its label.
 
     More than 8,192 images are dealt into pools at random, which keeps time linear and memory flat.
     """
@@ -24,7 +24,7 @@ def nearest(describe: Describe, rows: Tensor, labels: Tensor, count: int) -> Ten
     found = rows.new_empty(len(rows), count)
     for pool in order.tensor_split(-(-len(rows) // _POOL)):
         members = rows[pool]
-        points = reduced(torch.cat([chunk.mean(1) for chunk in describe(members)]))
+        points = reduced(torch.cat([chunk.mean(1) for chunk in features_of(members)]))
         found[pool] = members[_nearest_in_pool(points, labels[members], count)]
     return found
 

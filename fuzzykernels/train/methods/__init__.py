@@ -1,26 +1,44 @@
-"""The methods by name, one file each."""
+"""The methods by name, one file each, and the settings that they declare."""
 
-from fuzzykernels.train.methods.base import Method
-from fuzzykernels.train.methods.fixmatch import FixMatch
-from fuzzykernels.train.methods.foc import Foc
-from fuzzykernels.train.methods.foc_light import FocLight
-from fuzzykernels.train.methods.iic import Iic
-from fuzzykernels.train.methods.mean_teacher import MeanTeacher
-from fuzzykernels.train.methods.pi import Pi
-from fuzzykernels.train.methods.pseudo_label import PseudoLabel
-from fuzzykernels.train.methods.scan import Scan
-from fuzzykernels.train.methods.supervised import Supervised
-from fuzzykernels.train.methods.temporal_ensembling import TemporalEnsembling
+from importlib import import_module
+from typing import Any
 
-METHODS: dict[str, type[Method]] = {
-    "foc": Foc,
-    "foc-light": FocLight,
-    "temporal-ensembling": TemporalEnsembling,
-    "supervised": Supervised,
-    "pi": Pi,
-    "mean-teacher": MeanTeacher,
-    "pseudo-label": PseudoLabel,
-    "fixmatch": FixMatch,
-    "iic": Iic,
-    "scan": Scan,
-}
+from fuzzykernels.errors import UserError
+from fuzzykernels.options import check_value, flag, known_values, options_of
+from fuzzykernels.train.config.request import Request, as_stored
+from fuzzykernels.train.methods.base import METHODS
+
+_FILES = (
+    "foc",
+    "foc_light",
+    "temporal_ensembling",
+    "supervised",
+    "pi",
+    "mean_teacher",
+    "pseudo_label",
+    "fixmatch",
+    "iic",
+    "scan",
+)
+for _file in _FILES:
+    import_module(f"{__name__}.{_file}")
+
+OPTIONS = {n: o for each in METHODS.values() for n, o in options_of(each.settings_type).items()}
+
+
+def readers(name: str) -> list[str]:
+    """The methods that have a setting."""
+    return [method for method, recipe in METHODS.items() if recipe.reads(name)]
+
+
+def parse_request(given: dict[str, Any]) -> Request:
+    """Check the keywords of ``train``. Another method's setting may only have its default."""
+    values = known_values(as_stored(given), OPTIONS)
+    if (method := values.get("method")) not in tuple(METHODS):
+        raise UserError(f"METHOD is {method!r}; choose from {', '.join(METHODS)}")
+    recipe = METHODS[values["method"]]
+    for name in [name for name in values if not recipe.reads(name)]:
+        check_value(OPTIONS[name], value := values.pop(name))
+        if value != OPTIONS[name].default:
+            raise UserError(f"{flag(name)} is for {' and '.join(readers(name))}, not {method}")
+    return Request.of(recipe, values)

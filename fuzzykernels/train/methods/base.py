@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -12,13 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fuzzykernels import backends
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.distributed.shard import ALONE, Share
-from fuzzykernels.train.features.neighbours import Describe
+from fuzzykernels.train.config.settings import Recipe, Settings
+from fuzzykernels.train.distributed.shard import WHOLE_BATCH, BatchShard
+from fuzzykernels.train.features.neighbours import FeatureFn
 from fuzzykernels.train.methods.parts.sampling import cycle
 from fuzzykernels.train.models.network import Logits, Network
 
 _DECAY_SHARE = 0.4  # of a phase, at its end, over which the learning rate falls to 0
+_FINETUNE_RATE = 0.1  # of the learning rate, which is set for layers that start at random
 _MIN_STEPS = 20  # an epoch, so that having few images does not also mean taking few steps
 
 
@@ -42,7 +43,7 @@ class TrainingData:
     labelled: Tensor  # positions of the images that train with a label
     unlabelled: Tensor  # and of those that train without
     classes: int
-    share: Share = ALONE  # this process's, of each batch
+    shard: BatchShard = WHOLE_BATCH  # this process's, of each batch
 
     @property
     def everything(self) -> Tensor:
@@ -75,8 +76,11 @@ class Epoch:
     in_run: int
 
 
-class Method(nn.Module, ABC):
-    """How to build a batch and compute its loss.
+METHODS: dict[str, type["Method"]] = {}
+
+
+class Method(nn.Module, Recipe, ABC):
+    """How to build a batch and compute its loss. ``class Own(Method, name="own")`` names one.
 
     The ``state_dict`` goes into the checkpoint, and any parameters train with the network's.
 
@@ -86,33 +90,46 @@ class Method(nn.Module, ABC):
 
     normal_heads: ClassVar[int] = 1
     cluster_heads: ClassVar[int] = 0
+    clusters: int = 0  # of each of those
     adam_betas: ClassVar[tuple[float, float]] = (0.9, 0.99)
     scores_lowest_loss_epoch: ClassVar[bool] = False
     reads_strong_views: ClassVar[bool] = False
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__()
-        assert settings.epochs and settings.learning_rate and settings.batch_size
-        self.data, self.share = data, data.share
+        self.data, self.shard = data, data.shard
         self.settings = settings
         self.epochs, self.learning_rate = settings.epochs, settings.learning_rate
         self.batch_size = settings.batch_size
         self.served: set[str] = set()  # the backends that have computed its losses
         self._held_weight: Tensor | None = None
 
-    @classmethod
-    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
-        """Values for the settings that it reads. The backbone and the preset are settled."""
-        return {"epochs": 30, "learning_rate": 3e-3, "batch_size": 130}
+    def __init_subclass__(cls, name: str = "") -> None:
+        if name:
+            METHODS[name] = cls
 
     def attach(self, network: Network) -> None:
         """A chance to build modules of its own that fit the untrained network."""
 
     def phases(self) -> list[Phase]:
-        """In order. The one that ``--epochs`` measures is called "main"."""
+        """The phases in order. The one that ``--epochs`` measures is called "main"."""
         return [Phase("main", self.epochs, self.learning_rate)]
 
-    def start_phase(self, epoch: Epoch, describe: Describe) -> None:
+    def plan(self) -> list[Epoch]:
+        """Every epoch of the run. A pretrained backbone is frozen, unless it is fine-tuned."""
+        settings, paper = self.settings, self.published(self.settings)
+        epochs: list[Epoch] = []
+        for phase in self.phases():
+            if settings.pretrained and not (settings.finetune and paper and paper.finetunes):
+                if settings.finetune and phase.name == "main":
+                    phase = replace(phase, learning_rate=phase.learning_rate * _FINETUNE_RATE)
+                else:
+                    phase = replace(phase, frozen=True)
+            first = len(epochs)
+            epochs += [Epoch(phase, number, first + number) for number in range(phase.epochs)]
+        return epochs
+
+    def start_phase(self, epoch: Epoch, features_of: FeatureFn) -> None:
         """A chance to look at the images' features. What it finds belongs in the state."""
 
     def end_step(self, network: Network, epoch: Epoch) -> None:
@@ -122,7 +139,7 @@ class Method(nn.Module, ABC):
         """A chance to update the state. What it returns goes into the history."""
         return {}
 
-    def result(self, network: Network, describe: Describe) -> Network:
+    def result(self, network: Network, features_of: FeatureFn) -> Network:
         """What to validate, and in the end to keep. It needs no backbone where that is frozen."""
         return network
 
@@ -138,7 +155,7 @@ class Method(nn.Module, ABC):
 
     @contextmanager
     def reading_weight_from(self, tensor: Tensor) -> Iterator[None]:
-        """Within this, ``weight`` is ``tensor``, which can change under a graph."""
+        """A context in which ``weight`` is ``tensor``, which can change under a graph."""
         self._held_weight = tensor
         try:
             yield
@@ -149,11 +166,11 @@ class Method(nn.Module, ABC):
         """The ``backend`` and ``group`` for a loss of this package, by its name."""
         backend = backends.choose(self.settings.backend, loss, logits, logits.shape[-1])
         self.served.add(backend)
-        return {"backend": backend, "group": self.share.group}
+        return {"backend": backend, "group": self.shard.group}
 
     def mean_cross_entropy(self, logits: Tensor, labels: Tensor, rows: int) -> Tensor:
         """Over the ``rows`` that all processes have together."""
-        return self.share.mean(functional.cross_entropy(logits, labels, reduction="none"), rows)
+        return self.shard.mean(functional.cross_entropy(logits, labels, reduction="none"), rows)
 
     def kinds_of_step(self) -> int:
         """``loss`` reads ``step`` only as its remainder by this."""
@@ -163,12 +180,16 @@ class Method(nn.Module, ABC):
         """The fewest images that a step passes through the network."""
         return self.batch_size
 
+    def rows_per_step(self) -> int:
+        """The views that the largest step passes through the network, at least."""
+        return self.batch_size
+
     def steps(self, epoch: Epoch) -> int:
         """The number of batches in an epoch."""
         images = len(self.data.labelled) + len(self.data.unlabelled)
         return self.settings.steps or max(math.ceil(images / self.batch_size), _MIN_STEPS)
 
-    def in_turn(self, rows: Tensor, epoch: Epoch) -> Tensor:
+    def shuffled_batches(self, rows: Tensor, epoch: Epoch) -> Tensor:
         """An epoch's batches of ``rows``, each of which has its turn before any repeats."""
         return cycle(rows, self.steps(epoch), self.batch_size, epoch.in_phase, self.settings.seed)
 
@@ -182,4 +203,4 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        """Scalars of the whole batch, from this process's share. "loss" is minimised."""
+        """Scalars of the whole batch, from this process's shard. "loss" is minimised."""

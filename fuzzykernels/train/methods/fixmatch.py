@@ -8,7 +8,7 @@ from fuzzykernels.train.methods.parts.semi_supervised import SemiSupervised
 _THRESHOLD = 0.95
 
 
-class FixMatch(SemiSupervised):
+class FixMatch(SemiSupervised, name="fixmatch"):
     """Rows below the threshold add 0 to the unsupervised term, and still count in its mean."""
 
     default_weight = 1.0
@@ -27,5 +27,5 @@ class FixMatch(SemiSupervised):
             "loss": supervised + self.weight(epoch) * pseudo,
             "cross_entropy": supervised,
             "pseudo_cross_entropy": pseudo,
-            "confident_share": self.share.mean(confident, self.unlabelled_rows),
+            "confident_share": self.shard.mean(confident, self.unlabelled_rows),
         }

@@ -1,6 +1,7 @@
 """Fuzzy Overclustering (Schmarje et al.): normal and overclustering heads, trained on triplets."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 import fuzzykernels as fk
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.features.neighbours import Describe
+from fuzzykernels.options import option
+from fuzzykernels.train.config.settings import PaperPreset, Settings, Setup
+from fuzzykernels.train.features.neighbours import FeatureFn
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
 from fuzzykernels.train.methods.parts.triplets import Triplets
 
@@ -18,39 +20,69 @@ _CLUSTERS_PER_CLASS = 10
 _CLUSTERS_WITHOUT_CLASSES = 30
 
 
-class Foc(Method):
+@dataclass(frozen=True, kw_only=True)
+class FocSettings(Settings):
+    clusters: int = option(int, "outputs of each overclustering head", limits=(2, 4096))
+    repetitions: int = option(int, "triplets of each image in a batch", limits=(1, 16))
+    max_unlabeled: float = option(
+        float, "largest share of unlabelled images in a batch", 0.5, limits=(0, 0.99)
+    )
+    neighbours: int = option(
+        int,
+        "draw an image's second view from this many similar images; 0 is the paper's way",
+        limits=(0, 100),
+    )
+    alternate: bool = option(bool, "train the two types of head on alternate steps, not together")
+    warm_up: bool = option(bool, "start with no labels")
+    mutual_information: bool = option(bool, "use mutual information after the warm-up", True)
+    information_weight: float = option(float, "its weight then, the paper's λu", limits=(0, 1000))
+    inverse_cross_entropy: bool = option(bool, "use inverse cross-entropy", True)
+    inverse_on_unlabeled: bool = option(
+        bool, "apply inverse cross-entropy to unlabelled triplets too"
+    )
+    normal_on_unlabeled: bool = option(bool, "train the normal heads on mutual information too")
+
+
+class Foc(Method, name="foc"):
     """An epoch shows every labelled image once. With no labels, it only clusters."""
 
+    settings_type = FocSettings
+    settings: FocSettings
+    paper = PaperPreset(
+        "resnetv2_50.a1h_in1k", "foc-paper", "iic-resnet34", 96, dropout=0.5, finetunes=True
+    )
+    needs_labels = False
     normal_heads = 5
     cluster_heads = 5
 
     @classmethod
-    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
-        is_paper = settings.preset == "paper"
+    def defaults(cls, setup: Setup) -> dict[str, Any]:
+        is_paper = setup.is_paper
         # A step on cached features is cheap, so there are more and larger ones.
-        is_frozen = settings.pretrained and not settings.finetune
+        is_frozen = setup.pretrained and not setup.finetune
         per_class = 6 if is_paper else _CLUSTERS_PER_CLASS
         return {
             "epochs": 500 if is_paper else 40 if is_frozen else 20,
             "learning_rate": 1e-4 if is_paper else 3e-3,
-            "clusters": min(per_class * classes, 1000) or _CLUSTERS_WITHOUT_CLASSES,
+            "clusters": min(per_class * setup.classes, 1000) or _CLUSTERS_WITHOUT_CLASSES,
             "batch_size": 130,
             "repetitions": 3 if is_paper or is_frozen else 1,
-            "neighbours": 5 if settings.pretrained and not is_paper else 0,
+            "neighbours": 5 if setup.pretrained and not is_paper else 0,
             "alternate": is_paper,
             # Information alone leads a backbone astray where classes blend into each other.
-            "warm_up": bool(is_paper or is_frozen),
+            "warm_up": is_paper or is_frozen,
             "information_weight": 1.0 if is_paper or is_frozen else 0.1,
             "inverse_on_unlabeled": is_paper,
             "normal_on_unlabeled": is_paper,
         }
 
-    def __init__(self, data: TrainingData, settings: Settings) -> None:
+    def __init__(self, data: TrainingData, settings: FocSettings) -> None:
         super().__init__(data, settings)
-        self.triplets = Triplets(data, settings, self.reads_unlabelled())
+        self.clusters, cap = settings.clusters, settings.max_unlabeled * self.reads_unlabelled()
+        self.triplets = Triplets(data, settings, settings.repetitions, settings.neighbours, cap)
 
     def reads_unlabelled(self) -> bool:
-        """Whether any loss would."""
+        """Whether any loss reads unlabelled images."""
         return True
 
     def phases(self) -> list[Phase]:
@@ -69,12 +101,12 @@ class Foc(Method):
         if not self.data.classes or epoch.phase.name == _WARM_UP:
             return {"supervised_weight": 0.0, "unsupervised_weight": 1.0}
         weight = self.settings.information_weight if self.settings.mutual_information else 0
-        return {"supervised_weight": 1.0, "unsupervised_weight": float(weight or 0)}
+        return {"supervised_weight": 1.0, "unsupervised_weight": float(weight)}
 
-    def start_phase(self, epoch: Epoch, describe: Describe) -> None:
+    def start_phase(self, epoch: Epoch, features_of: FeatureFn) -> None:
         # A backbone that has learnt nothing yet cannot say which images are alike.
         if self.settings.neighbours and (self.settings.pretrained or epoch.in_run):
-            self.triplets.find_neighbours(describe, self._uses_labels(epoch))
+            self.triplets.find_neighbours(features_of, self._uses_labels(epoch))
 
     def kinds_of_step(self) -> int:
         return 2 if self.settings.alternate and self.data.classes else 1
@@ -82,6 +114,9 @@ class Foc(Method):
     def fewest_rows(self) -> int:
         # On their own turn, the normal heads may read the labelled rows alone.
         return self.triplets.labelled_rows if self.kinds_of_step() == 2 else self.batch_size
+
+    def rows_per_step(self) -> int:
+        return 2 * self.batch_size * self.settings.repetitions
 
     def steps(self, epoch: Epoch) -> int:
         return self.triplets.steps
@@ -102,7 +137,7 @@ class Foc(Method):
         pairs_normal = unsupervised and (settings.normal_on_unlabeled or not supervised)
         opposes = trains_cluster and supervised and settings.inverse_cross_entropy
 
-        rows, labelled = batch.shape[1], self.share.count(self.triplets.labelled_rows)
+        rows, labelled = batch.shape[1], self.shard.count(self.triplets.labelled_rows)
         counts = [rows, rows, 0] if trains_cluster or pairs_normal else [labelled, 0, 0]
         if opposes:
             counts[2] = rows if settings.inverse_on_unlabeled else labelled

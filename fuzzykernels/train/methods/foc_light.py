@@ -1,24 +1,34 @@
 """FOC-Light: Fuzzy Overclustering with no mutual information, warm-up or repetitions."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.methods.base import Epoch
-from fuzzykernels.train.methods.foc import Foc
+from fuzzykernels.train.config.settings import Setup
+from fuzzykernels.train.methods.foc import Foc, FocSettings
 
 
-class FocLight(Foc):
+@dataclass(frozen=True, kw_only=True)
+class FocLightSettings(FocSettings):
+    """Declared again as constants, these have no flag."""
+
+    neighbours: int = 0
+    warm_up: bool = False
+    mutual_information: bool = False
+    information_weight: float = 0.0
+    inverse_cross_entropy: bool = True
+    normal_on_unlabeled: bool = False
+
+
+class FocLight(Foc, name="foc-light"):
     """Cross-entropy trains the normal heads, and inverse cross-entropy the overclustering ones."""
 
+    settings_type = FocLightSettings
+    needs_labels = True
+
     @classmethod
-    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
-        unused = dict.fromkeys(
-            ["neighbours", "warm_up", "information_weight", "normal_on_unlabeled"]
-        )
-        return super().defaults(settings, classes) | unused | {"repetitions": 1}
+    def defaults(cls, setup: Setup) -> dict[str, Any]:
+        own = {name: value for name, value in super().defaults(setup).items() if cls.reads(name)}
+        return own | {"repetitions": 1}
 
     def reads_unlabelled(self) -> bool:
-        return bool(self.settings.inverse_on_unlabeled)
-
-    def weights(self, epoch: Epoch) -> dict[str, float]:
-        return {"supervised_weight": 1.0, "unsupervised_weight": 0.0}
+        return self.settings.inverse_on_unlabeled

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 import fuzzykernels as fk
-from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.config.settings import Setup
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase
 from fuzzykernels.train.models.network import Network
 
@@ -15,12 +15,12 @@ _CLUSTERS_PER_CLASS = 7
 _MOST_CLUSTERS = 1000
 
 
-class Iic(Method):
-    """Its clustering heads only shape the features. The labels then train a fresh head."""
+class Iic(Method, name="iic"):
+    """The clustering heads only shape the features. The labels then train a fresh head."""
 
     @classmethod
-    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
-        return super().defaults(settings, classes) | {"epochs": 15}
+    def defaults(cls, setup: Setup) -> dict[str, Any]:
+        return super().defaults(setup) | {"epochs": 15}
 
     def attach(self, network: Network) -> None:
         classes, width = self.data.classes, network.heads.in_features
@@ -33,7 +33,9 @@ class Iic(Method):
 
     def batches(self, epoch: Epoch) -> Tensor:
         is_unsupervised = epoch.phase.name == _INFORMATION
-        return self.in_turn(self.data.everything if is_unsupervised else self.data.labelled, epoch)
+        return self.shuffled_batches(
+            self.data.everything if is_unsupervised else self.data.labelled, epoch
+        )
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         if epoch.phase.name != _INFORMATION:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fuzzykernels.train.features.neighbours import Describe
+from fuzzykernels.train.features.neighbours import FeatureFn
 from fuzzykernels.train.methods.base import Epoch, Forward
 from fuzzykernels.train.methods.parts.ramps import published_ramp
 from fuzzykernels.train.methods.parts.semi_supervised import SemiSupervised
@@ -16,7 +16,7 @@ _MEMORY_SHARE = 0.05  # of the run's steps, which the average reaches back over
 _LONGEST_MEMORY = 1000  # steps: the published decay of 0.999
 
 
-class MeanTeacher(SemiSupervised):
+class MeanTeacher(SemiSupervised, name="mean-teacher"):
     """Cross-entropy + w · mean((p − the teacher's p on another view)²). The teacher is kept."""
 
     default_weight = 30.0
@@ -24,7 +24,7 @@ class MeanTeacher(SemiSupervised):
 
     def attach(self, network: Network) -> None:
         # Cached features stand in for a frozen backbone, whose average would be itself.
-        self._is_frozen = bool(self.settings.pretrained and not self.settings.finetune)
+        self._is_frozen = self.settings.pretrained and not self.settings.finetune
         backbone = nn.Identity() if self._is_frozen else copy.deepcopy(network.backbone)
         self.teacher = network.copy_onto(backbone).requires_grad_(False)
         for module in self.teacher.modules():
@@ -51,7 +51,7 @@ class MeanTeacher(SemiSupervised):
         memory = min(max(_MEMORY_SHARE * self.epochs * self.steps(epoch), 1), _LONGEST_MEMORY)
         torch._foreach_lerp_(self._averaged(self.teacher), self._averaged(network), 1 / memory)
 
-    def result(self, network: Network, describe: Describe) -> Network:
+    def result(self, network: Network, features_of: FeatureFn) -> Network:
         return self.teacher
 
     def _averaged(self, network: Network) -> list[Tensor]:

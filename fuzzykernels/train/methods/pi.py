@@ -7,7 +7,7 @@ from fuzzykernels.train.methods.parts.ramps import published_ramp
 from fuzzykernels.train.methods.parts.semi_supervised import SemiSupervised
 
 
-class Pi(SemiSupervised):
+class Pi(SemiSupervised, name="pi"):
     """Cross-entropy of the first view + w · mean((p − p′)²), with gradients through both views."""
 
     default_weight = 30.0

@@ -8,7 +8,7 @@ from fuzzykernels.train.methods.parts.semi_supervised import SemiSupervised
 _RAMP_START, _RAMP_END = 0.1, 0.6  # of the run; Lee's are epochs 100 and 600
 
 
-class PseudoLabel(SemiSupervised):
+class PseudoLabel(SemiSupervised, name="pseudo-label"):
     """Cross-entropy + α · cross-entropy to the pseudo-labels, each a mean over its own rows."""
 
     default_weight = 1.0

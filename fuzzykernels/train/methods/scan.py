@@ -7,11 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fuzzykernels.data.image_set import UNKNOWN
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.features.neighbours import Describe, nearest
+from fuzzykernels.train.config.settings import Settings, Setup
+from fuzzykernels.train.features.neighbours import FeatureFn, nearest
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
 from fuzzykernels.train.methods.parts import scan_losses
-from fuzzykernels.train.metrics.scores import matched_clusters
 from fuzzykernels.train.models.network import Network
 from fuzzykernels.train.models.prediction import choose
 
@@ -21,7 +20,7 @@ _PROJECTION = 128
 _SELF_LABELLING_RATE = 0.1  # Confident rows have little to say, and a new Adam takes full steps.
 
 
-class Scan(Method):
+class Scan(Method, name="scan"):
     """The normal head's outputs are clusters, until ``result`` puts them in the classes' order."""
 
     reads_strong_views = True
@@ -34,8 +33,8 @@ class Scan(Method):
         self.register_buffer("neighbours", data.labels.new_zeros(len(data.labels), count))
 
     @classmethod
-    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
-        return super().defaults(settings, classes) | {"epochs": 20 if settings.pretrained else 12}
+    def defaults(cls, setup: Setup) -> dict[str, Any]:
+        return super().defaults(setup) | {"epochs": 20 if setup.pretrained else 12}
 
     def attach(self, network: Network) -> None:
         if not self.settings.pretrained:
@@ -50,13 +49,13 @@ class Scan(Method):
         last = Phase(_SELF_LABELLING, math.ceil(epochs / 3), rate * _SELF_LABELLING_RATE)
         return [*pretext, *super().phases(), last]
 
-    def start_phase(self, epoch: Epoch, describe: Describe) -> None:
+    def start_phase(self, epoch: Epoch, features_of: FeatureFn) -> None:
         if epoch.phase.name == "main":
             rows, unknown = self.data.everything, torch.full_like(self.data.labels, UNKNOWN)
-            self.neighbours[rows] = nearest(describe, rows, unknown, self.neighbours.shape[1])
+            self.neighbours[rows] = nearest(features_of, rows, unknown, self.neighbours.shape[1])
 
     def batches(self, epoch: Epoch) -> Tensor:
-        return self.in_turn(self.data.everything, epoch)
+        return self.shuffled_batches(self.data.everything, epoch)
 
     def draw(self, rows: Tensor, epoch: Epoch) -> Tensor:
         if epoch.phase.name != "main":
@@ -65,23 +64,25 @@ class Scan(Method):
         return torch.stack([rows, others])
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        share, rows = self.share, self.batch_size
+        shard, rows = self.shard, self.batch_size
         if epoch.phase.name == _PRETEXT:
             views = self.projection(forward.hidden(batch, strong=batch)).unflatten(0, (2, -1))
             # Every other image is a negative, so here alone do rows cross between processes.
-            views = share.gathered(views.transpose(0, 1), rows).transpose(0, 1)
+            views = shard.gathered(views.transpose(0, 1), rows).transpose(0, 1)
             return scan_losses.contrastive(views.flatten(0, 1))
         if epoch.phase.name == _SELF_LABELLING:
             weak, strong = forward(batch, strong=batch).normal[:, 0].chunk(2)
-            return scan_losses.self_labelling(weak, strong, share, rows)
+            return scan_losses.self_labelling(weak, strong, shard, rows)
         anchor, neighbour = forward(batch[0], strong=batch[1]).normal[:, 0].chunk(2)
-        return scan_losses.clustering(anchor, neighbour, share, rows)
+        return scan_losses.clustering(anchor, neighbour, shard, rows)
 
     @torch.no_grad()
-    def result(self, network: Network, describe: Describe) -> Network:
+    def result(self, network: Network, features_of: FeatureFn) -> Network:
         """A copy, so that the labels leave no trace in what goes on training."""
+        from fuzzykernels.train.metrics.scores import matched_clusters  # It needs the train extra.
+
         labelled = self.data.labelled
-        assigned = choose(network, describe(labelled)).normal.output[:, 0]
+        assigned = choose(network, features_of(labelled)).normal.output[:, 0]
         order = matched_clusters(assigned, self.data.labels[labelled].cpu(), self.data.classes)
         named = network.copy_onto(network.backbone)
         for parameter in named.heads.parameters():

@@ -1,21 +1,23 @@
 """Cross-entropy on the labelled images alone: the baseline that the others must beat."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
-from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.config.settings import Setup
 from fuzzykernels.train.methods.base import Epoch, Forward, Method
 
 _MIN_STEPS = 100  # an epoch, so that having few labels does not also mean taking few steps
 
 
-class Supervised(Method):
+class Supervised(Method, name="supervised"):
     """Temporal ensembling's optimiser, with no unlabelled images."""
 
+    settings_if_not_stored: ClassVar = {"batch_size": 100}
+
     @classmethod
-    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
+    def defaults(cls, setup: Setup) -> dict[str, Any]:
         return {"epochs": 30, "learning_rate": 2e-3, "batch_size": 100}
 
     def steps(self, epoch: Epoch) -> int:
@@ -23,7 +25,7 @@ class Supervised(Method):
         return self.settings.steps or max(once_each, _MIN_STEPS)
 
     def batches(self, epoch: Epoch) -> Tensor:
-        return self.in_turn(self.data.labelled, epoch)
+        return self.shuffled_batches(self.data.labelled, epoch)
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         logits = forward(batch).normal[:, 0]

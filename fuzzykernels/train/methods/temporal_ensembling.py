@@ -1,32 +1,56 @@
 """Temporal ensembling (Laine and Aila): pull each prediction towards its average over epochs."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 import fuzzykernels as fk
-from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.data.image_set import Source
+from fuzzykernels.options import option
+from fuzzykernels.train.config.settings import PaperPreset, Setup
 from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
 from fuzzykernels.train.methods.parts import targets
 from fuzzykernels.train.methods.parts.ramps import ramp_up
 from fuzzykernels.train.methods.parts.sampling import cycle, evened
+from fuzzykernels.train.methods.parts.semi_supervised import ConsistencySettings
 
 _LABELLED_SHARE = 0.3  # extra rows of a batch, so that no step goes without a label
 _RAMP_EPOCHS, _OF_EPOCHS = 80, 300  # as published
+_IMAGES_SHOWN = 900_000  # in a run on IDX files
 
 
-class TemporalEnsembling(Method):
+@dataclass(frozen=True, kw_only=True)
+class EnsemblingSettings(ConsistencySettings):
+    align: str = option(
+        str,
+        "class shares that the ensemble's targets are rescaled to, each epoch",
+        choices=("none", "labels", "uniform"),
+    )
+    average: str = option(
+        str, "what the ensemble averages", "probabilities", choices=("probabilities", "logits")
+    )
+
+
+class TemporalEnsembling(Method, name="temporal-ensembling"):
     """An epoch shows every training image once."""
 
+    settings_type = EnsemblingSettings
+    settings: EnsemblingSettings
+    settings_if_not_stored: ClassVar = {
+        "batch_size": 100,
+        "align": "none",
+        "unsupervised_weight": 30.0,
+    }
+    paper = PaperPreset("study-cnn", "none")
     scores_lowest_loss_epoch = True
 
-    def __init__(self, data: TrainingData, settings: Settings) -> None:
+    def __init__(self, data: TrainingData, settings: EnsemblingSettings) -> None:
         super().__init__(data, settings)
-        assert settings.unsupervised_weight is not None
         self.ensemble = fk.TemporalEnsemble(
-            len(data.labels), data.classes, average=settings.average, group=self.share.group
+            len(data.labels), data.classes, average=settings.average, group=self.shard.group
         )
         self._rows = torch.cat([data.labelled, data.unlabelled])
         is_even = settings.align == "uniform"
@@ -40,15 +64,17 @@ class TemporalEnsembling(Method):
             self._ramp_epochs = min(_RAMP_EPOCHS, 0.8 * self.epochs)
 
     @classmethod
-    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
-        is_paper = settings.preset == "paper"
-        return {
-            "epochs": _OF_EPOCHS if is_paper else 30,
+    def defaults(cls, setup: Setup) -> dict[str, Any]:
+        values = {
+            "epochs": _OF_EPOCHS if setup.is_paper else 30,
             "learning_rate": 2e-3,
             "batch_size": 100,
-            "unsupervised_weight": 30.0,
-            "align": "none",
         }
+        if setup.is_paper or setup.source is not Source.IDX:
+            return values | {"align": "none", "unsupervised_weight": 30.0}
+        # MNIST and its kin have even classes. Held to that, the targets can take a higher weight.
+        epochs = min(max(round(_IMAGES_SHOWN / setup.images), 15), 60)
+        return values | {"epochs": epochs, "align": "uniform", "unsupervised_weight": 100.0}
 
     def phases(self) -> list[Phase]:
         return [Phase("main", self.epochs, self.learning_rate, decays=not self._is_paper)]

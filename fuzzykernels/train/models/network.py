@@ -92,14 +92,17 @@ class Network(nn.Module):
         """A copy of all that follows the backbone, behind ``backbone`` itself."""
         return copy.deepcopy(self, {id(self.backbone): backbone})
 
+    def blank_view(self, count: int) -> Tensor:
+        """Black images as ``features`` takes them."""
+        blank = self.mean.new_zeros(count, *self.architecture.image_shape, dtype=torch.uint8)
+        return AUGMENTATIONS[self.architecture.augmentation].fixed_views(blank)[0]
+
     @torch.no_grad()
     def _feature_width(self) -> int:
         shape = self.architecture.image_shape
         self.backbone.eval()
         try:
-            blank = torch.zeros(2, *shape, dtype=torch.uint8)
-            view = AUGMENTATIONS[self.architecture.augmentation].fixed_views(blank)[0]
-            _, width = self.features(view).shape
+            _, width = self.features(self.blank_view(2)).shape
         except (AssertionError, AttributeError, RuntimeError, ValueError) as error:
             raise UserError(
                 f"the backbone {self.architecture.backbone} does not turn images of "

@@ -17,7 +17,7 @@ class Choice(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """On the CPU."""
+    """The choices of both types of head, on the CPU."""
 
     normal: Choice
     cluster: Choice

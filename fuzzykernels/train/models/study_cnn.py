@@ -13,8 +13,8 @@ NOISE = 0.15
 _FUSED_CHANNELS = (1, 3)
 
 
-class _Stage(torch.autograd.Function):
-    """Convolution, max-pool and ReLU in csrc/cpu/stage.h. Every tensor has its channels last."""
+class _ConvPoolRelu(torch.autograd.Function):
+    """Convolution, max-pool and ReLU in csrc/cpu/conv_pool_relu.h, with channels last."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
@@ -22,7 +22,7 @@ class _Stage(torch.autograd.Function):
         batch, height, width, _ = images.shape
         out = images.new_empty(batch, (height + 1) // 2, (width + 1) // 2, len(weights))
         winners = torch.empty_like(out, dtype=torch.int32)
-        native.cpu_module.stage_forward(images, weights, winners, bias.contiguous(), out)
+        native.cpu_module.conv_pool_relu_forward(images, weights, winners, bias.contiguous(), out)
         ctx.save_for_backward(images, weights, winners)
         return out
 
@@ -31,7 +31,7 @@ class _Stage(torch.autograd.Function):
         images, weights, winners = ctx.saved_tensors
         by_images = None if images.shape[3] in _FUSED_CHANNELS else torch.empty_like(images)
         by_weights, by_bias = torch.empty_like(weights), weights.new_empty(len(weights))
-        native.cpu_module.stage_backward(
+        native.cpu_module.conv_pool_relu_backward(
             images, weights, winners, upstream.contiguous(), by_images, by_weights, by_bias
         )
         return by_images, by_weights, by_bias
@@ -48,6 +48,8 @@ class _GaussianNoise(nn.Module):
 class StudyCnn(nn.Sequential):
     """Noise, two weight-normalised convolutions with max-pool and ReLU, and dropout."""
 
+    may_fuse = True  # --backend reference turns the C++ kernels off.
+
     def __init__(self, channels: int) -> None:
         layers: list[nn.Module] = [_GaussianNoise()]
         for maps in (16, 32):
@@ -62,14 +64,17 @@ class StudyCnn(nn.Sequential):
         noise, first, _, _, second, _, _, flatten, dropout = self
         maps = noise(images).permute(0, 2, 3, 1)
         for convolution in cast(list[nn.Conv2d], [first, second]):
-            maps = _Stage.apply(maps, convolution.weight.permute(0, 2, 3, 1), convolution.bias)
+            maps = _ConvPoolRelu.apply(
+                maps, convolution.weight.permute(0, 2, 3, 1), convolution.bias
+            )
         return dropout(flatten(maps.permute(0, 3, 1, 2)))
 
     def _fuses(self, images: Tensor) -> bool:
         first = cast(nn.Conv2d, self[1])
         assert first.bias is not None
         return (
-            native.CPU_PROBLEM is None
+            self.may_fuse
+            and native.CPU_PROBLEM is None
             and images.is_cpu
             and first.bias.is_cpu
             and images.dtype == first.bias.dtype == torch.float32

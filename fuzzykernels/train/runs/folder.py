@@ -1,26 +1,36 @@
 """The files of a run: what each holds, and when a folder may be written to."""
 
-import fcntl
+import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
 
 import fuzzykernels as fk
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.files import PARTIAL_SUFFIX, locked, remove_partial
+from fuzzykernels.tables import read_csv, write_csv
+from fuzzykernels.train.config.request import Request
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.metrics.lines import score_lines
+from fuzzykernels.train.metrics.scores import ChosenHeads
 from fuzzykernels.train.models.network import Architecture, Network
 from fuzzykernels.train.models.prediction import Prediction
-from fuzzykernels.train.metrics.scores import ChosenHeads
-from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.runs import formats
+from fuzzykernels.train.runs.migration import migrate
 
-_KEYS_OF_ALL_METRICS = ("method", "backend", "seconds", "split", "accuracy", "macro_f1")
-# A run that stores neither trained with these, whatever the defaults are now.
-_ENSEMBLING_IF_NOT_STORED = {"align": "none", "unsupervised_weight": 30.0}
+
+class StoredRun(NamedTuple):
+    """What ``settings.json`` holds."""
+
+    request: Request
+    data: str  # the folder or name
+    fingerprint: str
+    selected: list[int] | None  # the positions of the images that ``--selection typical`` chose
 
 
 class RunFolder:
@@ -36,6 +46,7 @@ class RunFolder:
         self.metrics = path / "metrics.json"
         self.report = path / "report.html"
         self.tensorboard = path / "tensorboard"
+        self._lock, self._is_claimed = path / ".lock", False
 
     def check_unused(self) -> None:
         """Refuse to start a run where it could overwrite anything."""
@@ -47,7 +58,9 @@ class RunFolder:
             )
         if self.path.exists() and (
             not self.path.is_dir()
-            or any(entry.suffix != files.PARTIAL_SUFFIX for entry in self.path.iterdir())
+            or any(
+                each.suffix != PARTIAL_SUFFIX and each != self._lock for each in self.path.iterdir()
+            )
         ):
             raise UserError(f"{self.path} exists and is not an empty folder; choose another --out")
 
@@ -57,64 +70,96 @@ class RunFolder:
             state = "unfinished; train on with --resume" if self.settings.exists() else "no run"
             raise UserError(f"{self.path} has no {file.name}: it is {state}")
 
-    def start(self, settings: Settings, data: str, fingerprint: str, labelled: list[int]) -> None:
-        """Claim the folder. ``labelled`` has the positions of the images that keep a label."""
+    def start(self, settings: Settings, data: str, images: ImageSet) -> None:
+        """Write ``settings.json``, in a folder that is claimed."""
         self.check_unused()
-        self.path.mkdir(parents=True, exist_ok=True)
         content: dict[str, Any] = {
             "version": fk.__version__,  # It fixes the parts of a recipe that are no setting.
             "data": data,
-            "fingerprint": fingerprint,
-            "settings": asdict(settings),
+            "fingerprint": images.fingerprint(),
+            "settings": settings.stored(),
         }
         if settings.selection == "typical":  # On another machine, rounding could choose others.
-            content["selected"] = labelled
-        files.write_json(self.settings, content)
+            content["selected"] = images.labelled_rows().tolist()
+        formats.write_json(self.settings, content)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keep a second process from resuming a run that is still going."""
-        with self.settings.open("rb") as file:
-            with suppress(OSError):  # Some network file systems have no locks.
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise UserError(f"another process is training in {self.path}") from None
+        """Make the folder, and keep a second process from training in it."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with locked(self._lock, wait=False) as is_ours:
+            if is_ours is False:
+                raise UserError(f"another process is training in {self.path}")
+            if is_ours and not self.metrics.exists():
+                remove_partial(self.path)
+            self._is_claimed = True
             yield
+        if self.metrics.exists():  # Whoever gets a lock from now on finds the run finished.
+            self._lock.unlink(missing_ok=True)
 
-    def read_settings(self) -> tuple[dict[str, Any], str]:
-        """The settings that the run started with, and the fingerprint of its data."""
-        match files.read_json(self.settings):
-            case {"settings": dict(settings), "fingerprint": str(fingerprint)}:
-                if settings.get("method") == "temporal-ensembling":
-                    settings = _ENSEMBLING_IF_NOT_STORED | settings
-                return settings, fingerprint
+    def give_up(self) -> None:
+        """Free the folder for other settings, if it is claimed and nothing has been trained."""
+        if self._is_claimed and not (self.checkpoint.exists() or self.metrics.exists()):
+            shutil.rmtree(self.tensorboard, ignore_errors=True)
+            self.settings.unlink(missing_ok=True)
+
+    def read_settings(self) -> StoredRun:
+        """The settings that the run started with, and what identifies its data."""
+        content = formats.read_json(self.settings)
+        match {"selected": None} | content:
+            case {
+                "settings": dict(settings),
+                "data": str(data),
+                "fingerprint": str(fingerprint),
+                "selected": list() | None as selected,
+            }:
+                try:
+                    return StoredRun(migrate(settings), data, fingerprint, selected)
+                except (UserError, KeyError, TypeError) as error:
+                    message = f"{self.settings} is damaged, or is from a later release ({error})"
+                    raise UserError(message) from error
         raise UserError(f"{self.settings} is damaged: it lacks the settings or the fingerprint")
 
-    def read_selected(self) -> list[int] | None:
-        """The positions of the images that ``--selection typical`` chose."""
-        return files.read_json(self.settings).get("selected")
+    def read_history(self) -> list[dict[str, Any]]:
+        """A row for each epoch so far, with the figures that it has."""
+        kinds = {"epoch": int, "phase": str}
+        with formats.parsing(self.history):
+            rows = read_csv(self.history) if self.history.exists() else []
+            return [
+                {
+                    name: kinds.get(name, float)(row[name])
+                    for name in (*kinds, *filter(row.get, row))
+                }
+                for row in rows
+            ]
 
     def write_history(self, rows: list[dict[str, Any]]) -> None:
         """One row an epoch."""
         header = list(dict.fromkeys(name for row in rows for name in row))
-        files.write_csv(self.history, header, ([row.get(name) for name in header] for row in rows))
+        write_csv(self.history, header, ([row.get(name) for name in header] for row in rows))
 
     def write_weights(self, network: Network, heads: ChosenHeads) -> None:
         """All that predicting on new images needs, in one file."""
         description = {"architecture": asdict(network.architecture), "heads": heads._asdict()}
-        files.write_tensors(self.weights, network.state_dict(), description)
+        formats.write_tensors(self.weights, network.state_dict(), description)
 
-    def read_weights(self, backbone: nn.Module | None = None) -> tuple[Network, ChosenHeads]:
-        """The final network, on the CPU, with no download."""
+    def read_weights(self) -> tuple[dict[str, Tensor], Architecture, ChosenHeads]:
+        """What ``write_weights`` wrote."""
         self.require(self.weights)
-        tensors, description = files.read_tensors(self.weights)
-        network = Network(Architecture(**description["architecture"]), custom=backbone)
+        tensors, description = formats.read_tensors(self.weights)
+        with formats.parsing(self.weights):
+            architecture = Architecture(**description["architecture"])
+            return tensors, architecture, ChosenHeads(**description["heads"])
+
+    def read_network(self, backbone: nn.Module | None = None) -> tuple[Network, ChosenHeads]:
+        """The final network, on the CPU, with no download."""
+        tensors, architecture, heads = self.read_weights()
+        network = Network(architecture, custom=backbone)
         try:
             network.load_state_dict(tensors)
         except RuntimeError as error:
             raise UserError(f"{self.weights} does not fit the backbone ({error})") from error
-        return network.eval(), ChosenHeads(**description["heads"])
+        return network.eval(), heads
 
     def write_predictions(self, prediction: Prediction, heads: ChosenHeads, data: ImageSet) -> None:
         """One row an image."""
@@ -126,18 +171,26 @@ class RunFolder:
             "label": [names[number] for number in data.truth.tolist()],
             **prediction_columns(prediction, heads, data.classes),
         }
-        files.write_csv(self.predictions, list(columns), zip(*columns.values(), strict=True))
+        write_csv(self.predictions, list(columns), zip(*columns.values(), strict=True))
 
     def read_metrics(self) -> dict[str, Any]:
         """The scores of a finished run."""
-        metrics = files.read_json(self.metrics)
-        if missing := [key for key in _KEYS_OF_ALL_METRICS if key not in metrics]:
-            raise UserError(f"{self.metrics} is damaged: it lacks {', '.join(missing)}")
+        metrics = formats.read_json(self.metrics)
+        with formats.parsing(self.metrics):
+            numbers = [metrics["seconds"], metrics.get("overcluster", {}).get("clusters_used", 0)]
+            numbers += [score for _, score in score_lines(metrics)]
+            texts = [metrics["method"], metrics["backend"], *metrics.get("warnings", [])]
+            if not (
+                all(isinstance(each, int | float) for each in numbers)
+                and all(isinstance(each, str) for each in texts)
+                and (metrics["split"] is None) == (metrics["accuracy"] is None)
+            ):
+                raise ValueError("a value is missing")
         return metrics
 
     def finish(self, metrics: dict[str, Any]) -> None:
         """Mark the run finished. Only then is its checkpoint of no more use."""
-        files.write_json(self.metrics, metrics)
+        formats.write_json(self.metrics, metrics)
         self.checkpoint.unlink(missing_ok=True)
 
 

@@ -1,50 +1,48 @@
-"""The settings that a run opens with: those given, stored, or handed down by an earlier run."""
+"""The settings that a run opens with: those given, stored, or inherited from an earlier run."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fuzzykernels.data.sources import identify
+from fuzzykernels.data.sources import Source, identify
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.runs.earlier_run import network_settings
+from fuzzykernels.options import flag
+from fuzzykernels.train.config.request import resume_overrides
 from fuzzykernels.train.runs.folder import RunFolder
-from fuzzykernels.train.config.settings import Settings, flag, parse_settings
-
-# The data's fingerprint vouches for a label file that has moved.
-_MAY_CHANGE = ("backend", "device", "labels", "tensorboard")
 
 
-class Opening(NamedTuple):
-    """Plain values, so that they can cross between processes. A new run has only ``settings``."""
+class InitialConfig(NamedTuple):
+    """JSON values, so that they can cross between processes. A new run has only ``settings``."""
 
     settings: dict[str, Any]
     fingerprint: str | None = None
     selected: list[int] | None = None
 
 
-def incidental(given: dict[str, Any]) -> dict[str, Any]:
-    """The settings that may differ after a resume, and from one machine to another."""
-    return {name: given[name] for name in _MAY_CHANGE if name in given}
-
-
-def open_run(folder: RunFolder, data: str | Path, given: dict[str, Any], resume: bool) -> Opening:
-    """Refuses a folder that holds something else."""
-    if resume and folder.settings.exists():
-        saved, fingerprint = folder.read_settings()
-        settings = _resumed(saved, given, folder.path)
-        return Opening(asdict(settings), fingerprint, folder.read_selected())
-    folder.check_unused()
-    if "start_from" in given:
-        return Opening(network_settings(Path(given["start_from"]), identify(data)) | given)
-    return Opening(given)
-
-
-def _resumed(saved: dict[str, Any], given: dict[str, Any], out: Path) -> Settings:
-    settings = parse_settings(saved | incidental(given))
+def initial_config(
+    folder: RunFolder, data: str | Path, given: dict[str, Any], resume: bool
+) -> InitialConfig:
+    """What to train with. Refuses a folder that holds something else."""
+    if not (resume and folder.settings.exists()):
+        folder.check_unused()
+        return InitialConfig(with_inherited(given, data))
+    stored = folder.read_settings()
     for name, value in given.items():
-        if value != getattr(settings, name):
+        if name not in resume_overrides(given) and value != (started := stored.request.value(name)):
             raise UserError(
-                f"{flag(name)} is {value}, but {out} started with {getattr(settings, name)}; "
+                f"{flag(name)} is {value}, but {folder.path} started with {started}; "
                 "resume with that, or choose another --out"
             )
-    return settings
+    return InitialConfig(stored.request.given, stored.fingerprint, stored.selected)
+
+
+def with_inherited(given: dict[str, Any], data: str | Path) -> dict[str, Any]:
+    """``given``, and the settings that make a network fit the weights of its ``start_from``."""
+    if "start_from" not in given:
+        return given
+    folder = RunFolder(Path(given["start_from"]))
+    if not (folder.weights.is_file() and folder.settings.is_file()):
+        raise UserError(f"--start-from is {folder.path}, which is no finished run")
+    names = ["backbone", "pretrained", "augmentation"]
+    names += ["image_size"] if identify(data) is Source.IMAGE_FOLDER else []
+    stored = folder.read_settings().request.given
+    return {name: stored[name] for name in names if name in stored} | given

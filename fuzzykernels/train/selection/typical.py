@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from sklearn.cluster import KMeans
 from torch import Tensor
 from torch.nn import functional
 
+from fuzzykernels import machine
+from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
+from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.features.neighbours import reduced
 from fuzzykernels.train.metrics.kmeans_baseline import fit_clusters
-from fuzzykernels.train.models.backbones import normalisation
+from fuzzykernels.train.models.backbones import CUSTOM, normalisation
 from fuzzykernels.train.models.network import Architecture, Network
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
@@ -33,12 +37,19 @@ def check_budget(count: int) -> None:
 
 @dataclass(frozen=True)
 class Selector:
-    """It is given pixels alone, so no label can reach it."""
+    """Chooses images from their pixels alone, so that no label can reach it."""
 
     images: Images
     pretrained: str | None  # a timm model; without one, random filters describe the images
     augmentation: str
     progress: Progress
+
+    @classmethod
+    def of(cls, data: ImageSet, settings: Settings, progress: Progress) -> Self:
+        """A selector that sees through the backbone, if that is a named and pretrained one."""
+        is_named = settings.pretrained and settings.backbone != CUSTOM
+        images = Images(data.images, machine.choose_device(settings.device))
+        return cls(images, settings.backbone if is_named else None, settings.augmentation, progress)
 
     def choose(self, rows: Tensor, count: int, seed: int) -> Tensor:
         """``count`` of ``rows``, those that stand for the most images first."""

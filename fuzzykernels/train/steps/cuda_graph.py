@@ -22,7 +22,7 @@ def graphs_on(device: torch.device) -> CudaGraphs | None:
     return CudaGraphs(device) if device.type == "cuda" else None
 
 
-class ReplayedStep(Step):
+class CudaGraphStep(Step):
     """A graph keeps addresses and numbers, so whatever changes within a phase is a fixed tensor.
 
     It must not outlive its phase, whose start replaces Adam's state.

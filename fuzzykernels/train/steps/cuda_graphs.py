@@ -29,7 +29,7 @@ class CudaGraphs:
 
     @contextmanager
     def warming_up(self) -> Iterator[None]:
-        """For work before its capture: libraries set up their workspaces for each stream."""
+        """A context for work before its capture: libraries set up workspaces for each stream."""
         usual = torch.cuda.current_stream(self._device)
         self._stream.wait_stream(usual)
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):

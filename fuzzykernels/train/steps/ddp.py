@@ -1,55 +1,52 @@
-"""A step that several processes take together, each on its share of one batch."""
+"""A step under ``DistributedDataParallel``, with each process on its shard of one batch."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-import torch
-import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
-from fuzzykernels.train.distributed.batch_norm import WholeBatchNorm
+from fuzzykernels.train.distributed.batch_norm import SyncBatchNormMode
 from fuzzykernels.train.features.computed import Features
-from fuzzykernels.train.methods.base import Epoch
+from fuzzykernels.train.methods.base import Epoch, Phase
 from fuzzykernels.train.models.backbones import CUSTOM
 from fuzzykernels.train.seeds import seeded
 from fuzzykernels.train.steps.eager import Step
 from fuzzykernels.train.steps.state import State
 
 
-class SharedStep(Step):
+class _Loss(nn.ParameterList):
+    """A method's loss as the one forward pass that DDP expects. It has no buffers to overwrite."""
+
+    __call__ = nn.Module.__call__
+
+    def forward(self, compute: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        return {name: term if name == "loss" else term.detach() for name, term in compute().items()}
+
+
+class DdpStep(Step):
     """All draw the batch from the epoch's stream. Views and dropout come from one of their own."""
 
-    def __init__(self, state: State, features: Features) -> None:
+    def __init__(self, state: State, features: Features, phase: Phase) -> None:
         super().__init__(state, features)
-        self._share = state.method.share
-        self.forward = replace(self.forward, context=WholeBatchNorm(self._share.group))
+        self._shard = shard = state.method.shard
+        self.forward = replace(self.forward, context=SyncBatchNormMode(shard.group))
+        # A caller's module may take a branch for one shard and not for another.
+        may_branch = state.method.settings.backbone == CUSTOM and not phase.frozen
+        self._ddp = DistributedDataParallel(
+            _Loss(each for each in state.changing(phase).parameters() if each.requires_grad),
+            init_sync=False,
+            process_group=shard.gradient_group,
+            find_unused_parameters=may_branch,
+            static_graph=not may_branch,
+        )
 
     def start(self, epoch: Epoch) -> None:
         super().start(epoch)
         seed, device = self.state.method.settings.seed, self.features.images.device
-        self._stream = seeded(device, seed, "epoch", epoch.in_run, "process", self._share.rank)
+        self._stream = seeded(device, seed, "epoch", epoch.in_run, "process", self._shard.rank)
 
-    def _differentiate(self, batch: Tensor, number: int) -> dict[str, Tensor]:
+    def _loss(self, batch: Tensor, number: int) -> dict[str, Tensor]:
         with self._stream:
-            terms = super()._differentiate(self._share.of(batch), number)
-        self._average(self._gradients())
-        return terms
-
-    def _gradients(self) -> list[Tensor]:
-        """Of the parameters that the batch has reached. Adam leaves the others alone."""
-        parameters = self.state.optimiser.param_groups[0]["params"]
-        if self.state.method.settings.backbone == CUSTOM and not self.epoch.phase.frozen:
-            # A caller's module may take a branch for one share and not for another.
-            own = [parameter.grad is not None for parameter in parameters]
-            reached = torch.tensor(own, dtype=torch.uint8, device=self.features.images.device)
-            dist.all_reduce(reached, dist.ReduceOp.MAX, self._share.group)
-            for parameter, is_reached in zip(parameters, reached.tolist(), strict=True):
-                if is_reached and parameter.grad is None:
-                    parameter.grad = torch.zeros_like(parameter)
-        return [parameter.grad for parameter in parameters if parameter.grad is not None]
-
-    def _average(self, gradients: list[Tensor]) -> None:
-        message = torch.cat([gradient.flatten() for gradient in gradients])
-        dist.all_reduce(message.div_(self._share.size), group=self._share.group)
-        parts = message.split([gradient.numel() for gradient in gradients])
-        for gradient, part in zip(gradients, parts, strict=True):
-            gradient.copy_(part.view_as(gradient))
+            return self._ddp(partial(super()._loss, self._shard.of(batch), number))

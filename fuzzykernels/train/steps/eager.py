@@ -25,9 +25,7 @@ class Step:
 
     def __init__(self, state: State, features: Features) -> None:
         self.state, self.features = state, features
-        precision = state.method.settings.precision
-        assert precision
-        self.forward = TrainingPass(features, getattr(torch, precision))
+        self.forward = TrainingPass(features, getattr(torch, state.method.settings.precision))
         self.rate = 0.0  # the learning rate of the latest step
         self._sums: dict[str, Tensor] = {}
         self._counts: Counter[str] = Counter()
@@ -68,6 +66,9 @@ class Step:
         return list(terms)
 
     def _differentiate(self, batch: Tensor, number: int) -> dict[str, Tensor]:
-        terms = self.state.method.loss(self.forward, batch, self.epoch, number)
+        terms = self._loss(batch, number)
         self.state.scaler.scale(terms["loss"]).backward()
         return terms
+
+    def _loss(self, batch: Tensor, number: int) -> dict[str, Tensor]:
+        return self.state.method.loss(self.forward, batch, self.epoch, number)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.distributed.context import Team
-from fuzzykernels.train.methods import Method
+from fuzzykernels.train.distributed.context import DistributedContext
+from fuzzykernels.train.methods.base import Method, Phase
 from fuzzykernels.train.models.network import Network
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs import formats
 
 
 @dataclass
@@ -37,8 +37,14 @@ class State:
         trained = {name: parameter for name, parameter in own if parameter.requires_grad}
         return dict(self.network.named_parameters()) | trained
 
+    def changing(self, phase: Phase) -> nn.Module:
+        """The modules that a phase trains."""
+        network = self.network
+        parts = [network.hidden, network.heads] if phase.frozen else [network]
+        return nn.ModuleList([*parts, self.method])
+
     def lowest_loss_epoch(self) -> int:
-        """Counted from 1, as in the history."""
+        """The epoch with the lowest loss, counted from 1, as in the history."""
         return min(self.history, key=lambda row: row["loss"])["epoch"]
 
     def save(self, path: Path) -> None:
@@ -53,15 +59,17 @@ class State:
         tensors = {
             f"{group}/{key}": groups[group][key] for group in groups for key in groups[group]
         }
-        files.write_tensors(
-            path, tensors, {"history": self.history, "scaler": self.scaler.state_dict()}
-        )
+        description = {"history": self.history, "scaler": self.scaler.state_dict()}
+        formats.write_tensors(path, tensors, description | {"backends": sorted(self.method.served)})
 
-    def load(self, path: Path, team: Team) -> None:
-        """Go back to a checkpoint, which only the team's leader reads."""
-        with team.agreeing():
-            tensors, description = files.read_tensors(path) if team.leads else ({}, {})
-        tensors, description = team.leaders_tensors(tensors), team.exchange(description)[0]
+    def load(self, path: Path, context: DistributedContext) -> None:
+        """Go back to a checkpoint, which only rank 0 reads."""
+        with context.sync_errors():
+            tensors, description = formats.read_tensors(path) if context.is_rank0 else ({}, {})
+        tensors, description = (
+            context.broadcast_tensors(tensors),
+            context.all_gather_json(description)[0],
+        )
         groups: dict[str, dict[str, Tensor]] = {}
         for name, tensor in tensors.items():
             group, _, key = name.partition("/")
@@ -70,9 +78,13 @@ class State:
             self.network.load_state_dict(groups["network"])
             self.method.load_state_dict(groups.get("method", {}))
             self.history = description["history"]
-            self.scaler.load_state_dict(description["scaler"])
+            self.method.served.update(description.get("backends", ()))
+            if description["scaler"]:  # It is empty unless the run has been in float16.
+                self.scaler.load_state_dict(description["scaler"])
         except (KeyError, RuntimeError) as error:
-            raise UserError(f"{path} is not a checkpoint of this run ({error})") from error
+            raise UserError(
+                f"{path} is damaged, or is not a checkpoint of this run ({error})"
+            ) from error
         self.lowest_loss_weights = groups.get("lowest_loss", {})
         for name, parameter in self._trained().items():
             for key, tensor in groups.get(f"adam:{name}", {}).items():

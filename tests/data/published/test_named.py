@@ -250,7 +250,7 @@ def test_a_second_reader_waits_and_downloads_nothing(server, name):
 @pytest.mark.spawns
 def test_a_killed_download_leaves_nothing_that_looks_whole(server, tmp_path):
     server.flowing.clear()
-    script = "from fuzzykernels.data import named; named.idx_folder('mnist', len)"
+    script = "from fuzzykernels.data.published import named; named.idx_folder('mnist', len)"
     with subprocess.Popen([sys.executable, "-c", script]) as child:
         started = server.started.wait(60)
         child.kill()

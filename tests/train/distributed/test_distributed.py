@@ -15,16 +15,15 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-from fuzzykernels import machine
+from fuzzykernels import machine, tables
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import assemble, loop, train
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.distributed.shard import Share
-from fuzzykernels.train.methods import METHODS
+from fuzzykernels.train.distributed.shard import BatchShard
+from fuzzykernels.train.methods import METHODS, parse_request
 from fuzzykernels.train.methods.supervised import Supervised
 from fuzzykernels.train.models.dropout import Dropout
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs import formats
 from fuzzykernels.train.runs.folder import RunFolder
 from fuzzykernels.train.selection.typical import Selector
 from fuzzykernels.train.steps.eager import Step
@@ -71,7 +70,7 @@ def without_chance(patch, rank):
     def nearest(describe, rows, labels, count):
         return torch.stack([rows.roll(1 + rank + each) for each in range(count)], 1)
 
-    for name in ("scan", "triplets"):
+    for name in ("scan", "parts.triplets"):
         patch.setattr(f"fuzzykernels.train.methods.{name}.nearest", nearest)
     patch.setattr(
         "fuzzykernels.train.features.computed.strong_views", lambda _, images: images / 300
@@ -81,7 +80,7 @@ def without_chance(patch, rank):
         lambda table, rows: table.read(rows, torch.zeros_like(rows)),
     )
     patch.setattr(Dropout, "forward", lambda self, values: values)
-    for name in ("fixmatch", "scan_losses"):  # so that some rows of a new network pass
+    for name in ("fixmatch", "parts.scan_losses"):  # so that some rows of a new network pass
         patch.setattr(f"fuzzykernels.train.methods.{name}._THRESHOLD", 0.4)
     patch.setattr(torch.backends.cudnn, "enabled", False)  # Its rounding follows the batch's size.
     # With its usual epsilon, Adam turns the rounding in a tiny gradient into a full step.
@@ -98,7 +97,7 @@ def observed(data, out, rank=0, chance=False, **settings):
         settings["backbone"] = Own()
     elif settings["backbone"] == "patches":
         settings["backbone"] = nn.Sequential(nn.Conv2d(3, 4, 8, 8), nn.Flatten())
-    work, differentiate, run, sent = Step._work, Step._differentiate, loop.Loop.run, []
+    work, loss, run, sent = Step._work, Step._loss, loop.Loop.run, []
 
     def watched_work(step, rows, number):
         sent.clear()
@@ -110,11 +109,11 @@ def observed(data, out, rank=0, chance=False, **settings):
         seen["bytes"].append(sum(sent))
         return names
 
-    def watched_differentiate(step, batch, number):
+    def watched_loss(step, batch, number):
         seen["batches"].append(batch.cpu())
         if chance:
             seen["draws"].append(torch.rand((), device=batch.device).item())
-        return differentiate(step, batch, number)
+        return loss(step, batch, number)
 
     def watched_run(self):
         run(self)
@@ -134,9 +133,9 @@ def observed(data, out, rank=0, chance=False, **settings):
             without_chance(patch, rank)
         patch.setattr(loop, "graphs_on", lambda device: None)
         patch.setattr(Step, "_work", watched_work)
-        patch.setattr(Step, "_differentiate", watched_differentiate)
+        patch.setattr(Step, "_loss", watched_loss)
         patch.setattr(loop.Loop, "run", watched_run)
-        patch.setattr("fuzzykernels.train.run.write_page", lambda run: "")
+        patch.setattr("fuzzykernels.report.page.write_report", lambda *run: "")
         for name, position in {"all_reduce": 0, "broadcast": 0, "all_gather": 1}.items():
             patch.setattr(dist, name, counted(getattr(dist, name), position))
         try:
@@ -286,8 +285,8 @@ def test_two_processes_resume_the_run_of_one(launch, squares, tmp_path):
 
 @pytest.mark.parametrize("case", ["foc", "temporal-ensembling", "iic", "scan", "supervised"])
 def test_the_traffic_is_what_the_manual_says(launch, case):
+    """DDP sends the gradients from C++, where they are not counted."""
     leader, _ = launch[case]
-    gradients = 4 * sum(each.numel() for each in leader["gradients"][0].values())
     batch_norm = sum(24 * channels + 8 for channels in (16, 32, 64, 64))
     losses = {
         "foc": (32 + 8 * 5 * 3**2) + (32 + 8 * 5 * 30**2),
@@ -296,15 +295,19 @@ def test_the_traffic_is_what_the_manual_says(launch, case):
         "scan": 1024 * 13,
         "supervised": 4,
     }
-    assert leader["bytes"][0] == gradients + batch_norm + losses[case]
+    assert leader["bytes"][0] == batch_norm + losses[case]
 
 
 def test_more_processes_than_rows_are_refused(squares):
-    given = Settings(method="foc", alternate=True, **SMALL | {"batch_size": 4, "device": "cpu"})
+    given = parse_request(
+        SMALL | {"method": "foc", "alternate": True, "batch_size": 4, "device": "cpu"}
+    )
     data = assemble.load_data(squares, given, print)
     settings = recipes.complete(given, recipes.Source.IMAGE_FOLDER, data)
     with pytest.raises(UserError, match="3 processes cannot share a step of 2 images"):
-        assemble.initial_state(data, settings, torch.device("cpu"), None, share=Share(None, 0, 3))
+        assemble.initial_state(
+            data, settings, torch.device("cpu"), None, shard=BatchShard(None, 0, 3)
+        )
 
 
 def test_each_process_takes_its_own_gpu(monkeypatch):
@@ -343,9 +346,9 @@ def test_killing_a_process_ends_the_job_and_the_run_resumes(squares, tmp_path):
     assert launcher.returncode and "go on with --resume" in output
     assert "[rank" not in output  # the prefix of a worker's traceback
     folder = RunFolder(tmp_path)
-    saved = len(files.read_description(folder.checkpoint)["history"])
+    saved = len(formats.read_tensors(folder.checkpoint)[1]["history"])
     assert train("temporal-ensembling", squares, tmp_path, resume=True)["macro_f1"] > 90
-    assert saved < len(files.read_csv(folder.history)) == 20
+    assert saved < len(tables.read_csv(folder.history)) == 20
 
 
 if __name__ == "__main__":

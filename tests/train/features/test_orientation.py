@@ -21,5 +21,5 @@ def test_turns_are_dropped_where_they_change_the_class(quick, tmp_path, differ_b
     run = RunFolder(tmp_path / "run")
     pixels_as_features = {"backbone": nn.Flatten(), "pretrained": True}
     assert quick("foc-light", run.path, tmp_path / "data", **pixels_as_features)["accuracy"] > 90
-    assert run.read_settings()[0]["augmentation"] == expected
-    assert run.read_weights(nn.Flatten())[0].architecture.augmentation == expected
+    assert run.read_settings().request.given["augmentation"] == expected
+    assert run.read_network(nn.Flatten())[0].architecture.augmentation == expected

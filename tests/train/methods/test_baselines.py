@@ -15,14 +15,13 @@ from fuzzykernels.data.sources import Source
 from fuzzykernels.data.strong_views import strong_views
 from fuzzykernels.train import assemble, loop, predict
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.distributed.shard import ALONE
-from fuzzykernels.train.features import cached as feature_cache
-from fuzzykernels.train.methods import METHODS
+from fuzzykernels.train.distributed.shard import WHOLE_BATCH
+from fuzzykernels.train.features import cached
+from fuzzykernels.train.methods import METHODS, parse_request
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.methods.parts import scan_losses
 from fuzzykernels.train.models.network import Architecture, Logits, Network
-from fuzzykernels.train.runs import formats as files
+from fuzzykernels.train.runs import formats
 from fuzzykernels.train.runs.folder import RunFolder
 from fuzzykernels.train.steps.state import State
 
@@ -35,13 +34,17 @@ ROWS, HALF = 40, 20
 def build(name, data=DATA, **settings):
     """The method, its epochs and its network."""
     torch.manual_seed(0)
-    given = Settings(method=name, **{"backbone": "small-cnn", "batch_size": ROWS} | settings)
-    complete = recipes.complete(given, Source.GENERATED, SimpleNamespace(classes="abc"))
+    given = parse_request(
+        {"method": name} | {"backbone": "small-cnn", "batch_size": ROWS} | settings
+    )
+    complete = recipes.complete(
+        given, Source.GENERATED, SimpleNamespace(classes="abc", rows=lambda *splits: range(99))
+    )
     method = METHODS[name](data, complete)
     shape, zeros, ones = [3, 8, 8], [0.0] * 3, [1.0] * 3
     network = Network(Architecture("small-cnn", shape, zeros, ones, "none", 4, [*"abc"], 1, 0, 0))
     method.attach(network)
-    return method, loop.plan(method), network
+    return method, method.plan(), network
 
 
 class Made:
@@ -196,7 +199,10 @@ def test_self_labelling_weighs_confident_clusters_equally():
     sizes = guesses.bincount(minlength=3)
     assert len(sizes.unique()) > 1
     assert_same(loss, cross_entropy(strong[sure], guesses, weight=1 / sizes), call.out)
-    assert scan_losses.self_labelling(torch.zeros(4, 3), torch.randn(4, 3), ALONE, 4)["loss"] == 0
+    assert (
+        scan_losses.self_labelling(torch.zeros(4, 3), torch.randn(4, 3), WHOLE_BATCH, 4)["loss"]
+        == 0
+    )
 
 
 def test_scan_names_its_clusters_one_to_one_and_leaves_the_network_alone():
@@ -289,13 +295,13 @@ def test_a_run_learns_resumes_and_predicts(
 @pytest.mark.parametrize("frozen", [False, True])
 def test_the_teacher_is_what_a_run_keeps(quick, tmp_path, monkeypatch, frozen):
     def finish_and_keep_the_checkpoint(folder, metrics):
-        files.write_json(folder.metrics, metrics)
+        formats.write_json(folder.metrics, metrics)
 
     monkeypatch.setattr(RunFolder, "finish", finish_and_keep_the_checkpoint)
     settings = {"backbone": frozen_backbone(), "pretrained": frozen, "steps": 20, "batch_size": 4}
     quick("mean-teacher", tmp_path, **settings)
     folder = RunFolder(tmp_path)
-    (kept, _), (saved, _) = map(files.read_tensors, (folder.weights, folder.checkpoint))
+    (kept, _), (saved, _) = map(formats.read_tensors, (folder.weights, folder.checkpoint))
     assert not torch.equal(kept["heads.weight"], saved["network/heads.weight"])
     for name, value in kept.items():
         is_shared = frozen and name.startswith("backbone.")
@@ -305,7 +311,7 @@ def test_the_teacher_is_what_a_run_keeps(quick, tmp_path, monkeypatch, frozen):
 
 def test_strong_features_are_kept_apart_from_the_others(quick, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("FUZZYKERNELS_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(feature_cache, "_KEPT_FILES", 1)
+    monkeypatch.setattr(cached, "_KEPT_FILES", 1)
     monkeypatch.setattr(
         "fuzzykernels.train.models.network.build_backbone", lambda *arguments: nn.Conv2d(3, 4, 3)
     )

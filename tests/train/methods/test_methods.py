@@ -10,10 +10,8 @@ import torch
 import fuzzykernels as fk
 from fuzzykernels.data.sources import Source
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.features import neighbours
-from fuzzykernels.train.loop import plan
-from fuzzykernels.train.methods import METHODS
+from fuzzykernels.train.methods import METHODS, parse_request
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.methods.parts import targets
 from fuzzykernels.train.methods.parts.sampling import Partners, cycle, evened
@@ -24,10 +22,10 @@ DATA = TrainingData(LABELS, torch.arange(90), torch.arange(90, 290), classes=3) 
 
 
 def build(name, **settings):
-    given = Settings(method=name, **{"backbone": "small-cnn"} | settings)
-    described = SimpleNamespace(classes="abc")
+    given = parse_request({"method": name} | {"backbone": "small-cnn"} | settings)
+    described = SimpleNamespace(classes="abc", rows=lambda *splits: range(99))
     method = METHODS[name](DATA, recipes.complete(given, Source.GENERATED, described))
-    return method, plan(method)
+    return method, method.plan()
 
 
 def drawn(method, epoch):
@@ -53,11 +51,12 @@ def test_evened_repeats_the_smaller_classes():
 @pytest.mark.parametrize(("images", "epochs"), [(100, 60), (30_000, 30), (10**6, 15)])
 def test_only_idx_files_are_taken_to_have_even_classes(images, epochs):
     described = SimpleNamespace(classes="abc", rows=lambda *splits: range(images))
-    given = Settings(method="temporal-ensembling")
+    given = parse_request({"method": "temporal-ensembling"})
     on_idx = recipes.complete(given, Source.IDX, described)
     assert (on_idx.epochs, on_idx.align) == (epochs, "uniform")
     assert recipes.complete(given, Source.CIFAR10, described).align == "none"
-    assert recipes.complete(replace(given, preset="paper"), Source.IDX, described).align == "none"
+    paper = parse_request(given.given | {"preset": "paper"})
+    assert recipes.complete(paper, Source.IDX, described).align == "none"
 
 
 def test_partners_reach_every_allowed_image_and_no_other():

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fuzzykernels.data.image_set import ImageSet, Split, training_labels
-from fuzzykernels.train.metrics import kmeans_baseline as control
+from fuzzykernels.train.metrics import kmeans_baseline
 from fuzzykernels.train.metrics.scores import (
     ChosenHeads,
     choose_heads,
@@ -50,7 +50,9 @@ def test_collapse_is_noticed(sizes, warns):
 
 
 def test_kmeans_assigns_the_rows_that_it_was_not_fitted_to(monkeypatch):
-    monkeypatch.setattr(control, "_MOST_FITTED", 20)
+    monkeypatch.setattr(kmeans_baseline, "_MOST_FITTED", 20)
     rows = torch.arange(100, 200)
-    found = control.kmeans_clusters(lambda some: (some[:, None] % 2.0).split(7), rows, 2, seed=0)
+    found = kmeans_baseline.kmeans_clusters(
+        lambda some: (some[:, None] % 2.0).split(7), rows, 2, seed=0
+    )
     assert len(found[::2].unique()) == len(found[1::2].unique()) == 1 and found[0] != found[1]

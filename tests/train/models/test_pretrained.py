@@ -34,7 +34,7 @@ def downloaded(monkeypatch):
 @pytest.mark.parametrize("finetune", [False, True])
 def test_backbone_changes_only_when_fine_tuned(quick, tmp_path, downloaded, finetune):
     quick("foc-light", tmp_path, backbone=BACKBONE, finetune=finetune, epochs=1)
-    network, _ = RunFolder(tmp_path).read_weights()
+    network, _ = RunFolder(tmp_path).read_network()
     (initial,) = downloaded  # Reading stored weights downloads nothing.
     final = network.backbone.model.state_dict()
     assert all(torch.equal(final[key], initial[key]) for key in initial) != finetune
@@ -79,7 +79,7 @@ def test_nothing_is_downloaded_without_pretrained_weights(quick, tmp_path, downl
     settings = {"preset": "paper", "pretrained": False, "epochs": 1, "batch_size": 4}
     quick("foc", tmp_path, backbone=BACKBONE, image_size=12, **settings)
     assert downloaded == []
-    assert RunFolder(tmp_path).read_weights()[0].architecture.dropout == 0.5
+    assert RunFolder(tmp_path).read_network()[0].architecture.dropout == 0.5
 
 
 def test_failed_download_names_the_way_out(quick, tmp_path, monkeypatch):
@@ -89,3 +89,35 @@ def test_failed_download_names_the_way_out(quick, tmp_path, monkeypatch):
     monkeypatch.setattr(timm, "create_model", offline)
     with pytest.raises(UserError, match=r"no route.*--backbone small-cnn"):
         quick("foc", tmp_path, backbone=BACKBONE)
+
+
+def test_stored_weights_spare_the_download(quick, tmp_path, downloaded, monkeypatch):
+    def stop(folder, metrics):
+        raise KeyboardInterrupt
+
+    settings = {"backbone": BACKBONE, "epochs": 1, "steps": 2}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunFolder, "finish", stop)
+        quick("foc-light", tmp_path / "first", **settings)
+    quick("foc-light", tmp_path / "first", resume=True, **settings)
+    quick("foc-light", tmp_path / "second", start_from=tmp_path / "first", **settings)
+    (initial,) = downloaded
+    final = RunFolder(tmp_path / "second").read_network()[0].backbone.model.state_dict()
+    torch.testing.assert_close(dict(final), initial, rtol=0, atol=0)
+
+
+def test_damaged_features_are_made_again_and_unfinished_ones_spared(
+    quick, tmp_path, downloaded, monkeypatch
+):
+    monkeypatch.setenv("FUZZYKERNELS_CACHE", str(tmp_path))
+    settings = {"backbone": BACKBONE, "epochs": 1, "steps": 2}
+    quick("foc-light", tmp_path / "first", **settings)
+    (kept,) = (tmp_path / "features").iterdir()
+    whole = kept.read_bytes()
+    kept.write_bytes(whole[:100] + bytes(100) + whole[200:])
+    others = [kept.with_name(name) for name in ("a.partial", *(f"{n}.features" for n in range(4)))]
+    for path in others:
+        path.touch()
+    quick("foc-light", tmp_path / "again", **settings)
+    assert kept.read_bytes() == whole
+    assert others[0].exists() and len(list(kept.parent.glob("*.features"))) == 3

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from fuzzykernels.backends import native
 from fuzzykernels.train.models.study_cnn import StudyCnn
 
 
@@ -33,7 +34,7 @@ def test_the_fused_stages_equal_torchs_layers_in_float64(target, shape, blank):
     images = torch.randn(shape)
     if blank:
         images[:, :, : shape[2] // 2] = -0.5
-    assert "Stage" in _history(network(images))
+    assert "ConvPoolRelu" in _history(network(images))
     fused = _output_and_gradients(network, StudyCnn.forward, images)
     exact = copy.deepcopy(network).double()
     expected = _output_and_gradients(exact, nn.Sequential.forward, images.double())
@@ -81,3 +82,15 @@ def test_dropout_keeps_each_element_half_of_the_time_and_doubles_it():
     assert kept.unique().tolist() == [0, 2]
     assert (kept.mean(0) - 1).abs().max() < 0.08
     assert (kept.T.corrcoef() - torch.eye(64)).abs().max() < 0.08
+
+
+def test_the_reference_backend_trains_without_the_compiled_layers(quick, tmp_path, monkeypatch):
+    calls, forward = [], native.cpu_module.conv_pool_relu_forward
+    monkeypatch.setattr(
+        native.cpu_module, "conv_pool_relu_forward", lambda *given: calls.append(forward(*given))
+    )
+    counts = []
+    for backend in ("reference", "auto"):
+        quick("supervised", tmp_path / backend, backbone="study-cnn", backend=backend, steps=2)
+        counts.append(len(calls))
+    assert counts[0] == 2 < counts[1] - 10  # Two layers see a blank image, to find their width.

@@ -10,7 +10,7 @@ from train.recording import act_as_a_gpu
 from train.replay_cases import CASES, SHORT, interrupt_steps, replayed_and_eager
 
 from fuzzykernels.train import predict
-from fuzzykernels.train.steps.cuda_graph import ReplayedStep
+from fuzzykernels.train.steps.cuda_graph import CudaGraphStep
 
 pytestmark = pytest.mark.traces
 
@@ -87,7 +87,7 @@ def test_a_failed_capture_leaves_eager_steps(where, compare, quick, tmp_path, ca
 
 @pytest.mark.parametrize("case", CASES)
 def test_no_replayed_step_waits_for_the_gpu(where, quick, tmp_path, monkeypatch, case):
-    (method, settings, captures), take, watched = CASES[case], ReplayedStep._take, []
+    (method, settings, captures), take, watched = CASES[case], CudaGraphStep._take, []
 
     def take_with_no_sync(step, rows, number):
         if number % step.state.method.kinds_of_step() not in step._replays:
@@ -96,7 +96,7 @@ def test_no_replayed_step_waits_for_the_gpu(where, quick, tmp_path, monkeypatch,
         with no_sync(where["device"]):
             return take(step, rows, number)
 
-    monkeypatch.setattr(ReplayedStep, "_take", take_with_no_sync)
+    monkeypatch.setattr(CudaGraphStep, "_take", take_with_no_sync)
     quick(method, tmp_path, **SHORT | settings | where)
     assert len(watched) >= captures
 

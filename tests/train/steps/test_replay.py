@@ -11,8 +11,8 @@ from train.replay_cases import CASES, SHORT, interrupt_steps, replayed_and_eager
 from fuzzykernels import backends, machine
 from fuzzykernels.data.sources import Source
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.features import computed as features
+from fuzzykernels.train.features import computed
+from fuzzykernels.train.methods import parse_request
 
 
 class Counting(nn.Conv2d):
@@ -69,7 +69,7 @@ def test_steps_stay_eager_where_a_graph_cannot_work(graphs, compare, monkeypatch
         raise RuntimeError("out of memory")
 
     if reason == "too many":
-        monkeypatch.setattr(features, "fits_on", lambda device, size: False)
+        monkeypatch.setattr(computed, "fits_on", lambda device, size: False)
     if reason == "by the host":
         interrupt_steps(monkeypatch, lambda loss: loss.item())
     if reason == "capture failed":
@@ -93,7 +93,10 @@ def test_steps_stay_eager_where_a_graph_cannot_work(graphs, compare, monkeypatch
 def test_bfloat16_is_the_default_where_it_is_safe(monkeypatch, capability, given, expected):
     monkeypatch.setattr(machine, "devices", lambda: ["cpu", "cuda:0"])
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    settings, data = Settings(method="foc", **given), SimpleNamespace(classes="abc")
+    settings, data = (
+        parse_request({"method": "foc"} | given),
+        SimpleNamespace(classes="abc", rows=lambda *splits: range(99)),
+    )
     assert recipes.complete(settings, Source.GENERATED, data).precision == expected
 
 

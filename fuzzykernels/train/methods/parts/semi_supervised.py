@@ -2,39 +2,49 @@
 
 import math
 from abc import abstractmethod
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 import fuzzykernels as fk
-from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.options import option
+from fuzzykernels.train.config.settings import Settings, Setup
 from fuzzykernels.train.methods.base import Epoch, Method, TrainingData
 from fuzzykernels.train.methods.parts.sampling import cycle
 from fuzzykernels.train.seeds import derive
 
 
+@dataclass(frozen=True, kw_only=True)
+class ConsistencySettings(Settings):
+    unsupervised_weight: float = option(
+        float, "weight of the unsupervised term, once it has ramped up", limits=(0, 10**6)
+    )
+
+
 class SemiSupervised(Method):
     """A batch is half labelled images, then half unlabelled ones. Each kind takes turns."""
 
+    settings_type = ConsistencySettings
+    settings: ConsistencySettings
     default_weight: ClassVar[float]
 
     def __init__(self, data: TrainingData, settings: Settings) -> None:
         super().__init__(data, settings)
         self.labelled_rows = math.ceil(self.batch_size / 2)
         self.unlabelled_rows = self.batch_size - self.labelled_rows
-        self.own_labelled = self.share.count(self.labelled_rows)
+        self.own_labelled = self.shard.count(self.labelled_rows)
 
     @classmethod
-    def defaults(cls, settings: Settings, classes: int) -> dict[str, Any]:
-        return super().defaults(settings, classes) | {"unsupervised_weight": cls.default_weight}
+    def defaults(cls, setup: Setup) -> dict[str, Any]:
+        return super().defaults(setup) | {"unsupervised_weight": cls.default_weight}
 
     @abstractmethod
     def ramp(self, progress: float) -> float:
         """The share of the unsupervised weight that applies, so far (0 to 1) into the run."""
 
     def weights(self, epoch: Epoch) -> dict[str, float]:
-        assert self.settings.unsupervised_weight is not None
         ramp = self.ramp(epoch.in_phase / self.epochs)
         return {"unsupervised_weight": self.settings.unsupervised_weight * ramp}
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.features.neighbours import Describe, nearest
+from fuzzykernels.train.features.neighbours import FeatureFn, nearest
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.methods.parts.sampling import Partners, cycle, draw
 
@@ -18,15 +18,16 @@ class Triplets(nn.Module):
 
     neighbours: Tensor
 
-    def __init__(self, data: TrainingData, settings: Settings, with_unlabelled: bool) -> None:
+    def __init__(
+        self, data: TrainingData, settings: Settings, repetitions: int, neighbours: int, cap: float
+    ) -> None:
+        """``cap`` is the largest share of unlabelled images in a batch."""
         super().__init__()
-        assert settings.batch_size and settings.repetitions
-        self._data, self._seed, self._repetitions = data, settings.seed, settings.repetitions
+        self._data, self._seed, self._repetitions = data, settings.seed, repetitions
         self._everything = data.everything
         self._partners = Partners(data.labels, data.labelled)
 
         size, share = settings.batch_size, len(data.unlabelled) / len(self._everything)
-        cap = settings.max_unlabeled if with_unlabelled else 0
         most = min(int(size * cap), size - 2)  # Batch norm needs two labelled rows.
         self._unlabelled = min(math.ceil(size * share), most) if data.classes else size
         self._labelled = size - self._unlabelled
@@ -35,13 +36,13 @@ class Triplets(nn.Module):
         self.steps = settings.steps or max(math.ceil(per_epoch), _MIN_STEPS)
 
         own = torch.arange(len(data.labels), device=data.labels.device)
-        self.register_buffer("neighbours", own[:, None].repeat(1, settings.neighbours or 0))
+        self.register_buffer("neighbours", own[:, None].repeat(1, neighbours))
 
-    def find_neighbours(self, describe: Describe, by_label: bool) -> None:
+    def find_neighbours(self, features_of: FeatureFn, by_label: bool) -> None:
         """Choose the images that can stand in for each one's second view."""
         labels = self._data.labels if by_label else torch.full_like(self._data.labels, -1)
         count = self.neighbours.shape[1]
-        self.neighbours[self._everything] = nearest(describe, self._everything, labels, count)
+        self.neighbours[self._everything] = nearest(features_of, self._everything, labels, count)
 
     def anchors(self, epoch: int) -> Tensor:
         """``(steps, rows)``, with labelled rows first."""

@@ -7,16 +7,17 @@ import numpy as np
 
 from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.labels.ballots import Tally, empty_votes
+from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat, class_names
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
 
-def read_matrix(
-    path: Path, classes: list[str] | None, data: ImageSet, are_files: bool, problems: Problems
-) -> Tally:
-    """For image files the order is by path. Other data may have rows for one split alone."""
+def _read(file: LabelFile) -> tuple[str, Tally]:
+    """The counts. Image files go by their paths; other data may have rows for one split alone."""
+    path, data, problems = file.path, file.data, file.problems
+    classes = None if file.classes is None else class_names(file.classes)
     counts = _load(path)
-    rows = _file_rows(data, problems) if are_files else _packed_rows(data, len(counts))
+    rows = _file_rows(data, problems) if file.folder else _packed_rows(data, len(counts))
     if len(rows) != len(counts):
         raise UserError(
             f"{path} has {len(counts):,} rows, but there are {len(rows):,} images; a count matrix "
@@ -36,7 +37,7 @@ def read_matrix(
             f"row {row}: {data.names[rows[row]]}",
         )
     votes[rows[valid]] = counts[valid]
-    return Tally(tuple(classes), votes)
+    return "count-matrix", Tally(tuple(classes), votes)
 
 
 def _load(path: Path) -> np.ndarray:
@@ -76,3 +77,6 @@ def _packed_rows(data: ImageSet, count: int) -> np.ndarray:
             f"images; give a row for all {len(data.names):,} images, with zeros for no votes"
         )
     return data.rows(*fitting).numpy() if fitting else np.arange(len(data.names))
+
+
+FORMAT = LabelFormat(("count-matrix",), _read, suffix=".npy")

@@ -11,33 +11,34 @@ namespace {
 constexpr int64_t kParts = 16;
 
 template <class Run>
-void for_images(int threads, const Stage& in, Run run) {
+void for_images(int threads, const ConvPoolRelu& in, Run run) {
   for_tasks(
-      threads, kParts, in.batch * in.pooled * in.maps, kernels().stage_scratch_bytes(in),
+      threads, kParts, in.batch * in.pooled * in.maps, kernels().conv_pool_relu_scratch_bytes(in),
       [&](int64_t part, void* scratch) { run(part, span_of(part, kParts, in.batch, 1), scratch); });
 }
 
 }  // namespace
 
-void stage_forward(int threads, const Stage& in, const float* bias, float* out) {
+void conv_pool_relu_forward(int threads, const ConvPoolRelu& in, const float* bias, float* out) {
   const int64_t taps = 9 * in.channels;
   std::vector<float> by_tap(in.maps * taps);
   for (int64_t map = 0; map < in.maps; ++map) {
-    float* group = by_tap.data() + map / kStageMaps * kStageMaps * taps + map % kStageMaps;
-    for (int64_t tap = 0; tap < taps; ++tap) group[tap * kStageMaps] = in.weights[map * taps + tap];
+    float* group = by_tap.data() + map / kConvMaps * kConvMaps * taps + map % kConvMaps;
+    for (int64_t tap = 0; tap < taps; ++tap) group[tap * kConvMaps] = in.weights[map * taps + tap];
   }
   for_images(threads, in, [&](int64_t, Span images, void* scratch) {
-    kernels().stage_forward(in, by_tap.data(), bias, out, images, scratch);
+    kernels().conv_pool_relu_forward(in, by_tap.data(), bias, out, images, scratch);
   });
 }
 
-void stage_backward(int threads, const Stage& in, const StageGradients& out) {
+void conv_pool_relu_backward(int threads, const ConvPoolRelu& in,
+                             const ConvPoolReluGradients& out) {
   const int64_t weights = in.maps * 9 * in.channels, size = weights + in.maps;
   std::vector<float> sums(kParts * size);
   for_images(threads, in, [&](int64_t part, Span images, void* scratch) {
     float* own = sums.data() + part * size;
-    kernels().stage_backward(in, {out.upstream, out.by_images, own, own + weights}, images,
-                             scratch);
+    kernels().conv_pool_relu_backward(in, {out.upstream, out.by_images, own, own + weights}, images,
+                                      scratch);
   });
   for (int64_t part = 1; part < kParts; ++part) {
     for (int64_t n = 0; n < size; ++n) sums[n] += sums[part * size + n];

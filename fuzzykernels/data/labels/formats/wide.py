@@ -4,22 +4,40 @@ from collections import Counter
 
 from fuzzykernels.data.labels import wide_columns
 from fuzzykernels.data.labels.ballots import Ballots
+from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat, class_names
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.errors import UserError
 
 _MAX_COUNT = 2**24  # float32 counts exactly up to here
 
 
-def read_counts(
-    table: Table, image: int, columns: list[int], group: int | None, ballots: Ballots
-) -> None:
+def _read(file: LabelFile) -> tuple[str, Ballots]:
+    table, ballots, kind = file.table, file.new_ballots(), file.format
+    if file.classes is not None and kind != "wide-annotators":
+        names = class_names(file.classes)
+        kind, columns = "wide-counts", [_class_column(table, name) for name in names]
+    else:
+        kind, columns = wide_columns.WideColumns(table, file.other_columns()).choose(kind)
+        file.note_unread(*columns)
+    (_read_counts if kind == "wide-counts" else _read_annotators)(file, columns, ballots)
+    return kind, ballots
+
+
+def _class_column(table: Table, name: str) -> int:
+    if table.header.count(name) == 1:
+        return table.header.index(name)
+    return table.require("wide-counts", name)
+
+
+def _read_counts(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
     """``columns`` are the classes. An empty cell is 0."""
+    table, image = file.table, file.image_column
     classes = ballots.declared = [table.header[column] for column in columns]
     if twice := [name for name, count in Counter(classes).items() if count > 1]:
         raise UserError(f"{table.path} has two columns named {twice[0]!r}; rename one")
     for line, cells in table.rows(ballots.problems):
         seen = cells[image] in ballots.names
-        number = ballots.image(cells[image], line, "" if group is None else cells[group])
+        number = ballots.image(cells[image], line, file.group_of(cells))
         if number is None:
             continue
         if seen:
@@ -37,13 +55,15 @@ def read_counts(
                 ballots.vote(number, name, line, weight=count)
 
 
-def read_annotators(
-    table: Table, image: int, columns: list[int], group: int | None, ballots: Ballots
-) -> None:
+def _read_annotators(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
     """``columns`` are the annotators. An empty cell is no vote."""
+    table, image = file.table, file.image_column
     annotators = {column: f"{table.header[column]} (column {column + 1})" for column in columns}
     for line, cells in table.rows(ballots.problems):
-        number = ballots.image(cells[image], line, "" if group is None else cells[group])
+        number = ballots.image(cells[image], line, file.group_of(cells))
         if number is not None:
             for column, annotator in annotators.items():
                 ballots.vote(number, cells[column], line, annotator)
+
+
+FORMAT = LabelFormat(("wide-counts", "wide-annotators"), _read, lambda file: True)

@@ -3,6 +3,7 @@
 from typing import Generic, TypeVar
 
 from fuzzykernels.data.labels.ballots import Ballots
+from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.problems import Problems
 
@@ -31,8 +32,9 @@ class _LowestRanks(Generic[_Value]):
             self._ranks[identity], self.kept[identity] = rank, value
 
 
-def read(table: Table, group: int | None, ballots: Ballots) -> None:
+def _read(file: LabelFile) -> tuple[str, Ballots]:
     """An object's vote goes to its image of the lowest rank, so that it counts once."""
+    table, ballots = file.table, file.new_ballots()
     category = table.require("ecotaxa", CATEGORY)
     status = table.require("ecotaxa", "object_annotation_status")
     image = table.require("ecotaxa", "img_file_name", "object_id")
@@ -42,7 +44,7 @@ def read(table: Table, group: int | None, ballots: Ballots) -> None:
     for line, cells in table.rows(ballots.problems):
         if cells[status].lower() in _TYPE_MARKS:
             continue
-        number = ballots.image(cells[image], line, "" if group is None else cells[group])
+        number = ballots.image(cells[image], line, file.group_of(cells))
         if number is None:
             continue
         if (state := cells[status].lower()) not in _STATUSES:
@@ -65,6 +67,7 @@ def read(table: Table, group: int | None, ballots: Ballots) -> None:
             "Images with no vote, as their object's goes to its lowest img_rank",
             *map(ballots.place, further),
         )
+    return "ecotaxa", ballots
 
 
 def first_images(table: Table, problems: Problems) -> dict[str, str]:
@@ -76,3 +79,6 @@ def first_images(table: Table, problems: Problems) -> dict[str, str]:
         if cells[identity] and cells[identity].lower() not in _TYPE_MARKS:
             objects.offer(cells[identity], cells, cells[image])
     return objects.kept
+
+
+FORMAT = LabelFormat(("ecotaxa",), _read, lambda file: file.table.column(CATEGORY) is not None)

@@ -5,26 +5,26 @@ from pathlib import Path
 from typing import Any
 
 from fuzzykernels.data.labels.ballots import Ballots
+from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
 from fuzzykernels.data.labels.text import clean, open_text
-from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
 
-def read_dcic(path: Path, encoding: str, problems: Problems) -> Ballots:
+def _read(file: LabelFile) -> tuple[str, Ballots]:
     """Every annotation of every set is a vote, repeats included. A null label is none."""
-    ballots = Ballots(problems, unit="annotation")
-    annotations = (each for group in _sets(path, encoding) for each in group["annotations"])
+    ballots, sets = Ballots(file.problems, unit="annotation"), _sets(file.path, file.encoding)
+    annotations = (each for group in sets for each in group["annotations"])
     for position, annotation in enumerate(annotations, 1):
         match annotation:
             case {"image_path": str() | None as name, "class_label": str() | None as label}:
                 if (number := ballots.image(clean(name or ""), position)) is not None:
                     ballots.vote(number, clean(label or ""), position)
             case _:
-                problems.error(
+                file.problems.error(
                     "Annotations that lack an image_path or a class_label as text; mend them",
                     f"annotation {position}: {json.dumps(annotation)[:100]}",
                 )
-    return ballots
+    return "dcic", ballots
 
 
 def _sets(path: Path, encoding: str) -> list[dict[str, Any]]:
@@ -45,3 +45,6 @@ def _sets(path: Path, encoding: str) -> list[dict[str, Any]]:
             "convert it to that, or to a table of image,label"
         )
     return sets
+
+
+FORMAT = LabelFormat(("dcic",), _read, suffix=".json")

@@ -1,0 +1,1 @@
+"""The run folder, its formats and their migration."""

@@ -1,0 +1,84 @@
+"""Writes the manual's benchmark tables from the stored results, between their marker comments."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from fuzzykernels.bench.table import markdown
+from fuzzykernels.tables import text_table
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / name for name in ("README.md", "docs/benchmarks.md", "docs/gpu-model.md")]
+
+_MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_HEADLINE = [
+    ("overclustering_loss", [390, 5, 60]),
+    ("overclustering_loss", [8192, 5, 70]),
+    ("inverse_cross_entropy", [8192, 5, 70]),
+    ("TemporalEnsemble", [4096, 1000]),
+    ("mutual_information_loss-radius", [8, 15, 128, 128]),
+    ("mutual_information_loss-per_shift", [8, 15, 128, 128]),
+    ("consistency_loss-pseudo_label", [4, 21, 513, 513]),
+]
+_CALCULATED = {
+    "µs": ("float32", "predicted_us", ".0f"),
+    "Instr/B": ("float32", "instructions_per_byte", ".1f"),
+    "In bfloat16": ("bfloat16", "instructions_per_byte", ".1f"),
+    "÷ least": ("float32", "bytes_over_least", ".2f"),
+    "Sector": ("float32", "sector_share", ".0%"),
+    "FFMA": ("float32", "multiply_add_share", ".0%"),
+}
+_LARGE_BYTES = 10**7
+
+
+def _stored(name: str) -> Any:
+    return json.loads((ROOT / "benchmarks" / f"{name}.json").read_text("utf-8"))
+
+
+def _size(row: dict[str, Any]) -> str:
+    return "×".join(map(str, row["shape"]))
+
+
+def _headline() -> str:
+    lines = []
+    for row in _stored("cpu")["results"]:
+        if (row["loss"], row["shape"]) in _HEADLINE:
+            times = {name: each["median_us"] for name, each in row["contenders"].items()}
+            published = times.get("per-head loop") or times.get("convolution")
+            peers = (times["eager"], times["compile"], published)
+            ratios = [f"{each / times['cpu']:.1f}×" if each else "" for each in peers]
+            lines.append([f"`{row['loss']}`", _size(row), *ratios])
+    return text_table(["Loss", "Shape", "Eager", "`torch.compile`", "As published"], lines)
+
+
+def _calculated() -> str:
+    cases: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for row in _stored("gpu-model")["results"]:
+        cases.setdefault((row["loss"], _size(row)), []).append(row)
+
+    def cell(rows: list[dict[str, Any]], dtype: str, key: str, form: str) -> str:
+        values = (row.get(key) for row in rows if row["dtype"] == dtype)
+        return " / ".join(format(value, form) for value in values if value is not None)
+
+    lines = [
+        [*case, *(cell(rows, *column) for column in _CALCULATED.values())]
+        for case, rows in cases.items()
+        if rows[0]["bytes"] >= _LARGE_BYTES
+    ]
+    return text_table(["Loss", "Shape", *_CALCULATED], lines)
+
+
+def regenerated(page: Path) -> str:
+    """The page's text, with its tables as the stored results have them."""
+
+    def table(marked: re.Match[str]) -> str:
+        own = {"headline": _headline, "gpu-model": _calculated}.get(marked[2])
+        return f"{marked[1]}\n{own() if own else markdown(_stored(marked[2]))}\n\n{marked[3]}"
+
+    return _MARKED.sub(table, page.read_text("utf-8"))
+
+
+if __name__ == "__main__":
+    for each in PAGES:
+        each.write_text(regenerated(each), "utf-8")
