@@ -51,7 +51,8 @@ def test_the_default_budgets_are_met_exactly(bars, settings, reduced, steps):
 
 
 def test_published_figures_need_all_labels_and_the_full_size(bars, monkeypatch):
-    images = Library().load(bars, {"method": "pi"})  # SYN-CE takes seconds to generate.
+    # SYN-CE takes seconds to generate.
+    images = Library().load(bars, Library().request(bars, {"method": "pi"}))
     monkeypatch.setattr(Library, "load", lambda *arguments: images)
 
     def figures(reduced, labeled):
