@@ -96,7 +96,7 @@ class Correlations:
             shape = len(planes), down.tiles, across.tiles, self.classes, *self.size
             self._buffers[key] = (
                 planes.new_zeros((*planes.shape[:2], *sides)),
-                planes.new_zeros(shape, dtype=dtype),
+                (planes.new_empty if has_margin else planes.new_zeros)(shape, dtype=dtype),
             )
         cut, tiles = self._buffers[key]
         cut[..., margin : margin + down.length, margin : margin + across.length] = planes
