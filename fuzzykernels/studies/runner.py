@@ -5,13 +5,13 @@ from pathlib import Path
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import locked
 from fuzzykernels.studies import comparison, ensembling_studies, foc_studies
-from fuzzykernels.studies.comparison_tables import write_comparison
-from fuzzykernels.studies.ensembling_tables import write_ensembling
 from fuzzykernels.studies.estimate import estimate
-from fuzzykernels.studies.foc_tables import write_foc
 from fuzzykernels.studies.library import Library
 from fuzzykernels.studies.plans import Plan, Request
 from fuzzykernels.studies.runs import Run
+from fuzzykernels.studies.tables.comparison import write_comparison
+from fuzzykernels.studies.tables.ensembling import write_ensembling
+from fuzzykernels.studies.tables.foc import write_foc
 
 
 def run_study(request: Request, out: Path, only_estimate: bool) -> str:

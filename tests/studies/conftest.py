@@ -48,4 +48,4 @@ def brief_timing(monkeypatch):
 @pytest.fixture
 def no_pictures(monkeypatch):
     for name in ("write_curves", "write_draws"):
-        monkeypatch.setattr(f"fuzzykernels.studies.figures.{name}", lambda runs, path: None)
+        monkeypatch.setattr(f"fuzzykernels.studies.tables.figures.{name}", lambda runs, path: None)

@@ -8,7 +8,7 @@ from typing import Any
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.studies.plans import data_name
 from fuzzykernels.studies.runs import Run
-from fuzzykernels.studies.tables import figure, mean_and_spread, summary, text
+from fuzzykernels.studies.tables.markdown import figure, mean_and_spread, summary, text
 from fuzzykernels.studies.variability import SAMPLE, Variability, variability
 from fuzzykernels.tables import read_csv, text_table, write_csv
 from fuzzykernels.train.runs import formats

@@ -9,10 +9,10 @@ from typing import Any
 from fuzzykernels.data.image_set import Split
 from fuzzykernels.files import write_bytes
 from fuzzykernels.studies import published
-from fuzzykernels.studies.class_tables import write_classes
 from fuzzykernels.studies.plans import Plan, Request, data_name
 from fuzzykernels.studies.runs import Run
-from fuzzykernels.studies.tables import (
+from fuzzykernels.studies.tables.classes import write_classes
+from fuzzykernels.studies.tables.markdown import (
     changed_settings,
     figure,
     mean_and_spread,
@@ -56,7 +56,7 @@ class _Row:
 
 def write_ensembling(request: Request, plan: Plan, arms: list[list[Run]], out: Path) -> str:
     """Write the study's tables and pictures, each named after it, and return its Markdown."""
-    from fuzzykernels.studies import figures  # Only these studies need matplotlib.
+    from fuzzykernels.studies.tables import figures  # Only these studies need matplotlib.
 
     name, rows = request.name, [_Row(request.name, runs) for runs in arms]
     parts = [

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from fuzzykernels.files import write_bytes
-from fuzzykernels.studies.foc_tables import CLUSTER_COLUMNS, flat_scores
 from fuzzykernels.studies.plans import Plan, Request, data_name
 from fuzzykernels.studies.runs import Run
-from fuzzykernels.studies.tables import (
+from fuzzykernels.studies.tables.foc import CLUSTER_COLUMNS, flat_scores
+from fuzzykernels.studies.tables.markdown import (
     changed_settings,
     figure,
     mean_and_spread,

@@ -6,7 +6,7 @@ from typing import Any
 from fuzzykernels.files import write_bytes
 from fuzzykernels.studies.plans import Plan, Request
 from fuzzykernels.studies.runs import Run
-from fuzzykernels.studies.tables import figure, summary, text
+from fuzzykernels.studies.tables.markdown import figure, summary, text
 from fuzzykernels.tables import text_table, write_csv
 
 CLUSTER_COLUMNS = {

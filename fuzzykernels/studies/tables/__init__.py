@@ -1,0 +1,1 @@
+"""What each study writes: Markdown, CSV files and figures."""
