@@ -124,6 +124,13 @@ def _fused(
     return _apply(call, ensemble, values)
 
 
+def _outermost_first(tensor: Tensor) -> Sequence[int]:
+    # dim_order serves symbolic strides too, but takes as long as a kernel on 2 MB.
+    if is_traced():
+        return tensor.dim_order()
+    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+
+
 def dispatch_ema(
     check: Check,
     equation: Equation,
@@ -151,7 +158,7 @@ def dispatch_ema(
     if ensemble.dim() < 4 or ensemble.is_contiguous() or isinstance(step, Tensor):
         return _fused(ensemble, values, momentum, step, backend)
     # Such as a convolution's channels-last weights, which keep their layout and need no copy.
-    order = ensemble.dim_order()
+    order = _outermost_first(ensemble)
     results = _fused(ensemble.permute(order), values.permute(order), momentum, step, backend)
-    first, second = (each.movedim(tuple(range(len(order))), order) for each in results)
-    return first, second
+    back = [order.index(axis) for axis in range(len(order))]
+    return results[0].permute(back), results[1].permute(back)
