@@ -1,6 +1,6 @@
 """The joint of every shift, and its gradient, as products of torch's Fourier transforms.
 
-Images are cut into overlapping tiles, so the spectra's size depends on the radius alone. A
+Images are cut into overlapping tiles, so the spectra stay small in images of any size. A
 transform's error is a share of the largest entry, which in float32 would swamp the small entries
 whose logarithms the loss takes. So the joints are found in float64, and the gradients in float32.
 """
@@ -17,7 +17,7 @@ from fuzzykernels.backends import native
 from fuzzykernels.losses.dispatch.wide_joint import ieee_products
 
 # Lengths that transform quickly.
-_SIZES = (16, 32, 64, 128, 256)
+_SIZES = (16, 32, 48, 64, 84, 96, 128, 192, 256)
 
 
 class _Axis(NamedTuple):
@@ -29,11 +29,14 @@ class _Axis(NamedTuple):
     tiles: int
 
     @classmethod
-    def of(cls, length: int, radius: int) -> "_Axis":
-        """The tiling with the fewest pixels, counting the joint's spectra, which grow with it."""
+    def of(cls, length: int, radius: int, classes: int) -> "_Axis":
+        """The tiling with the least work, for a batch of four so that memory does not follow it.
+
+        A tile's cost goes by its area, and the joints' spectra cost about classes / 2 tiles.
+        """
         steps = {size: size - 2 * radius for size in _SIZES if size > 2 * radius}
         axes = [cls(length, size, step, -(-length // step)) for size, step in steps.items()]
-        return min(axes, key=lambda axis: axis.size * (axis.tiles + 0.5 + axis.size / 64))
+        return min(axes, key=lambda axis: axis.size**2 * (4 * axis.tiles**2 + classes / 2))
 
 
 class Correlations:
@@ -41,7 +44,7 @@ class Correlations:
 
     def __init__(self, like: Tensor, radius: int, backend: str) -> None:
         self.radius, self.classes, self.is_native = radius, like.shape[1], backend == "cpu"
-        self.down, self.across = (_Axis.of(length, radius) for length in like.shape[2:])
+        self.down, self.across = (_Axis.of(side, radius, self.classes) for side in like.shape[2:])
         self.size = self.down.size, self.across.size
         self._buffers: dict[tuple[int, bool], tuple[Tensor, Tensor]] = {}
 
