@@ -24,15 +24,19 @@ def main() -> None:
     for form, per_shift in (("one joint", False), ("per shift", True)):
         losses[f"{form}, fused"] = partial(fused, per_shift=per_shift)
         losses[f"{form}, convolution"] = partial(peers.convolution, per_shift=per_shift)
-    steps: dict[str, Callable[[], object]] = {}
+    step = partial(EXAMPLE["step"], net, optimiser, images)
+    steps: dict[str, Callable[[], object]] = {
+        "network": partial(step, lambda x, y: x.mean() - y.mean())
+    }
     for name, loss in losses.items():
-        steps[name] = partial(EXAMPLE["step"], net, optimiser, images, loss)
+        steps[name] = partial(step, loss)
         steps[f"{name} alone"] = partial(lambda f: torch.autograd.grad(f(*views), views), loss)
     timings = interleaved(steps, torch.device("cpu"), 0)
-    print(f"{'ms':<24}{'Step':>8}{'Loss':>8}{'Rest':>8}")
+    print(f"{'ms':<24}{'Step':>8}{'Loss':>8}")
     for name in losses:
         whole, alone = timings[name].median / 1e3, timings[f"{name} alone"].median / 1e3
-        print(f"{name:<24}{whole:>8.0f}{alone:>8.0f}{whole - alone:>8.0f}")
+        print(f"{name:<24}{whole:>8.0f}{alone:>8.0f}")
+    print(f"{'a mean for a loss':<24}{timings['network'].median / 1e3:>8.0f}")
 
 
 if __name__ == "__main__":
