@@ -34,9 +34,9 @@ def write_bytes(path: Path, content: bytes) -> None:
         file.write(content)
 
 
-def remove_partial(folder: Path, name: str = "*") -> None:
-    """Remove what killed writers have left. A living one then fails to find its file."""
-    for leftover in folder.glob(name + PARTIAL_SUFFIX):
+def remove_partial(path: Path) -> None:
+    """Remove what killed writers of ``path`` have left. A living one then misses its file."""
+    for leftover in path.parent.glob(f"{path.name}*{PARTIAL_SUFFIX}"):
         leftover.unlink(missing_ok=True)
 
 

@@ -149,7 +149,7 @@ def _write(
 ) -> ImageStore:
     path.parent.mkdir(parents=True, exist_ok=True)
     _sweep(path.parent)
-    files.remove_partial(path.parent, f"{path.stem}.*")
+    files.remove_partial(path)
     if shutil.disk_usage(path.parent).free < len(stamps) * math.prod(shape):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     # A later process may take this file for a leftover, and its map stays good.

@@ -106,14 +106,12 @@ def initial_state(
 
     ``loads_weights`` is whether to fetch those of ``--start-from``, or else the pretrained ones.
     """
-    method, rows = (
-        new_method(data, settings, device, shard),
-        data.rows(Split.TRAIN, Split.UNLABELED),
-    )
+    method = new_method(data, settings, device, shard)
     if shard.size > 1:
         _check_shared(method, device, backbone)
 
     _, channels, height, width = data.images.shape
+    rows = data.rows(Split.TRAIN, Split.UNLABELED)
     sample = data.images[rows[:: 1 + len(rows) * height * width // _NORMALISATION_PIXELS]]
     mean, deviation = normalisation(settings.backbone, sample)
     paper = method.published(settings)

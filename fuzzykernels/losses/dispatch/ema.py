@@ -124,10 +124,10 @@ def _fused(
     return _apply(call, ensemble, values)
 
 
-def _outermost_first(tensor: Tensor) -> Sequence[int]:
+def _outermost_first(tensor: Tensor) -> list[int]:
     # dim_order serves symbolic strides too, but takes as long as a kernel on 2 MB.
     if is_traced():
-        return tensor.dim_order()
+        return list(tensor.dim_order())
     return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
 
 

@@ -91,7 +91,8 @@ class RunFolder:
             if is_ours is False:
                 raise UserError(f"another process is training in {self.path}")
             if is_ours and not self.metrics.exists():
-                remove_partial(self.path)
+                for own in (self.checkpoint, self.weights, self.history, self.predictions):
+                    remove_partial(own)
             self._is_claimed = True
             yield
         if self.metrics.exists():  # Whoever gets a lock from now on finds the run finished.

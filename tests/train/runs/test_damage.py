@@ -137,10 +137,11 @@ def test_resuming_writes_a_missing_report(finished, squares):
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_the_precision_may_change_on_resuming(stopped, squares, precision):
-    (stopped.path / "checkpoint.safetensors.0.partial").touch()
+    for name in ("checkpoint.safetensors.0.partial", "not ours.partial"):
+        (stopped.path / name).touch()
     metrics = train("foc-light", squares, stopped.path, resume=True, precision=precision)
     assert metrics["backend"] == "cpu"  # of the steps before the checkpoint
-    assert not list(stopped.path.glob("*.partial"))
+    assert [path.stem for path in stopped.path.glob("*.partial")] == ["not ours"]
 
 
 def test_a_folder_whose_name_is_not_utf_8(squares, tmp_path, capfd):
