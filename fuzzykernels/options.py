@@ -24,10 +24,14 @@ def flag(name: str) -> str:
     return "METHOD" if name == "method" else "--" + name.replace("_", "-")
 
 
-def known_values(given: dict[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """The settings that were given a value. Refuses a name that is not ``known``."""
+def check_names(given: dict[str, Any], known: Collection[str]) -> None:
+    """Refuse a setting whose name is not ``known``."""
     if unknown := sorted(given.keys() - set(known)):
         raise UserError(f"unknown settings {', '.join(unknown)}; choose from {', '.join(known)}")
+
+
+def given_values(given: dict[str, Any]) -> dict[str, Any]:
+    """The settings that were given a value."""
     return {name: python_value(value) for name, value in given.items() if value is not None}
 
 

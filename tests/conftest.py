@@ -1,3 +1,4 @@
+import csv
 import gc
 import os
 
@@ -50,6 +51,15 @@ def image_cache(tmp_path_factory):
         patch.setenv("FUZZYKERNELS_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("FUZZYKERNELS_MIRROR", tmp_path_factory.mktemp("empty-mirror").as_uri())
         yield
+
+
+@pytest.fixture(scope="session")
+def read_csv():
+    def read(path):
+        with path.open(encoding="utf-8", newline="") as file:
+            return list(csv.DictReader(file))
+
+    return read
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import MISSING
 from typing import Any
 
-from fuzzykernels.options import flag
+from fuzzykernels.options import flag, given_values
 from fuzzykernels.train.methods import METHODS, OPTIONS, readers
 
 
@@ -27,8 +27,8 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str], switch: Any
 
 
 def given_flags(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
-    """The values of those flags, with None for one that was left to its default."""
-    return {name: getattr(arguments, name) for name in names}
+    """The values of those flags, less the ones that were left to their defaults."""
+    return given_values({name: getattr(arguments, name) for name in names})
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:

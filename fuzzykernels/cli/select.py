@@ -4,7 +4,6 @@ import argparse
 from typing import Any
 
 from fuzzykernels.cli.flags import add_flags, given_flags
-from fuzzykernels.options import known_values
 from fuzzykernels.train import select
 
 _SETTINGS = ("seed", "backbone", "augmentation", "image_size", "device")
@@ -24,7 +23,7 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    given = known_values(given_flags(arguments, _SETTINGS), _SETTINGS)
+    given = given_flags(arguments, _SETTINGS)
     names = select(arguments.data, arguments.budget, arguments.out, **given)
     print(f"{arguments.out}: {len(names):,} images. Fill in `label`, then give it to --labels")
     return 0

@@ -13,13 +13,14 @@ from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.splits import complete_splits, scored_split
 from fuzzykernels.errors import UserError
-from fuzzykernels.options import known_values, options_of
+from fuzzykernels.options import check_names, given_values, options_of
 
 
 def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     """The report of ``fuzzykernels.data.check``."""
     problems = Problems()
-    options = DataOptions(**known_values(given, options_of(DataOptions)))
+    check_names(given, options_of(DataOptions))
+    options = DataOptions(**given_values(given))
     described = sources.describe(data, options, problems, _note_download)
     images = sources.with_pixels(data, described, problems, note=lambda text: None)
     voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0

@@ -15,7 +15,7 @@ from fuzzykernels.tables import as_cell, read_csv
 from fuzzykernels.train import assemble
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.methods import parse_request
-from fuzzykernels.train.runs.folder import RunFolder
+from fuzzykernels.train.runs.folder import RunFolder, StoredRun
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class FinishedRun:
         folder = RunFolder(path)
         folder.require(folder.metrics)
         stored = folder.read_settings()
-        request, source = (
-            parse_request(stored.request.given | ({"labels": labels} if labels else {})),
-            data or stored.data,
-        )
+        if labels is not None:
+            request = parse_request(stored.request.given | {"labels": labels})
+            stored = stored._replace(request=request)
+        source = data or stored.data
         try:
-            images = assemble.load_data(source, request, note, stored.selected)
+            images = assemble.load_data(source, stored.request, note, stored.selected)
         except UserError as error:
             error.add_note("If the run's images or labels have moved, give --data or --labels")
             raise
@@ -55,16 +55,14 @@ class FinishedRun:
                 f"{source} is not the data that {path} trained on; give --data and --labels with "
                 "the images and labels as they were"
             )
-        return cls.beside(folder, source, images, request)
+        return cls.beside(folder, source, images, stored)
 
     @classmethod
     def beside(
-        cls, folder: RunFolder, source: str | Path, data: ImageSet, settings: Request
+        cls, folder: RunFolder, source: str | Path, data: ImageSet, stored: StoredRun
     ) -> Self:
         """The run in ``folder``, beside the ``data`` that it trained on."""
-        digest = hashlib.sha256(
-            folder.read_settings().fingerprint.encode() + folder.weights.read_bytes()
-        )
+        digest = hashlib.sha256(stored.fingerprint.encode() + folder.weights.read_bytes())
         heads = folder.read_weights()[2]
         numbers = {as_cell(name): number for number, name in enumerate(data.classes)}
         numbers[""] = UNKNOWN
@@ -85,7 +83,7 @@ class FinishedRun:
                 f"{folder.predictions} is damaged, or images were renamed ({error!r})"
             ) from error
         found = (predicted, confidence, cluster, sureness, heads.cluster_classes)
-        return cls(folder, source, data, settings, digest.hexdigest()[:32], *found)
+        return cls(folder, source, data, stored.request, digest.hexdigest()[:32], *found)
 
     def sure_labels(self) -> np.ndarray:
         """The classes that a retraining may read too: none of test or unlabelled images."""

@@ -7,7 +7,7 @@ from torch import nn
 
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import expand_data
-from fuzzykernels.options import python_value
+from fuzzykernels.options import given_values, python_value
 from fuzzykernels.train.extra import require_extra
 
 __all__ = ["predict", "select", "train"]
@@ -50,8 +50,7 @@ def train(
             stored = {} if config is None else read_config(Path(config).expanduser())
             if stored.get("method", method) != method:
                 raise UserError(f"{config} is for the method {stored['method']}, not {method}")
-        given = {name: value for name, value in settings.items() if value is not None}
-        given = stored | given | {"method": method}
+        given = stored | given_values(settings) | {"method": method}
         folder = RunFolder(Path(out).expanduser())
         return Job(expand_data(data), folder, given, resume, context).run(write_report)
 

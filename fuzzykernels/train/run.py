@@ -167,11 +167,8 @@ class Job:
         self.folder.finish(facts | scores)
 
     def _summary(self, state: State) -> str:
-        data, settings, processes = (
-            state.method.data,
-            state.method.settings,
-            self.context.world_size,
-        )
+        data, settings = state.method.data, state.method.settings
+        processes = self.context.world_size
         # On a GPU, "auto" chooses for each loss and size.
         backend = settings.backend if self.device.type == "cuda" else self.backend
         return (

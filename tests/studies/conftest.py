@@ -1,4 +1,3 @@
-import csv
 import struct
 
 import numpy as np
@@ -27,15 +26,6 @@ def write_idx():
 @pytest.fixture(scope="session")
 def bars(write_idx, tmp_path_factory):
     return write_idx(tmp_path_factory.mktemp("data") / "bars")
-
-
-@pytest.fixture(scope="session")
-def read_csv():
-    def read(path):
-        with path.open(encoding="utf-8", newline="") as file:
-            return list(csv.DictReader(file))
-
-    return read
 
 
 @pytest.fixture

@@ -1,5 +1,3 @@
-import csv
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -37,12 +35,3 @@ def quick(squares):
         return train(method, data, out, **small | settings)
 
     return run
-
-
-@pytest.fixture(scope="session")
-def read_csv():
-    def read(path):
-        with path.open(encoding="utf-8", newline="") as file:
-            return list(csv.DictReader(file))
-
-    return read

@@ -25,13 +25,12 @@ def read_label_file(
     _check_file(path)
     flags = options.label_format, options.encoding, options.classes, options.groups
     file = LabelFile(path, *flags, data, folder, problems)
-    reader = declared_format(path, options)
-    kind, votes = (reader or next(each for each in FORMATS.values() if each.recognises(file))).read(
-        file
-    )
+    declared = declared_format(path, options)
+    chosen = declared or next(each for each in FORMATS.values() if each.recognises(file))
+    kind, votes = chosen.read(file)
     if isinstance(votes, Tally):
         return votes
-    if reader is None:
+    if declared is None:
         problems.note(f"Reading the label file as {kind}")
     if options.classes is not None and not votes.declared:
         raise UserError(f"--classes is for counts of votes, but {path} is read as {kind}; drop it")

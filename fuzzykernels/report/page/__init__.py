@@ -13,7 +13,7 @@ from fuzzykernels.train.runs.folder import RunFolder
 
 def write_report(folder: RunFolder, source: str | Path, data: ImageSet) -> Path:
     """Write the report of a finished run whose ``data`` is at hand."""
-    return write_page(FinishedRun.beside(folder, source, data, folder.read_settings().request))
+    return write_page(FinishedRun.beside(folder, source, data, folder.read_settings()))
 
 
 def write_page(run: FinishedRun) -> Path:

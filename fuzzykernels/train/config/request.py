@@ -8,7 +8,7 @@ from typing import Any, Self
 from torch import nn
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.options import check_value, options_of, python_value
+from fuzzykernels.options import check_value, given_values, options_of
 from fuzzykernels.train.config.settings import Recipe, RunOptions, Settings
 from fuzzykernels.train.models.backbones import CUSTOM
 
@@ -27,8 +27,9 @@ class Request(RunOptions):
     @classmethod
     def of(cls, recipe: type[Recipe], given: dict[str, Any]) -> Self:
         """A request for settings that the recipe has."""
+        declared = options_of(recipe.settings_type)
         for name, value in given.items():
-            check_value(options_of(recipe.settings_type)[name], value)
+            check_value(declared[name], value)
         own = {name: given[name] for name in options_of(cls) if name in given}
         return cls(recipe=recipe, given=given, **own)
 
@@ -48,7 +49,7 @@ def own_backbone(given: dict[str, Any]) -> nn.Module | None:
 
 def as_stored(given: dict[str, Any]) -> dict[str, Any]:
     """The keywords of ``train`` that have a value, as a run stores them."""
-    values = {name: python_value(value) for name, value in given.items() if value is not None}
+    values = given_values(given)
     for name in PATHS:
         if isinstance(values.get(name), str | Path):
             values[name] = str(Path(values[name]).expanduser().absolute())

@@ -1,6 +1,6 @@
 """The settings that every method has, and how a method declares its own."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from fuzzykernels.data.augment import AUGMENTATIONS
@@ -71,7 +71,7 @@ class Settings(RunOptions):
 
     def stored(self) -> dict[str, Any]:
         """The value of each setting that has a flag."""
-        return {name: value for name, value in asdict(self).items() if name in options_of(self)}
+        return {name: getattr(self, name) for name in options_of(self)}
 
 
 class PaperPreset(NamedTuple):

@@ -45,10 +45,8 @@ class SyncBatchNormMode(TorchFunctionMode):
         eps: float,
     ) -> Tensor:
         if values.is_cuda:
-            state, processes = (
-                (weight, bias, running_mean, running_var),
-                dist.get_world_size(self._group),
-            )
+            state = weight, bias, running_mean, running_var
+            processes = dist.get_world_size(self._group)
             return SyncBatchNorm.apply(values, *state, eps, momentum, self._group, processes)
         with torch.no_grad():
             count, mean, variance = _statistics(values.float(), self._group)

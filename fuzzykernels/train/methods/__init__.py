@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.options import check_value, flag, known_values, options_of
+from fuzzykernels.options import check_names, check_value, flag, options_of
 from fuzzykernels.train.config.request import Request, as_stored
 from fuzzykernels.train.methods.base import METHODS
 
@@ -33,7 +33,8 @@ def readers(name: str) -> list[str]:
 
 def parse_request(given: dict[str, Any]) -> Request:
     """Check the keywords of ``train``. Another method's setting may only have its default."""
-    values = known_values(as_stored(given), OPTIONS)
+    values = as_stored(given)
+    check_names(values, OPTIONS)
     if (method := values.get("method")) not in tuple(METHODS):
         raise UserError(f"METHOD is {method!r}; choose from {', '.join(METHODS)}")
     recipe = METHODS[values["method"]]

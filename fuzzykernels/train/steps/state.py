@@ -66,10 +66,8 @@ class State:
         """Go back to a checkpoint, which only rank 0 reads."""
         with context.sync_errors():
             tensors, description = formats.read_tensors(path) if context.is_rank0 else ({}, {})
-        tensors, description = (
-            context.broadcast_tensors(tensors),
-            context.all_gather_json(description)[0],
-        )
+        tensors = context.broadcast_tensors(tensors)
+        description = context.all_gather_json(description)[0]
         groups: dict[str, dict[str, Tensor]] = {}
         for name, tensor in tensors.items():
             group, _, key = name.partition("/")
