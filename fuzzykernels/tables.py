@@ -2,7 +2,8 @@
 
 import codecs
 import csv
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,19 @@ def write_csv(
     rows: Iterable[Iterable[Any]],
     separator: str = ",",
     encoding: str = "utf-8",
+    verbatim: Collection[str] = (),
 ) -> None:
-    """Write a table, and make its folder. Text that would run as a formula gets a leading quote."""
+    """Write a table, and make its folder. Text that would run as a formula gets a leading quote.
+
+    The columns ``verbatim`` get none: another program looks its own names up in them.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as file:
         text = codecs.getwriter(encoding)(file, "backslashreplace")
         writer = csv.writer(text, delimiter=separator)
         writer.writerow(header)
-        writer.writerows(map(_cell, row) for row in rows)
+        forms = [str if title in verbatim else _cell for title in header]
+        writer.writerows(map(operator.call, forms, row) for row in rows)
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:

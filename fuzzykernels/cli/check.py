@@ -12,6 +12,8 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.options import options_of
 from fuzzykernels.tables import text_table
 
+_PLACES_IN_ERROR, _PLACES_IN_NOTE = 30, 5
+
 
 def add_parser(commands: Any) -> None:
     """Add the command to argparse's subparsers."""
@@ -40,7 +42,8 @@ def _lines(report: dict[str, Any]) -> list[str]:
     if report["classes"]:
         lines += [_table(report), ""]
     for problem in report["problems"]:
-        lines.append(f"{'Error' if problem['stops'] else 'Note'}: {Problem(**problem).text()}")
+        limit = _PLACES_IN_ERROR if problem["stops"] else _PLACES_IN_NOTE
+        lines.append(f"{'Error' if problem['stops'] else 'Note'}: {Problem(**problem).text(limit)}")
     if not report["ready"]:
         return [*lines, "Not ready to train."]
     if report["scored"]:

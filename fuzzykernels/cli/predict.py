@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from fuzzykernels.cli.flags import add_flags
 from fuzzykernels.train import predict
 
 
@@ -14,10 +15,17 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("images", metavar="IMAGES", help="a folder of any layout, or one image")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="the table to write")
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: auto)")
+    add_flags(parser, ["skip_unreadable"], "store_true")
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    columns = predict(arguments.folder, arguments.images, arguments.out, device=arguments.device)
+    columns = predict(
+        arguments.folder,
+        arguments.images,
+        arguments.out,
+        device=arguments.device,
+        skip_unreadable=arguments.skip_unreadable,
+    )
     print(f"{arguments.out}: {len(columns['image']):,} images")
     return 0

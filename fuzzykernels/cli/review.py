@@ -32,7 +32,14 @@ def _run(arguments: argparse.Namespace) -> int:
     if result["without_class"]:
         clusters = ", ".join(map(str, result["without_class"]))
         print(f"Reviewed but given no class, so they label nothing: clusters {clusters}")
+    if result["undecided"]:
+        print(f"The review is unfinished: {result['undecided']:,} clusters have no decision")
+    print(f"New classes: {', '.join(map(repr, result['new_classes'])) or 'none'}")
+    print(f"Sure labels changed: {result['sure_changed']:,}")
+    if unseen := result["sure_unseen"]:
+        print(f"{unseen:,} more in the new classes' clusters were not shown, and keep their class")
     counts = "{cluster:,} labels from clusters, {votes:,} from votes, {none:,} images with none"
+    counts += ", {model:,} labels from a model" * ("model" in result["labels"])
     print(f"{arguments.out}: {counts.format(**result['labels'])}")
     return 0
 

@@ -6,7 +6,7 @@ from typing import Any
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import select
 
-_SETTINGS = ("seed", "backbone", "augmentation", "image_size", "device")
+_SETTINGS = ("seed", "backbone", "augmentation", "image_size", "device", "skip_unreadable")
 
 
 def add_parser(commands: Any) -> None:

@@ -1,8 +1,8 @@
 """Decoded images, kept in the user's cache folder as one memory-mapped file a folder and shape.
 
-A file is a line of JSON that says what it is for, the pixels, a JSON index of their digest and each
-image's name and stamp, and the position of that index. A process maps the file that it has open, so
-it keeps a whole copy whatever another one replaces or removes meanwhile.
+A file is a line of JSON that says what it is for, the pixels, a JSON ``_Index``, and the position
+of that. A process maps the file that it has open, so it keeps a whole copy whatever another one
+replaces or removes meanwhile.
 """
 
 import errno
@@ -17,28 +17,44 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import PIL
 import torch
 
 from fuzzykernels import files
-from fuzzykernels.data.decode import decode
+from fuzzykernels.data.decode import decode, measure
+from fuzzykernels.data.pixels import intensity
+from fuzzykernels.data.pixels.intensity import Extent, Range, Scaling
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.store import ImageStore, Shape, blank_store
 from fuzzykernels.errors import UserError
 
-FORMAT = 2  # Raise this with any change to the layout, or to what `decode` returns.
-UNREADABLE = "Cannot read these images; mend or remove them"
+FORMAT = 3  # Raise this with any change to the layout, or to what `decode` returns.
 
 _KEPT_SECONDS = {".images": 30 * 24 * 3600, files.PARTIAL_SUFFIX: 3600}
 _MAX_THREADS = 8  # Each may hold a few copies of an image of 50 million pixels.
 # Small files spend their time in Python, where threads only contend: two took twice as long.
 _THREADED_FILE_BYTES = 2**14
-_CHUNK_BYTES = 2**22
+_CHUNK_BYTES, _CHUNK_FILES = 2**22, 256
 _WORTH_A_NOTE = 1000  # images
 _Stamps = dict[str, str | None]  # by name; None for a file that could not be read
+_Result = TypeVar("_Result")
+
+
+class Decoded(NamedTuple):
+    """A folder's images. An unreadable one is black."""
+
+    store: ImageStore
+    unreadable: dict[str, str]  # why, by name
+    range: Range | None  # that deep images were scaled from
+
+
+class _Index(NamedTuple):
+    stamps: _Stamps
+    extents: dict[str, Extent]  # of the deep images
+    range: Range | None
 
 
 def cache_folder() -> Path:
@@ -52,29 +68,41 @@ def cached_images(
     folder: Path,
     names: Sequence[str],
     shape: Shape,
+    scaling: Scaling,
     problems: Problems,
     note: Callable[[str], None],
-) -> ImageStore:
+) -> Decoded:
     """The files ``names`` under ``folder``. Only new and changed ones are decoded."""
     folder = folder.resolve()
     key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
     path = cache_folder() / "images" / f"{key}-{'x'.join(map(str, shape))}.images"
     purpose = {"format": FORMAT, "folder": str(folder), "shape": shape, "pillow": PIL.__version__}
-    header = json.dumps(purpose).encode() + b"\n"
+    header = json.dumps(purpose | {"per image": scaling.is_per_image}).encode() + b"\n"
     stamps = {name: _stamp(f"{folder}/{name}") for name in sorted(names)}
 
     known, store = _read(path, header, shape)
-    if known != stamps or None in stamps.values():
-        usable = {
-            name: row
-            for row, (name, stamp) in enumerate(known.items())
-            if stamp and stamp == stamps.get(name)
-        }
-        if (count := len(stamps) - len(usable)) >= _WORTH_A_NOTE:
-            note(f"Decoding {count:,} images into {path.parent}")
-        images = _images(folder, stamps, usable, store, problems)
+    usable = {
+        name: row
+        for row, (name, stamp) in enumerate(known.stamps.items())
+        if stamp and stamp == stamps.get(name)
+    }
+    changed = [name for name in stamps if name not in usable]
+    if len(changed) >= _WORTH_A_NOTE:
+        note(f"Decoding {len(changed):,} images into {path.parent}")
+    extents = {name: each for name, each in known.extents.items() if name in usable}
+    if not scaling.is_per_image:
+        measured = _mapped_over(lambda name: measure(folder / name), changed, stamps, _CHUNK_FILES)
+        extents |= {name: each for name, each in measured if each}
+    within = (scaling.range or intensity.measured_range(extents)) if extents else None
+    if within is not None:
+        intensity.note_range(extents, within, problems)
+    index, unreadable = _Index(stamps, extents, within), dict[str, str]()
+    if changed or index != known:
+        if within != known.range:
+            usable = {name: row for name, row in usable.items() if name not in extents}
+        images = _images(folder, stamps, usable, store, scaling._replace(range=within), unreadable)
         try:
-            store = _write(path, header, images, stamps, shape)
+            store = _write(path, header, images, index, shape)
         except OSError as error:
             raise UserError(
                 f"cannot write {len(names) * math.prod(shape) / 2**20:,.0f} MiB of decoded images "
@@ -86,7 +114,7 @@ def cached_images(
             path.touch()  # Marks it as in use.
         _sweep(path.parent)
     rows = {name: row for row, name in enumerate(stamps)}
-    return store.reordered([rows[name] for name in names])
+    return Decoded(store.reordered([rows[name] for name in names]), unreadable, within)
 
 
 def _stamp(path: str) -> str | None:
@@ -98,16 +126,17 @@ def _stamp(path: str) -> str | None:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _read(path: Path, header: bytes, shape: Shape) -> tuple[_Stamps, ImageStore]:
+def _read(path: Path, header: bytes, shape: Shape) -> tuple[_Index, ImageStore]:
     """What ``path`` holds. A file that is missing, damaged or of another format holds nothing."""
     with suppress(OSError, ValueError, TypeError), path.open("rb") as file:
         if file.read(len(header)) == header:
             end = file.seek(-8, os.SEEK_END)
             start = file.seek(min(int.from_bytes(file.read(8), "little"), end))
-            digest, stamps = json.loads(file.read(end - start))
+            digest, stamps, extents, within = json.loads(file.read(end - start))
             if (store := _mapped(file, header, len(stamps), shape)).digest == digest:
-                return dict(stamps), store
-    return {}, blank_store(0, shape)
+                extents = {name: Extent(*each) for name, each in dict(extents).items()}
+                return _Index(dict(stamps), extents, within and tuple(within)), store
+    return _Index({}, {}, None), blank_store(0, shape)
 
 
 def _mapped(file: Any, header: bytes, count: int, shape: Shape) -> ImageStore:
@@ -115,18 +144,36 @@ def _mapped(file: Any, header: bytes, count: int, shape: Shape) -> ImageStore:
 
 
 def _images(
-    folder: Path, stamps: _Stamps, usable: dict[str, int], old: ImageStore, problems: Problems
+    folder: Path,
+    stamps: _Stamps,
+    usable: dict[str, int],
+    old: ImageStore,
+    scaling: Scaling,
+    unreadable: dict[str, str],
 ) -> Iterator[np.ndarray]:
     """Each image, from ``old`` or from its file. An unreadable one is black and loses its stamp."""
-    names, shape = list(stamps), old.shape[1:]
-    threads = min(torch.get_num_threads(), _MAX_THREADS)
-    step = max(threads, min(_CHUNK_BYTES // math.prod(shape), 256))
+    shape = old.shape[1:]
 
     def load(name: str) -> np.ndarray | str:
         if name in usable:
             return old[torch.tensor([usable[name]])][0].numpy()
-        return decode(folder / name, shape)
+        return decode(folder / name, shape, scaling)
 
+    step = min(_CHUNK_BYTES // math.prod(shape), _CHUNK_FILES)
+    for name, image in _mapped_over(load, list(stamps), stamps, step):
+        if isinstance(image, str):
+            unreadable[name], stamps[name] = image, None
+            yield np.zeros(shape, np.uint8)
+        else:
+            yield image
+
+
+def _mapped_over(
+    read: Callable[[str], _Result], names: list[str], stamps: _Stamps, step: int
+) -> Iterator[tuple[str, _Result]]:
+    """Each name with what ``read`` makes of it, on threads where the files are large."""
+    threads = min(torch.get_num_threads(), _MAX_THREADS)
+    step = max(step, threads)
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(names), step):
             chunk = names[start : start + step]
@@ -134,23 +181,17 @@ def _images(
             threaded = threads > 1 and size >= _THREADED_FILE_BYTES * len(chunk)
             # Pillow warns of large images and odd metadata. The filter is global: set it here.
             with warnings.catch_warnings(action="ignore"):
-                images = list(pool.map(load, chunk) if threaded else map(load, chunk))
-            for name, image in zip(chunk, images, strict=True):
-                if isinstance(image, str):
-                    problems.error(UNREADABLE, f"{name}: {image}")
-                    stamps[name] = None
-                    yield np.zeros(shape, np.uint8)
-                else:
-                    yield image
+                results = list(pool.map(read, chunk) if threaded else map(read, chunk))
+            yield from zip(chunk, results, strict=True)
 
 
 def _write(
-    path: Path, header: bytes, images: Iterator[np.ndarray], stamps: _Stamps, shape: Shape
+    path: Path, header: bytes, images: Iterator[np.ndarray], index: _Index, shape: Shape
 ) -> ImageStore:
     path.parent.mkdir(parents=True, exist_ok=True)
     _sweep(path.parent)
     files.remove_partial(path)
-    if shutil.disk_usage(path.parent).free < len(stamps) * math.prod(shape):
+    if shutil.disk_usage(path.parent).free < len(index.stamps) * math.prod(shape):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     # A later process may take this file for a leftover, and its map stays good.
     with suppress(FileNotFoundError), files.atomic(path) as file:
@@ -158,9 +199,9 @@ def _write(
         # Not through a map, which would meet a full disk with SIGBUS.
         file.writelines(image.tobytes() for image in images)
         start = file.tell()
-        store = _mapped(file, header, len(stamps), shape)
+        store = _mapped(file, header, len(index.stamps), shape)
         file.seek(start)
-        file.write(json.dumps([store.digest, stamps]).encode() + start.to_bytes(8, "little"))
+        file.write(json.dumps([store.digest, *index]).encode() + start.to_bytes(8, "little"))
     return store
 
 

@@ -11,7 +11,7 @@ from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
-from fuzzykernels.data.splits import complete_splits, scored_split
+from fuzzykernels.data.splits import complete_splits, scored_split, unscored_classes
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import check_names, given_values, options_of
 
@@ -22,12 +22,14 @@ def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     check_names(given, options_of(DataOptions))
     options = DataOptions(**given_values(given))
     described = sources.describe(data, options, problems, _note_download)
-    images = sources.with_pixels(data, described, problems, note=lambda text: None)
+    images = sources.with_pixels(data, described, options, problems, note=lambda text: None)
     voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0
     kinds = {"certain": voted & ~images.fuzzy, "fuzzy": images.fuzzy, "unlabeled": ~voted}
     split, obstacle = _with_splits(images)
     if obstacle:
         problems.note(f"Training would stop: {obstacle}")
+    elif warning := unscored_classes(split):
+        problems.note(f"Warning: {warning}")
     masks = {str(each): split.splits == each for each in Split if len(split.rows(each))}
     columns = {"certain": kinds["certain"], "fuzzy": kinds["fuzzy"], **masks}
     per_class = {name: _per_class(images, mask) for name, mask in columns.items()}
@@ -56,6 +58,8 @@ def _with_splits(data: ImageSet) -> tuple[ImageSet, str | None]:
     """``data`` with the splits that training would draw, or as it is with the reason why not."""
     if data.classes and data.labelled_classes() < 2:
         return data, "it needs labelled images of at least two classes"
+    if len(data.names) < 2:
+        return data, "clustering needs at least two images"
     try:
         return complete_splits(data, 0), None
     except UserError as error:

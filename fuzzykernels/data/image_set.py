@@ -3,17 +3,19 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fuzzykernels.data.labels.provenance import Provenance
 from fuzzykernels.data.store import ImageStore
 
 UNKNOWN = -1
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")  # of image files
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")  # of image files
 _FINGERPRINT_VERSION = "2-"
 
 
@@ -54,10 +56,27 @@ class ImageSet:
     # bool: has votes but is not certain. Left out, no image is.
     fuzzy: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.bool))
     groups: Tensor | None = None  # images with the same number stay in one split
+    provenance: dict[int, Provenance] = field(default_factory=dict)  # by row, where it is known
+    intensity_range: tuple[float, float] | None = None  # that deep images were scaled from
+    skipped: dict[str, str] = field(default_factory=dict)  # why each file was left out
 
     def __post_init__(self) -> None:
         if not len(self.fuzzy):
             object.__setattr__(self, "fuzzy", torch.zeros(len(self.names), dtype=torch.bool))
+
+    def subset(self, rows: list[int]) -> "ImageSet":
+        """The images at ``rows`` alone."""
+        known = self.provenance
+        tensors: dict[str, Any] = {
+            name: each[rows] for name, each in vars(self).items() if isinstance(each, Tensor)
+        }
+        return replace(
+            self,
+            images=self.images.reordered(rows),
+            names=tuple(self.names[row] for row in rows),
+            provenance={new: known[old] for new, old in enumerate(rows) if old in known},
+            **tensors,
+        )
 
     def rows(self, *splits: Split) -> Tensor:
         """Positions of the images in any of ``splits``."""

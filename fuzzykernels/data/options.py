@@ -5,6 +5,7 @@ import io
 from dataclasses import dataclass
 
 from fuzzykernels.data.labels.formats import FORMATS
+from fuzzykernels.data.pixels.intensity import Scaling, parse_range
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import check_value, option, options_of
 
@@ -22,6 +23,11 @@ class DataOptions:
     label_format: str | None = option(
         str, "the shape of the label file (default: detected)", None, choices=tuple(FORMATS)
     )
+    image_column: str | None = option(str, "the label file's column that names the images", None)
+    label_column: str | None = option(
+        str, "its column of labels; or several, as A,B, that are each an annotator's", None
+    )
+    annotator_column: str | None = option(str, "its column that says who gave each label", None)
     certain: float = option(
         float,
         "share of its votes that must agree for an image to be certain",
@@ -44,10 +50,32 @@ class DataOptions:
     fuzzy_labels: bool = option(
         bool, "train on fuzzy images too, labelled with their top class", False
     )
+    class_level: int = option(
+        int, "which level of folders holds the classes, below any split's", 1, limits=(1, 32)
+    )
+    skip_unreadable: bool = option(bool, "leave out image files that cannot be read", False)
+    intensity_range: str | None = option(
+        str,
+        "the values that are black and white in 16-bit and float images (default: measured)",
+        None,
+        metavar="LOW,HIGH",
+    )
+    image_reader: int = option(
+        int,
+        "1 is that of runs stored with no such setting: no WebP, and a range for each image",
+        2,
+        limits=(1, 2),
+    )
+
+    def scaling(self) -> Scaling:
+        """How images of more than 8 bits are read."""
+        within = None if self.intensity_range is None else parse_range(self.intensity_range)
+        return Scaling(within, self.image_reader == 1)
 
     def __post_init__(self) -> None:
         for name, declared in options_of(self).items():
             check_value(declared, getattr(self, name))
+        self.scaling()
         if not 0 < self.certain <= 1:
             raise UserError(
                 f"--certain is {self.certain:g}, but must be a share above 0 and up to 1, as 0.9"

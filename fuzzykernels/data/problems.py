@@ -7,6 +7,7 @@ from fuzzykernels.errors import UserError
 
 _PLACES_IN_ERROR = 20
 _PLACES_IN_NOTE = 3
+_LONGEST_PLACE = 300
 
 
 @dataclass
@@ -17,13 +18,13 @@ class Problem:
     stops: bool
     places: list[str] = field(default_factory=list)
 
-    def text(self, limit: int | None = None) -> str:
+    def text(self, limit: int) -> str:
         """The message with its count, and then up to ``limit`` places, one a line."""
         if not self.places:
             return self.message
-        shown = self.places[:limit]
+        shown = [place[:_LONGEST_PLACE] for place in self.places[:limit]]
         if more := len(self.places) - len(shown):
-            shown.append(f"and {more:,} more; `fuzzykernels check` lists them all")
+            shown.append(f"and {more:,} more; `fuzzykernels check --json` lists them all")
         return "\n  ".join([f"{self.message} ({len(self.places):,}):", *shown])
 
 

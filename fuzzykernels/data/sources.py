@@ -11,6 +11,7 @@ from torch import Tensor
 from fuzzykernels.data import folders, syn_ce
 from fuzzykernels.data.cache import cached_images
 from fuzzykernels.data.decode import FittedStore, decode
+from fuzzykernels.data.folders.levels import note_unused_splits
 from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Source, Split
 from fuzzykernels.data.labels.certainty import with_votes
@@ -56,7 +57,7 @@ def read(data: str | Path, options: DataOptions, note: Callable[[str], None]) ->
     problems = Problems()
     described = describe(data, options, problems, note)
     problems.report(note)  # Decoding can take minutes, so other mistakes come first.
-    images = with_pixels(data, described, problems, note)
+    images = with_pixels(data, described, options, problems, note)
     problems.report(note)
     return images
 
@@ -71,10 +72,13 @@ def describe(
         return syn_ce.generate(str(data).removeprefix("syn-ce-"), options.fuzzy_labels)
     if source is Source.IMAGE_FOLDER:
         side = options.image_size or FOLDER_IMAGE_SIZE
-        names = folders.find_images(Path(data), problems, options.labels)
+        names = folders.find_images(Path(data), problems, options.labels, options.image_reader > 1)
         if options.labels is None:
-            images = folders.labelled_by_folders(names, (3, side, side), problems)
+            images = folders.labelled_by_folders(
+                names, (3, side, side), options.class_level, problems
+            )
         else:
+            note_unused_splits(names, problems)
             images = folders.without_labels(names, (3, side, side))
     else:
         packed = _read_packed(data, source, labelled=options.labels is None, note=note)
@@ -96,14 +100,28 @@ def describe(
 
 
 def with_pixels(
-    data: str | Path, described: ImageSet, problems: Problems, note: Callable[[str], None]
+    data: str | Path,
+    described: ImageSet,
+    options: DataOptions,
+    problems: Problems,
+    note: Callable[[str], None],
 ) -> ImageSet:
     """What ``describe`` gave, with its image files decoded."""
     if identify(data) is not Source.IMAGE_FOLDER:
         return described
     shape = described.images.shape[1:]
-    store = cached_images(Path(data), described.names, shape, problems, note)
-    return replace(described, images=store)
+    decoded = cached_images(Path(data), described.names, shape, options.scaling(), problems, note)
+    images = replace(described, images=decoded.store, intensity_range=decoded.range)
+    if not (bad := decoded.unreadable):
+        return images
+    places = (f"{name}: {reason}" for name, reason in bad.items())
+    kept = [row for row, name in enumerate(images.names) if name not in bad]
+    if not (options.skip_unreadable and kept):
+        cure = "mend or remove them, or add --skip-unreadable" if kept else "no other is left"
+        problems.error(f"Cannot read these images; {cure}", *places)
+        return images
+    problems.note("Skipping images that cannot be read", *places)
+    return replace(images.subset(kept), skipped=bad)
 
 
 def read_without_labels(
@@ -114,7 +132,7 @@ def read_without_labels(
     _check_options(data, source, options)
     if source is Source.IMAGE_FOLDER:
         side = options.image_size or FOLDER_IMAGE_SIZE
-        images = _read_image_files(Path(data), (3, side, side), note)
+        images = _read_image_files(Path(data), (3, side, side), options, note)
         return images, folders.rows_for_training(images.names)
     if source is Source.GENERATED:
         note(f"{data} takes no label file; to train on a selection, use --selection typical")
@@ -128,22 +146,25 @@ def read_without_labels(
 
 
 def read_new_images(
-    folder_or_file: str | Path, image_shape: Sequence[int], note: Callable[[str], None]
-) -> tuple[ImageStore, tuple[str, ...]]:
-    """Every image and its name, prepared as for training at ``(channels, height, width)``."""
+    folder_or_file: str | Path,
+    image_shape: Sequence[int],
+    note: Callable[[str], None],
+    options: DataOptions | None = None,
+) -> ImageSet:
+    """Every image, with no label, prepared as for training at ``(channels, height, width)``."""
     channels, height, width = image_shape
     shape, path = (channels, height, width), Path(folder_or_file)
+    options = options or DataOptions()
     if path.is_file():
         with warnings.catch_warnings(action="ignore"):
-            image = decode(path, shape)
+            image = decode(path, shape, options.scaling())
         if isinstance(image, str):
             raise UserError(f"cannot read {path}: {image}; give an image, or a folder of them")
-        return ImageStore(image[None]), (path.name,)
+        return replace(folders.without_labels([path.name], shape), images=ImageStore(image[None]))
 
     source = identify(folder_or_file)
     if source is Source.IMAGE_FOLDER:
-        data = _read_image_files(path, shape, note)
-        return data.images, data.names
+        return _read_image_files(path, shape, options, note)
     if source is Source.GENERATED:
         data = describe(folder_or_file, DataOptions(), Problems(), note)
         parts = [batch.numpy() for batch in data.images.batches()]
@@ -151,17 +172,17 @@ def read_new_images(
         packed = _read_packed(folder_or_file, source, labelled=False, note=note)
         data, parts = packed.image_set(), packed.parts()
     fits = data.images.shape[1:] == shape
-    return data.images if fits else FittedStore(*parts, shape=shape), data.names
+    return data if fits else replace(data, images=FittedStore(*parts, shape=shape))
 
 
 def _read_image_files(
-    folder: Path, shape: tuple[int, int, int], note: Callable[[str], None]
+    folder: Path, shape: tuple[int, int, int], options: DataOptions, note: Callable[[str], None]
 ) -> ImageSet:
     problems = Problems()
     listed = folders.without_labels(folders.find_images(folder, problems), shape)
-    store = cached_images(folder, listed.names, shape, problems, note)
+    images = with_pixels(folder, listed, options, problems, note)
     problems.report(note)
-    return replace(listed, images=store)
+    return images
 
 
 def _read_packed(
@@ -181,7 +202,9 @@ def _check_options(data: str | Path, source: Source, options: DataOptions) -> No
         raise UserError(f"--image-size is for folders of image files; {data} has a size of its own")
     if source is Source.GENERATED and (options.labels, options.groups) != (None, None):
         raise UserError(f"{data} is generated with its labels; drop --labels and --groups")
+    if options.class_level > 1 and (options.labels or source is not Source.IMAGE_FOLDER):
+        raise UserError("--class-level is for class folders, with no --labels; drop it")
     if options.labels is None:
-        for name in ("label_format", "classes"):
+        for name in ("label_format", "classes", "image_column", "label_column", "annotator_column"):
             if getattr(options, name) is not None:
                 raise UserError(f"{flag(name)} is for a label file; give --labels")

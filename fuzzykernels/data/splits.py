@@ -23,6 +23,19 @@ def scored_split(data: ImageSet) -> Split | None:
     return next((split for split in candidates if len(data.scorable_rows(split))), Split.HOLDOUT)
 
 
+def unscored_classes(data: ImageSet) -> str | None:
+    """A warning, if the scored split lacks some of the classes."""
+    if (split := scored_split(data)) is None:
+        return None
+    present = set(data.truth[data.scorable_rows(split)].tolist())
+    if not (absent := [name for at, name in enumerate(data.classes) if at not in present]):
+        return None
+    return (
+        f"the {split} split has images of only {len(present)} of the {len(data.classes)} classes, "
+        f"so its scores say nothing of {', '.join(absent[:5])}{', ...' if absent[5:] else ''}"
+    )
+
+
 def complete_splits(data: ImageSet, seed: int) -> ImageSet:
     """Take the scored and validation splits from the training images, where they are missing."""
     if (scored := scored_split(data)) is None:

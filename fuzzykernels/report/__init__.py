@@ -38,7 +38,8 @@ def review(
     """Turn the ``decisions`` that a report exported into the label file ``out``.
 
     ``ecotaxa`` names a table to write for EcoTaxa too. No file is ever replaced. The result has
-    the counts of ``labels`` by their source, and the ``consistency`` of the clusters; with a
+    the counts of ``labels`` by their source, ``sure_changed``, ``sure_unseen``, ``new_classes``,
+    the number of ``undecided`` clusters, and the ``consistency`` of the clusters; with a
     ``leftover`` class, also ``consistency_without_leftover``.
 
     Example::

@@ -86,11 +86,11 @@ class FinishedRun:
         return cls(folder, source, data, stored.request, digest.hexdigest()[:32], *found)
 
     def sure_labels(self) -> np.ndarray:
-        """The classes that a retraining may read too: none of test or unlabelled images."""
-        splits = self.data.splits.numpy()
-        is_held = (splits == Split.VAL) | (splits == Split.HOLDOUT)
-        is_held &= ~self.data.fuzzy.numpy()
-        return np.where(is_held, self.data.truth.numpy(), self.data.labels.numpy())
+        """What people are sure of, even if ``--labeled`` hid it. Not the classes of test images."""
+        data = self.data
+        is_sure = np.isin(data.splits.numpy(), (Split.TRAIN, Split.VAL, Split.HOLDOUT))
+        is_sure[[row for row, each in data.provenance.items() if each.is_by_machine]] = False
+        return np.where(is_sure & ~data.fuzzy.numpy(), data.truth.numpy(), UNKNOWN)
 
     def mapped_class(self, cluster: int) -> str | None:
         """The most common training label in ``cluster``."""

@@ -62,12 +62,14 @@ def predict(
     *,
     device: str = "auto",
     backbone: nn.Module | None = None,
+    skip_unreadable: bool = False,
 ) -> dict[str, list[Any]]:
     """Apply a finished run to every image in a folder, and write the CSV file ``out`` if given.
 
     Returns the columns: ``image``, ``predicted`` and ``confidence``, and for FOC ``cluster`` and
     ``cluster_confidence``. A run that was trained with your own module needs one like it as
-    ``backbone``, to hold the stored weights.
+    ``backbone``, to hold the stored weights. The files that ``skip_unreadable`` leaves out are
+    listed beside ``out``.
 
     Example::
 
@@ -77,7 +79,9 @@ def predict(
     from fuzzykernels.train.inference import infer
 
     path = None if out is None else Path(out).expanduser()
-    return infer(Path(run).expanduser(), expand_data(images), path, device, backbone)
+    return infer(
+        Path(run).expanduser(), expand_data(images), path, device, backbone, skip_unreadable
+    )
 
 
 def select(
@@ -90,6 +94,7 @@ def select(
     augmentation: str | None = None,
     image_size: int | None = None,
     device: str = "auto",
+    skip_unreadable: bool = False,
 ) -> list[str]:
     """The names of the ``budget`` images most worth labelling, the most typical first.
 
@@ -105,5 +110,5 @@ def select(
 
     path = None if out is None else Path(out).expanduser()
     given = {"seed": seed, "backbone": backbone, "augmentation": augmentation}
-    given |= {"image_size": image_size, "device": device}
+    given |= {"image_size": image_size, "device": device, "skip_unreadable": skip_unreadable}
     return select_images(expand_data(data), python_value(budget), path, given)

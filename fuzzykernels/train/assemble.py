@@ -129,6 +129,8 @@ def initial_state(
         cluster_heads=method.cluster_heads,
         all_stages=reads_frozen_features,
         dropout=paper.dropout if paper else 0.0,
+        intensity_range=settings.intensity_range,
+        image_reader=settings.image_reader,
     )
     with seeded(device, settings.seed, "network"):
         download = settings.pretrained and loads_weights and not settings.start_from

@@ -7,17 +7,23 @@ from torch import nn
 
 from fuzzykernels import machine
 from fuzzykernels.data import sources
+from fuzzykernels.data.options import DataOptions
 from fuzzykernels.errors import UserError
 from fuzzykernels.tables import write_csv
 from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import predict_all
-from fuzzykernels.train.runs.folder import RunFolder, prediction_columns
+from fuzzykernels.train.runs.folder import RunFolder, prediction_columns, write_skipped
 
 
 def infer(
-    run: Path, images: str | Path, out: Path | None, device: str, backbone: nn.Module | None
+    run: Path,
+    images: str | Path,
+    out: Path | None,
+    device: str,
+    backbone: nn.Module | None,
+    skip_unreadable: bool,
 ) -> dict[str, list[Any]]:
     """The work of ``fuzzykernels.train.predict``."""
     folder, progress = RunFolder(run), Progress()
@@ -25,14 +31,20 @@ def infer(
         _check_output(out)
     where = machine.choose_device(device)
     network, heads = folder.read_network(backbone)
-    channels, height, width = network.architecture.image_shape
-    store, names = sources.read_new_images(images, (channels, height, width), progress.note)
+    described = network.architecture
+    options = DataOptions(
+        skip_unreadable=skip_unreadable,
+        intensity_range=described.intensity_range,
+        image_reader=described.image_reader,
+    )
+    data = sources.read_new_images(images, described.image_shape, progress.note, options)
     with ieee_float32(where):
-        prediction = predict_all(Features(network.to(where), Images(store, where)), progress)
-    columns = {"image": list(names)}
+        prediction = predict_all(Features(network.to(where), Images(data.images, where)), progress)
+    columns = {"image": list(data.names)}
     columns |= prediction_columns(prediction, heads, network.architecture.classes)
     if out is not None:
         write_csv(out, list(columns), zip(*columns.values(), strict=True))
+        write_skipped(out.with_name(f"{out.stem}-skipped.csv"), data, progress.note)
     return columns
 
 

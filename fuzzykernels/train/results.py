@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.data.image_set import ImageSet
-from fuzzykernels.data.splits import scored_split
+from fuzzykernels.data.splits import scored_split, unscored_classes
 from fuzzykernels.train.features.computed import Features
 from fuzzykernels.train.metrics import scores
 from fuzzykernels.train.metrics.kmeans_baseline import kmeans_clusters
@@ -42,12 +42,14 @@ def write_results(
         predicted = prediction.normal.output[rows, heads.normal]
         results = {"split": str(split), **scores.classification_scores(data.truth[rows], predicted)}
         results |= _against_votes(features, heads, data, data.rows(split))
+    warnings = [unscored_classes(data)]
     if heads.cluster is not None:
         assigned = prediction.cluster.output[:, heads.cluster]
         results["overcluster"] = _of_clusters(state, features, heads, data, rows, assigned[rows])
-        if warning := scores.collapse(assigned, network.architecture.clusters, len(data.classes)):
-            results["warnings"] = [warning]
-            progress.note(f"Warning: {warning}")
+        warnings.append(scores.collapse(assigned, network.architecture.clusters, len(data.classes)))
+    for warning in filter(None, warnings):
+        results.setdefault("warnings", []).append(warning)
+        progress.note(f"Warning: {warning}")
     if state.lowest_loss_weights:
         network.load_state_dict(state.lowest_loss_weights)
         predicted = choose(network, features.in_chunks(rows)).normal.output[:, heads.normal]

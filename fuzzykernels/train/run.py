@@ -27,7 +27,7 @@ from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import write_results
-from fuzzykernels.train.runs.folder import RunFolder
+from fuzzykernels.train.runs.folder import RunFolder, write_skipped
 from fuzzykernels.train.runs.initial_config import InitialConfig, initial_config
 from fuzzykernels.train.steps.state import State
 
@@ -139,6 +139,11 @@ class Job:
             progress.note(f"Resuming after epoch {len(state.history)}")
         self.started -= sum(row["seconds"] for row in state.history)
         progress.note(self._summary(state))
+        if images.classes:
+            counts = images.labels[images.labelled_rows()].bincount(minlength=len(images.classes))
+            listed = ", ".join(map("{} {:,}".format, map(repr, images.classes), counts.tolist()))
+            source = "the label file" if self.request.labels else "the data's own"
+            progress.note(f"Classes ({source}), with their training labels: {listed}")
 
         pixels, val = Images(images.images, self.device), images.scorable_rows(Split.VAL)
         loop = Loop(state, pixels, val, images.truth[val], folder, progress, context)
@@ -155,6 +160,7 @@ class Job:
         if self.config.fingerprint is None:
             origin = Path(self.data).resolve() if Path(self.data).is_dir() else self.data
             self.folder.start(state.method.settings, str(origin), images)
+        write_skipped(self.folder.skipped, images, self.progress.note)
 
     def _finish(self, loop: Loop, images: ImageSet, served: set[str]) -> None:
         scores = write_results(loop.state, loop.features, images, self.folder, self.progress)

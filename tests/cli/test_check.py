@@ -72,3 +72,19 @@ def test_mistakes_in_the_call_are_named(folder, monkeypatch):
     monkeypatch.setattr("fuzzykernels.data.find_spec", lambda name: None)
     with pytest.raises(UserError, match=r"pip install .*\[train\]"):
         check(folder)
+
+
+def test_notes_stay_short_and_json_has_every_place(folder, capsys):
+    with (folder / "votes.csv").open("a") as file:
+        file.writelines(f"\nlost-{number}.png,4,0" for number in range(500))
+    assert run(folder) == 0
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) < 25 and "image from image; counts from cat, dog" in text
+    assert len(check(folder, labels=folder / "votes.csv")["problems"][1]["places"]) == 501
+
+
+def test_one_image_is_not_ready_and_a_score_of_one_class_is_noted(folder, tmp_path_factory):
+    Image.new("L", (8, 8)).save((lone := tmp_path_factory.mktemp("lone")) / "a.png")
+    assert not check(lone)["ready"]
+    problems = check(folder, labels=folder / "votes.csv")["problems"]
+    assert "only 1 of the 2 classes, so its scores say nothing of dog" in problems[-1]["message"]

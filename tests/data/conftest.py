@@ -29,7 +29,7 @@ def read_labels(tmp_path, make_images):
             np.save(path, content)
         else:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        given = DataOptions(image_size=8, labels=str(path), **options)
+        given = DataOptions(**{"image_size": 8, "labels": str(path)} | options)
         return sources.read(make_images(images), given, note)
 
     def note(text):

@@ -24,13 +24,13 @@ def kept(tmp_path, monkeypatch):
 def decoded(monkeypatch):
     names, decode = [], cache.decode
     monkeypatch.setattr(
-        cache, "decode", lambda path, shape: names.append(path.name) or decode(path, shape)
+        cache, "decode", lambda path, *how: names.append(path.name) or decode(path, *how)
     )
     return names
 
 
 def load(folder):
-    return sources.read_new_images(folder, (3, 8, 8), print)[0]
+    return sources.read_new_images(folder, (3, 8, 8), print).images
 
 
 def greys(store):
@@ -83,7 +83,7 @@ def test_an_unreadable_file_is_named_every_time_and_costs_no_other_its_place(mak
         lambda whole: b"",
         lambda whole: whole[:-3],
         lambda whole: whole[:300] + whole[400:],
-        lambda whole: whole.replace(b'"format": 2', b'"format": 0'),
+        lambda whole: whole.replace(b'"format": 3', b'"format": 0'),
     ],
 )
 def test_a_damaged_or_outdated_cache_is_rebuilt(make_images, decoded, kept, damage):
@@ -114,11 +114,11 @@ def test_what_cannot_fit_on_the_disk_is_refused_before_decoding(make_images, mon
 def test_a_run_that_starts_during_another_leaves_both_whole(make_images, monkeypatch, kept):
     folder, decode, inner = make_images(["a.png", "b.png"]), cache.decode, []
 
-    def interrupt(path, shape):
+    def interrupt(path, *how):
         monkeypatch.setattr(cache, "decode", decode)
         if path.name == "a.png":
             inner.append(load(folder))
-        return decode(path, shape)
+        return decode(path, *how)
 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     monkeypatch.setattr(cache, "decode", interrupt)

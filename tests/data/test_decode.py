@@ -9,7 +9,7 @@ from fuzzykernels.errors import UserError
 
 def decoded(path, image, size=8, **options):
     image.save(path, **options)
-    return sources.read_new_images(path, (3, size, size), print)[0][torch.tensor([0])][0]
+    return sources.read_new_images(path, (3, size, size), print).images[torch.tensor([0])][0]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_grey_oblong_shape_is_filled_without_squashing(tmp_path, pixels):
     image = Image.new("RGB", (8, 8), (255, 0, 0))
     image.paste((255, 255, 255), (2, 2, 6, 6))
     image.save(tmp_path / "a.png")
-    store, names = sources.read_new_images(tmp_path, (1, 8, 16), print)
+    data = sources.read_new_images(tmp_path, (1, 8, 16), print)
     expected = np.full((1, 1, 8, 16), round(0.299 * 255))
     expected[..., 2:6, 6:10] = 255
-    assert names == ("a.png",) and np.array_equal(pixels(store), expected)
+    assert data.names == ("a.png",) and np.array_equal(pixels(data.images), expected)

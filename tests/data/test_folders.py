@@ -56,10 +56,8 @@ def test_new_images_are_prepared_and_named_as_for_training(make_images, pixels):
     names = ["train/b/1.png", "train/a/2.png", "val/a/0.png"]
     folder = make_images(names)
     data = sources.read(folder, DataOptions(image_size=8), print)
-    for store, found in [
-        (data.images, data.names),
-        sources.read_new_images(folder, (3, 8, 8), print),
-    ]:
+    for each in (data, sources.read_new_images(folder, (3, 8, 8), print)):
+        store, found = each.images, each.names
         assert pixels(store)[:, 0, 0, 0].tolist() == [10 * names.index(name) for name in found]
         assert sorted(found) == sorted(names)
 
@@ -70,11 +68,45 @@ def test_too_many_files_are_refused(tmp_path, monkeypatch):
         read(tmp_path, ["1.png", "2.png", "3.png"])
 
 
-def test_links_are_followed_but_not_in_circles(tmp_path):
-    (tmp_path / "a").mkdir()
-    (tmp_path / "a" / "up").symlink_to(tmp_path)
-    (tmp_path / "b").symlink_to(tmp_path / "a")
-    assert read(tmp_path, ["a/1.png"]).names == ("a/1.png", "b/1.png")
+def test_each_linked_folder_is_read_once_and_none_above(tmp_path, make_images):
+    root, notes = tmp_path / "project" / "images", []
+    make_images(["project/stranger.png", "elsewhere/3.png", "beside.png"], tmp_path)
+    make_images([f"c{number}/{number}.png" for number in range(11)], root)
+    for number in range(11):
+        for other in range(11):
+            (root / f"c{number}" / f"to {other}").symlink_to(f"../c{other}")
+    (root / "c0" / "project").symlink_to("../..")
+    (tmp_path / "elsewhere" / "up").symlink_to("..")
+    for name in ("a", "b"):
+        (root / name).symlink_to(tmp_path / "elsewhere")
+    names = read(root, [], notes.append).names
+    assert sorted(names) == sorted(["a/3.png", *(f"c{n}/{n}.png" for n in range(11))])
+    assert "read already (122)" in str(notes) and "c0/project/" in str(notes)
+
+
+@pytest.mark.parametrize(
+    ("tops", "inner", "warning"),
+    [
+        (["2013", "2014"], ["Ciliate", "Diatom"], "hold the same subfolders"),
+        (["Kiel", "Nice"], ["Ciliate", "Diatom"], "hold the same subfolders"),
+        (["fold1", "fold2"], [""], "named like dates, places or splits"),
+        (["Site A", "site_b"], ["x"], "named like dates, places or splits"),
+        (["training", "test"], [""], "named like dates, places or splits"),
+        (["cat", "dog"], ["day 1", "day 2"], None),
+        (["0", "1"], [""], None),
+    ],
+)
+def test_a_level_that_may_hold_no_classes_is_noticed(tmp_path, tops, inner, warning):
+    notes = []
+    read(tmp_path, [f"{top}/{name}/1.png" for top in tops for name in inner], notes.append)
+    assert [warning in note for note in notes] == [True] * bool(warning)
+    if "Diatom" in inner:
+        assert sources.read(tmp_path, DataOptions(class_level=2), print).classes == tuple(inner)
+
+
+def test_folds_beside_a_label_file_are_noted(read_labels):
+    read_labels("image,label\na,x\nb,y", ["set/fold1/a.png", "set/fold2/b.png"])
+    assert "Not keeping the splits or folds" in read_labels.notes
 
 
 @pytest.mark.parametrize(

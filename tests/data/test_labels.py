@@ -204,6 +204,8 @@ DEPTHS = "image,x,y,z,depth\n" + "\n".join(["a,3,0,0,40", "b,0,3,0,50", "c,0,0,3
         ("image,label\na,x", {"certain": 90}, "--certain is 90"),
         ("image,label\na,x", {"encoding": "hex"}, "no text encoding"),
         ("PK", {"name": "votes.xlsx"}, "save the sheet as CSV"),
+        ("<annotations/>", {"name": "cvat.xml"}, "XML is not read"),
+        ("PK", {"name": "export.zip"}, "cannot unpack"),
         ("[{", {"name": "v.json"}, "not valid JSON"),
         ('{"a.png": "cat"}', {"name": "v.json"}, "not in DCIC's format"),
         ('[{"annotations": [{"image_path": "a"}]}]', {"name": "v.json"}, "annotation 1"),
@@ -223,6 +225,6 @@ def test_bad_label_file_is_refused_with_its_cause(read_labels, content, options,
 
 
 def test_a_file_past_the_limit_is_refused_unread(read_labels, monkeypatch):
-    monkeypatch.setattr("fuzzykernels.data.labels.files.MAX_BYTES", 3)
+    monkeypatch.setattr("fuzzykernels.data.labels.text.MAX_BYTES", 3)
     with pytest.raises(UserError, match="the limit for a label file"):
         read_labels(b"\xff" * 4)

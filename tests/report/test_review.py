@@ -24,24 +24,31 @@ def decide(voted, tmp_path):
     return write
 
 
-def test_sure_labels_yield_only_to_a_new_class(voted, decide, read_labels, tmp_path):
+def test_sure_labels_yield_only_to_a_new_class_and_if_shown(voted, decide, read_labels, tmp_path):
     split, moved = voted.content["clusters"][:2]
     other = next(name for name in voted.content["classes"] if name != moved["mapped"])
+    shown = split["typical"][::2]
     path = decide(
-        {"cluster": split["number"], "class": " new "}, {"cluster": moved["number"], "class": other}
+        {"cluster": split["number"], "class": " new ", "shown": shown},
+        {"cluster": moved["number"], "class": other, "shown": moved["typical"]},
     )
+    seen, changed = {voted.content["images"][str(row)]["name"] for row in shown}, 0
     result = review(voted.run, path, tmp_path / "out.csv")
     rows = read_labels(tmp_path / "out.csv")
     assert rows.keys() == voted.truth.keys()
     for name, row in rows.items():
         is_sure = int(name.removesuffix(".png").rpartition(" ")[2]) < 10
         expected = (voted.truth[name], "votes") if is_sure else ("", "none")
-        if int(row["cluster"]) == split["number"] and expected[0] in ("", split["mapped"]):
+        if int(row["cluster"]) == split["number"] and (
+            not is_sure or (name in seen and expected[0] == split["mapped"])
+        ):
+            changed += is_sure
             expected = ("new", "cluster")
         elif int(row["cluster"]) == moved["number"] and not is_sure:
             expected = (other, "cluster")
         assert (row["label"], row["source"]) == expected
-    assert sum(result["labels"].values()) == 160 and result["consistency"] is None
+    assert sum(result["labels"].values()) == 160
+    assert (result["sure_changed"], result["new_classes"]) == (changed, ["new"])
 
 
 def test_consistency_counts_the_images_shown(voted, decide, tmp_path):
@@ -74,7 +81,7 @@ def test_both_tables_hold_no_formula_and_read_back(voted, decide, tmp_path):
             < set(check(voted.images, labels=file)["classes"])
             <= {"@é", *voted.truth.values()}
         )
-    assert rows[1] == ["[t]"] * 4 and len(rows) == 2 + counts["cluster"] + counts["votes"]
+    assert rows[1] == ["[t]"] * 6 and len(rows) == 2 + counts["cluster"] + counts["votes"]
     validated = counts["votes"] + len(cluster["typical"])
     assert check(voted.images, labels=table)["certain"] == validated
 
@@ -99,7 +106,9 @@ def test_an_ecotaxa_export_keeps_its_object_ids(voted, tmp_path):
     formats.write_json(tmp_path / "d.json", {"run": identity, "clusters": clusters})
     review(run, tmp_path / "d.json", tmp_path / "out.csv", ecotaxa=tmp_path / "back.tsv")
     back = [line.split("\t")[1:] for line in (tmp_path / "back.tsv").read_text().splitlines()[2:]]
-    assert back == [[f"object-{at}", "new", "predicted"] for at in range(1, 160, 2)]
+    assert sorted(back) == sorted(
+        [[f"object-{at}", "new", "predicted", "", ""] for at in range(1, 160, 2)]
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,22 @@
 """Votes as a label file gives them, before its image names are matched to images."""
 
+import re
 from array import array
+from bisect import bisect
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fuzzykernels.data.labels.match import MISSING
+from fuzzykernels.data.labels.provenance import Provenance
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
 MAX_CLASSES = 4096
 MAX_CELLS = 250_000_000  # images times classes: 1 GB of float32
+
+_WHOLE_AS_FLOAT = re.compile(r"(0|-?[1-9]\d*)[.,]0")
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Tally:
     votes: np.ndarray  # float32 (images, classes)
     doubted: Sequence[int] = ()  # images that are fuzzy whatever their votes
     groups: list[str | None] | None = None
+    provenance: dict[int, Provenance] = field(default_factory=dict)  # where the file has any
 
 
 def empty_votes(images: int, classes: int) -> np.ndarray:
@@ -44,7 +50,9 @@ class Ballots:
 
     def __init__(self, problems: Problems, unit: str = "line") -> None:
         self.problems = problems
-        self.unit = unit
+        self._units = [(0, unit)]  # each with the number of the first name that it has
+        self.columns: dict[str, str] = {}  # the titles of those that were read, by their role
+        self.provenance: dict[int, Provenance] = {}
         self.names: dict[str, int] = {}
         self.declared: list[str] | None = None  # the classes, where the file lists them
         self.doubted: set[int] = set()
@@ -54,6 +62,15 @@ class Ballots:
         self._annotators: dict[str, int] = {"": 0}
         self._votes = array("i")  # name, label, annotator and line of each
         self._weights = array("f")
+
+    @property
+    def unit(self) -> str:
+        """What the number of a place counts, as "line"."""
+        return self._units[-1][1]
+
+    def go_on_in(self, unit: str) -> None:
+        """Places are from now on counted in ``unit``, as the lines of another file."""
+        self._units.append((len(self.names), unit))
 
     def image(self, name: str, line: int, group: str = "") -> int | None:
         """The number under which ``name`` gets votes, or None if it is empty."""
@@ -66,7 +83,7 @@ class Ballots:
         if group and self.groups is not None and self.groups.setdefault(number, group) != group:
             self.problems.error(
                 "Images in two groups; give each one group, or choose another column for --groups",
-                f"line {line}: {name} is in {group!r} and in {self.groups[number]!r}",
+                f"{self.unit} {line}: {name} is in {group!r} and in {self.groups[number]!r}",
             )
         return number
 
@@ -82,15 +99,17 @@ class Ballots:
 
     def place(self, name: str) -> str:
         """Where the file first has ``name``."""
-        return f"{self.unit} {self._first_lines[self.names[name]]}: {name}"
+        number = self.names[name]
+        _, unit = self._units[bisect(self._units, number, key=lambda each: each[0]) - 1]
+        return f"{unit} {self._first_lines[number]}: {name}"
 
     def tally(self, rows: np.ndarray, images: Sequence[str]) -> Tally:
         """Add the votes up. ``rows`` has the row in ``images`` of each name, or MISSING."""
         names, labels, voters, lines = np.asarray(self._votes).reshape(-1, 4).T
         voted = rows[names]
         counts = (voted != MISSING) & ~self._superseded(voted, voters, lines, images)
-        texts = list(self._labels)
-        classes = self.declared or sorted(texts[label] for label in np.unique(labels[counts]))
+        texts = list(self._labels) if self.declared else self._with_whole_numbers_merged()
+        classes = self.declared or sorted({texts[label] for label in np.unique(labels[counts])})
         votes = empty_votes(len(images), len(classes))
         positions = {name: column for column, name in enumerate(classes)}
         columns = np.array([positions.get(text, 0) for text in texts], np.int64)
@@ -98,10 +117,26 @@ class Ballots:
         np.add.at(votes, cells, np.asarray(self._weights)[counts])
 
         doubted = [int(rows[name]) for name in self.doubted if rows[name] != MISSING]
+        provenance = {int(rows[name]): each for name, each in self.provenance.items()}
+        provenance.pop(MISSING, None)
         if self.groups is None:
-            return Tally(tuple(classes), votes, doubted)
+            return Tally(tuple(classes), votes, doubted, None, provenance)
         groups = {int(rows[name]): group for name, group in self.groups.items()}
-        return Tally(tuple(classes), votes, doubted, list(map(groups.get, range(len(images)))))
+        of_images = list(map(groups.get, range(len(images))))
+        return Tally(tuple(classes), votes, doubted, of_images, provenance)
+
+    def _with_whole_numbers_merged(self) -> list[str]:
+        """The labels. pandas writes 1 as 1.0 in a column with gaps, and as 1 in a full one."""
+        whole = {
+            text: match[1] for text in self._labels if (match := _WHOLE_AS_FLOAT.fullmatch(text))
+        }
+        if self._labels.keys().isdisjoint(whole.values()):
+            return list(self._labels)
+        self.problems.note(
+            "Reading whole numbers as one class, however they are written",
+            *(f"{text} is {number}" for text, number in sorted(whole.items())),
+        )
+        return [whole.get(text, text) for text in self._labels]
 
     def _superseded(
         self, voted: np.ndarray, voters: np.ndarray, lines: np.ndarray, images: Sequence[str]
@@ -114,6 +149,6 @@ class Ballots:
         for vote in superseded.nonzero()[0]:
             self.problems.note(
                 "Votes that do not count, as their annotator labels the image again further down",
-                f"line {lines[vote]}: {annotators[voters[vote]]} on {images[voted[vote]]}",
+                f"{self.unit} {lines[vote]}: {annotators[voters[vote]]} on {images[voted[vote]]}",
             )
         return superseded

@@ -42,6 +42,7 @@ def with_votes(data: ImageSet, tally: Tally, options: DataOptions, problems: Pro
         labels=training_labels(torch.from_numpy(truth), splits),
         votes=torch.from_numpy(votes) if classes else None,
         fuzzy=torch.from_numpy(voted & ~certain),
+        provenance=tally.provenance,
     )
 
 

@@ -4,16 +4,15 @@ from pathlib import Path
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.labels.ballots import Ballots, Tally
-from fuzzykernels.data.labels.formats import FORMATS
-from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
+from fuzzykernels.data.labels.formats import FORMATS, LISTED
+from fuzzykernels.data.labels.label_file import Flags, LabelFile, LabelFormat
 from fuzzykernels.data.labels.match import MISSING, match
+from fuzzykernels.data.labels.text import check_size
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
-MAX_BYTES = 512 * 2**20
-
-_NOT_TEXT = (".xlsx", ".xls", ".ods", ".numbers", ".zip", ".gz", ".npz", ".parquet", ".pkl", ".pt")
+_NOT_READ = (".xls", ".ods", ".numbers", ".gz", ".npz", ".parquet", ".pkl", ".pt", ".xml")
 
 
 def read_label_file(
@@ -23,40 +22,40 @@ def read_label_file(
     assert options.labels is not None
     path = Path(options.labels)
     _check_file(path)
-    flags = options.label_format, options.encoding, options.classes, options.groups
-    file = LabelFile(path, *flags, data, folder, problems)
-    declared = declared_format(path, options)
-    chosen = declared or next(each for each in FORMATS.values() if each.recognises(file))
-    kind, votes = chosen.read(file)
+    flags = Flags._make(getattr(options, name) for name in Flags._fields)
+    file = LabelFile(path, flags, data, folder, problems)
+    kind, votes = _format_of(file).read(file)
+    columns = {} if isinstance(votes, Tally) else votes.columns
+    roles = "".join(f"; {role} from {titles}" for role, titles in columns.items())
+    problems.note(f"Reading the label file as {kind}{roles}")
+    for role in ("image", "label", "annotator"):
+        if getattr(flags, f"{role}_column") is not None and role not in columns:
+            raise UserError(f"{path} is read as {kind}, which has no --{role}-column; drop it")
     if isinstance(votes, Tally):
         return votes
-    if declared is None:
-        problems.note(f"Reading the label file as {kind}")
     if options.classes is not None and not votes.declared:
         raise UserError(f"--classes is for counts of votes, but {path} is read as {kind}; drop it")
     return _tally(votes, data, folder, problems)
 
 
-def declared_format(path: Path, options: DataOptions) -> LabelFormat | None:
-    """The format by its flag or the file's suffix. None for a table whose columns must tell."""
-    if options.label_format is not None:
-        return FORMATS[options.label_format]
-    return next((each for each in FORMATS.values() if each.suffix == path.suffix.lower()), None)
+def _format_of(file: LabelFile) -> LabelFormat:
+    if file.flags.label_format is not None:
+        return FORMATS[file.flags.label_format]
+    suffix = ".zip" if file.path.is_dir() else file.suffix
+    fitting = [each for each in LISTED if each.suffix == suffix]
+    tables = [each for each in LISTED if each.suffix is None or each.is_also_table]
+    return next(each for each in fitting or tables if each.recognises(file))
 
 
 def _check_file(path: Path) -> None:
-    if not path.is_file():
+    if not (path.is_file() or path.is_dir()):
         raise UserError(f"--labels is {str(path)!r}, which is no file")
-    if path.suffix.lower() in _NOT_TEXT:
+    if path.suffix.lower() in _NOT_READ:
         raise UserError(
-            f"{path} is a {path.suffix} file, and labels are read from CSV, TSV, JSON or .npy; "
-            "unpack it, or save the sheet as CSV"
+            f"{path} is a {path.suffix} file, and {path.suffix[1:].upper()} is not read: labels "
+            "come from CSV, TSV, .xlsx, JSON or .npy. Unpack it, or export or save it as CSV"
         )
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise UserError(
-            f"{path} has {size / 2**20:,.0f} MiB, and the limit for a label file is "
-            f"{MAX_BYTES // 2**20} MiB; drop the columns that hold no votes, or save counts"
-        )
+    check_size(path, path.stat().st_size)
 
 
 def _tally(ballots: Ballots, data: ImageSet, folder: Path | None, problems: Problems) -> Tally:
@@ -77,5 +76,6 @@ def _tally(ballots: Ballots, data: ImageSet, folder: Path | None, problems: Prob
         problems.error(
             f"No row of the label file matches an image: it has names such as {names[0]!r}, and "
             f"the images such as {data.names[0]!r}; check that the two belong together"
+            + (", or name another --image-column" if "image" in ballots.columns else "")
         )
     return ballots.tally(rows, data.names)

@@ -2,57 +2,93 @@
 
 import csv
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.labels.ballots import Ballots, Tally
-from fuzzykernels.data.labels.match import MISSING, match
-from fuzzykernels.data.labels.table import IMAGE_COLUMNS, Table
-from fuzzykernels.data.labels.text import one_spelling
+from fuzzykernels.data.labels.image_column import find_image_column
+from fuzzykernels.data.labels.spreadsheets import read_delimited, read_workbook
+from fuzzykernels.data.labels.table import Table
+from fuzzykernels.data.labels.text import heading, one_spelling, open_lines, parse_json
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
-_SAMPLE_ROWS = 200
+
+class Flags(NamedTuple):
+    """The options that say how to read a label file."""
+
+    label_format: str | None
+    encoding: str
+    classes: str | None
+    groups: str | None
+    image_column: str | None
+    label_column: str | None
+    annotator_column: str | None
 
 
 @dataclass
 class LabelFile:
-    """A label file with its flags and its images. The properties are for tables."""
+    """A label file with its flags and its images. Most of the properties are for tables."""
 
     path: Path
-    format: str | None
-    encoding: str
-    classes: str | None
-    groups: str | None
+    flags: Flags
     data: ImageSet
     folder: Path | None  # of the images, if they are files
     problems: Problems
 
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    @cached_property
+    def json(self) -> Any:
+        with open_lines(self.path, self.flags.encoding) as lines:
+            text = "".join(lines)
+        try:
+            return parse_json(text)
+        except ValueError as error:
+            raise UserError(
+                f"{self.path} is not valid JSON ({error}); mend it or export it again"
+            ) from error
+
     @cached_property
     def table(self) -> Table:
-        return Table(self.path, self.encoding)
+        flags = self.flags
+        given = flags.image_column, flags.label_column, flags.annotator_column
+        if self.suffix == ".xlsx":
+            return read_workbook(self.path, list(filter(None, given)))
+        return read_delimited(self.path, flags.encoding, list(filter(None, given)))
+
+    def as_table(self, table: Table) -> "LabelFile":
+        """The same file, once a reader has flattened it into ``table``."""
+        flat = replace(self)
+        flat.table = table
+        return flat
+
+    def given_column(self, role: str) -> int | None:
+        """The column that the flag for ``role`` names, if it is given."""
+        name = getattr(self.flags, f"{role}_column")
+        return None if name is None else self.table.require(f"--{role}-column", name)
+
+    def listed_label_columns(self) -> list[int]:
+        """The annotators' columns, if ``--label-column`` lists several."""
+        listed = self.flags.label_column or ""
+        if "," not in listed or heading(listed) in self.table.headings:
+            return []
+        return [self.table.require("--label-column", name) for name in _listed(listed)]
 
     @cached_property
     def group_column(self) -> int | None:
-        return None if self.groups is None else self.table.column(self.groups)
+        return None if self.flags.groups is None else self.table.column(self.flags.groups)
 
     @cached_property
     def image_column(self) -> int:
-        """The column that names the most images, of several such as ``id`` and ``file``."""
-        columns = [each for each in map(self.table.column, IMAGE_COLUMNS) if each is not None]
-        if len(columns) == 1:
-            return columns[0]
-        sample = [cells for _, cells in islice(self.table.rows(Problems()), _SAMPLE_ROWS)]
-
-        def matches(column: int) -> int:
-            names = [cells[column] for cells in sample]
-            return int((match(names, self.data.names, self.folder)[0] != MISSING).sum())
-
-        return max(columns, key=matches)
+        if (given := self.given_column("image")) is not None:
+            return given
+        return find_image_column(self.table, self.data.names, self.folder)
 
     def other_columns(self, *taken: int | None) -> list[int]:
         """The columns besides the image's, the group's and these."""
@@ -66,7 +102,7 @@ class LabelFile:
 
     def new_ballots(self) -> Ballots:
         """Room for a table's votes, and for its groups if it has that column."""
-        ballots = Ballots(self.problems)
+        ballots = Ballots(self.problems, self.table.unit)
         if self.group_column is not None:
             ballots.groups = {}
         return ballots
@@ -76,18 +112,26 @@ class LabelFile:
 
 
 class LabelFormat(NamedTuple):
-    """A file is of this format by ``--label-format``, by its ``suffix``, or by ``recognises``."""
+    """A file is of this format by ``--label-format``, or by its ``suffix`` and ``recognises``.
+
+    With no suffix it is a table. ``recognises`` is asked of the files that the suffix leaves.
+    """
 
     names: tuple[str, ...]
     read: Callable[[LabelFile], tuple[str, Ballots | Tally]]  # also says by which of the names
-    recognises: Callable[[LabelFile], bool] = lambda file: False
+    recognises: Callable[[LabelFile], bool] = lambda file: True
     suffix: str | None = None
+    is_also_table: bool = False
+
+
+def _listed(text: str) -> list[str]:
+    cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    return [one_spelling(name.strip()) for name in cells]
 
 
 def class_names(listed: str) -> list[str]:
     """The names in ``--classes``. One that holds a comma is in double quotes."""
-    cells = next(csv.reader([" ".join(listed.splitlines())], skipinitialspace=True))
-    names = [one_spelling(name.strip()) for name in cells]
+    names = _listed(listed)
     if len(names) < 2 or not all(names) or len(set(names)) < len(names):
         raise UserError(f"--classes is {listed!r}; give two or more different names, as cat,dog")
     return names

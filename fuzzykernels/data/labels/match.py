@@ -1,8 +1,10 @@
-"""Find the image that a label file means by a path, a file name or a stem."""
+"""Find the image that a label file means by a path, an address, a file name or a stem."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -13,6 +15,17 @@ MISSING = -1
 
 _Found = dict[str, list[int]]
 
+_ADDRESS = re.compile(r"[a-zA-Z][\w+-]+://([^/?#]*)([^?#]*)")
+# Label Studio serves local files under the first, and gives uploads a random prefix.
+_LOCAL_FILE = re.compile(r"/data/local-files/?\?d=([^&]*)")
+_UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?(?:[0-9a-f]{8}|[0-9a-f]{32})-([^/]+)$")
+
+
+def is_file_name(cell: str) -> bool:
+    """Whether a cell is the name or the address of an image file."""
+    cell = cell.lower()
+    return cell.endswith(SUFFIXES) or cell.partition("?")[0].endswith(SUFFIXES)
+
 
 def match(
     wanted: Sequence[str], images: Sequence[str], folder: Path | None
@@ -21,9 +34,10 @@ def match(
 
     Folders that a name gives must agree with the image's: ``b/1.png`` never means ``a/1.png``.
     """
-    keys = [_normal(name) for name in wanted]
     paths = [_normal(name) for name in images]
     above = _normal(folder.resolve().as_posix()) + "/" if folder else ""
+    literal = {part for path in paths if "%" in path for part in path.split("/") if "%" in part}
+    keys = [_normal(_decoded(name, literal)) for name in wanted]
     found: _Found = {}
     spellings: list[Callable[[str], str]] = [str, str.casefold]
     for spell in spellings:
@@ -33,9 +47,46 @@ def match(
                 taken = {rows[0]: spell(key) for key, rows in found.items() if "/" in key}
                 hits = search(set(map(spell, left)), spelt, spell(above), taken)
                 found |= {key: hits[spell(key)] for key in left if spell(key) in hits}
+    found |= _served(wanted, keys, paths, found)
     hits_of = [found.get(key, []) for key in keys]
     rows = np.array([hits[0] if len(hits) == 1 else MISSING for hits in hits_of], np.int64)
     return rows, {name: hits for name, hits in zip(wanted, hits_of, strict=True) if len(hits) > 1}
+
+
+def _decoded(name: str, literal: set[str]) -> str:
+    """An address as its host and path. Percent signs are escapes, unless the images have them."""
+    if local := _LOCAL_FILE.search(name):
+        name = local[1]
+    elif (address := _ADDRESS.match(name)) and is_file_name(address[2]):
+        name = address[1] + address[2]
+    if "%" in name and literal.isdisjoint(re.split(r"[/\\]", name)):
+        return unquote(name)
+    return name
+
+
+def _served(wanted: Sequence[str], keys: list[str], paths: list[str], found: _Found) -> _Found:
+    """Uploads, which have lost their folders, and addresses, whose host is no folder."""
+    claims = defaultdict(set)
+    for name, key in zip(wanted, keys, strict=True):
+        if key not in found and (upload := _UPLOAD.search(key)):
+            claims[_as_uploaded(upload[1])].add(key)
+        elif key not in found and _ADDRESS.match(name):  # Amazon S3 writes a space as a plus.
+            claims[_as_uploaded(key.partition("/")[2].replace("+", " "))].add(key)
+    if not claims:
+        return {}
+    hits = _endings(set(claims), list(map(_as_uploaded, paths)), "", {})
+    taken = {rows[0] for rows in found.values()}
+    # Two uploads of one name may well be two images.
+    return {
+        min(claimants): hits[tail]
+        for tail, claimants in claims.items()
+        if tail in hits and len(claimants) == 1 and taken.isdisjoint(hits[tail])
+    }
+
+
+def _as_uploaded(path: str) -> str:
+    """As Django, under Label Studio, makes a name safe."""
+    return re.sub(r"[^-\w./]", "", path.replace(" ", "_")).casefold()
 
 
 def _normal(name: str) -> str:

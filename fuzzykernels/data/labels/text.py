@@ -1,31 +1,53 @@
 """The text of a label file, and of its cells."""
 
+import json
 import re
 import unicodedata
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import Any
 
 from fuzzykernels.errors import UserError
+
+MAX_BYTES = 512 * 2**20
+
+File = Path | zipfile.Path
 
 # This project's CSV writer puts a quote before text that a spreadsheet would run as a formula.
 _PROTECTED = re.compile(r"' *[=+\-@\t\r\n']")
 
 
+def check_size(path: Path, size: int) -> None:
+    """Refuse labels of ``size`` bytes, unpacked, if that is past the limit."""
+    if size > MAX_BYTES:
+        raise UserError(
+            f"{path} has {size / 2**20:,.0f} MiB, and the limit for a label file is "
+            f"{MAX_BYTES // 2**20} MiB; drop the columns that hold no votes, or save counts"
+        )
+
+
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """``path`` past any byte-order mark. Reading in the wrong encoding raises a ``UserError``."""
+def open_lines(path: File, encoding: str) -> Iterator[Iterator[str]]:
+    """The lines of ``path``. Reading in the wrong encoding raises a ``UserError``."""
     try:
-        with path.open(encoding=encoding, newline="") as file:
-            if file.read(1) != "\ufeff":
-                file.seek(0)
-            yield file
+        with path.open("r", encoding=encoding, newline="") as file:
+            # Files that were joined end to end keep a byte-order mark each.
+            yield (line.removeprefix("\ufeff") for line in file)
     except UnicodeError as error:
         raise UserError(
             f"{path} is not {encoding} text ({getattr(error, 'reason', error)}); name its "
             "encoding, as --encoding latin-1, cp1252 or utf-16, or save it as UTF-8"
         ) from error
+
+
+def parse_json(text: str) -> Any:
+    """Numbers stay as they are written, since a class's name is text. Raises ``ValueError``."""
+    try:
+        return json.loads(text, parse_int=str, parse_float=str)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
 
 
 def clean(cell: str) -> str:

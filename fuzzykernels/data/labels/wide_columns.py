@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from functools import lru_cache
 
+from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import MAX_CLASSES
-from fuzzykernels.data.labels.table import ANNOTATOR_COLUMNS, Table
-from fuzzykernels.data.labels.text import heading
+from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
@@ -16,13 +16,14 @@ _NO_VOTES = re.compile(
     r"|unnamed:\d+|index|(image)?id|path|filename|usage|split|comments?|notes?|remarks?|date|"
     r"time(stamp)?|createdat|total(votes)?|sum|(n|num)?votes|consensus|majority|confidence"
 )
-# Not every letter: "experts" or "votes" is no annotator.
-_NUMBERED_ANNOTATOR = re.compile(
-    rf"({'|'.join(ANNOTATOR_COLUMNS)}|reader|observer|reviewer|vote|label)(\d+|[a-r])"
-)
 # Left out are "1,000", which may be one or a thousand, and "007", which is a name.
 _NUMBER = re.compile(r"(?!0\d)[+-]?(\d+(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _ENOUGH_ROWS = 10  # to expect that every class is without a vote in one of them
+_ENOUGH_PAIRS = 20  # of labels on one image, to expect annotators to agree more than by chance
+_LEAST_KAPPA = 0.2
+
+_AS_LABELS = "--label-column NAME, or --label-column A,B if each column is an annotator's labels"
+_AS_EITHER = f"--label-format wide-counts, --label-format wide-annotators, {_AS_LABELS}"
 
 
 @lru_cache(maxsize=4096)
@@ -34,11 +35,11 @@ def number(cell: str) -> float:
 class WideColumns:
     """A survey of a table's columns, from all of its rows."""
 
-    def __init__(self, table: Table, candidates: list[int]) -> None:
-        self._table = table
-        self._columns = [c for c in candidates if not _NO_VOTES.fullmatch(heading(table.header[c]))]
+    def __init__(self, table: Table, image: int, candidates: list[int]) -> None:
+        self._table, self._image = table, image
+        self._columns = [c for c in candidates if not _NO_VOTES.fullmatch(table.headings[c])]
         if not self._columns:
-            raise UserError(f"{table.path} has no column of labels; name that column 'label'")
+            raise table.question("no column is known to hold the labels", "--label-column NAME")
         self._rows = 0
         self._values: dict[int, Counter[str]] = {column: Counter() for column in self._columns}
         for _, cells in table.rows(Problems()):
@@ -69,38 +70,63 @@ class WideColumns:
 
     def _annotators(self) -> list[int]:
         """The annotators' columns, if their names or the words that they share show them."""
-        header = self._table.header
-        named = [c for c in self._columns if _NUMBERED_ANNOTATOR.fullmatch(heading(header[c]))]
-        if len(named) > 1:
-            return self._with_like(named)
+        table = self._table
+        named = [
+            c for c in self._columns if headings.NUMBERED_ANNOTATOR.fullmatch(table.headings[c])
+        ]
         if len(self._filled) == 1 and self._words:
             return self._columns
-        if self._sharing_labels(self._words) and len(self._numeric) < 2:
-            return self._with_like(named)
-        return []
-
-    def _with_like(self, named: list[int]) -> list[int]:
-        """A full column that shares no label is a place or a measurement. A sparse one may vote."""
-        chosen = {*named, *self._sharing_labels(self._filled)}
+        if len(named) < 2 and not (self._sharing_labels(self._words) and len(self._numeric) < 2):
+            return []
+        chosen = sorted({*named, *self._sharing_labels(self._filled)})
+        # A full column that shares no label is a place or a measurement. A sparse one may vote.
         rest = [column for column in self._filled if column not in chosen]
         if sparse := [column for column in rest if 2 * self._values[column].total() <= self._rows]:
-            raise self._ambiguous(
-                f"{self._table.titles(sparse)} shares no label with the other annotators; "
-                "give --label-format wide-annotators if it is one, or rename it 'comment'"
+            doubt = f"{table.titles(sparse)} shares no label with the other annotators"
+            raise table.question(doubt, _AS_LABELS)
+        if doubt := self._unlike_annotators(chosen, [c for c in chosen if c not in named]):
+            raise table.question(
+                doubt, f"{_AS_LABELS}. With one vote a row, add --annotator-column"
             )
         return [column for column in self._columns if column not in rest]
 
+    def _unlike_annotators(self, columns: list[int], guessed: list[int]) -> str:
+        """What speaks against ``guessed``, which only their words make annotators, if anything."""
+        titles = self._table.titles(columns)
+        spread = Counter(cell for column in columns for cell in self._values[column])
+        for column in guessed:
+            values = self._values[column]
+            if 2 * sum(values[cell] for cell in values if spread[cell] > 1) < values.total():
+                return f"{titles} share only a few of their words"
+            if headings.NO_PERSON.fullmatch(self._table.headings[column]):
+                return f"{self._table.titles([column])} is not named like a person's labels"
+        if not guessed:
+            return ""
+        pairs = agreeing = 0
+        seen: dict[str, list[str]] = {}
+        for _, cells in self._table.rows(Problems()):
+            labels = [cells[column] for column in columns]
+            earlier = seen.setdefault(cells[self._image], labels) if cells[self._image] else labels
+            if any(old and new and old != new for old, new in zip(earlier, labels, strict=True)):
+                return f"{cells[self._image]} has several rows that differ under {titles}"
+            counts = Counter(filter(None, labels))
+            pairs += math.comb(counts.total(), 2)
+            agreeing += sum(math.comb(count, 2) for count in counts.values())
+        pooled = sum((self._values[column] for column in columns), Counter[str]())
+        chance = sum(count**2 for count in pooled.values()) / pooled.total() ** 2
+        if pairs >= _ENOUGH_PAIRS and agreeing / pairs < chance + _LEAST_KAPPA * (1 - chance):
+            return f"{titles} agree little more than by chance"
+        return ""
+
     def _insist_on_counts(self) -> None:
+        table = self._table
         if not self._numeric:
-            raise self._ambiguous(
-                f"its columns {self._table.titles(self._words)} share no label; name the column "
-                "of labels 'label', or give --label-format wide-annotators if each is an annotator"
-            )
+            raise table.question(f"{table.titles(self._words)} share no label", _AS_LABELS)
         if len(self._numeric) < 2 or self._sharing_labels(self._words) or not self._are_counts():
-            raise self._ambiguous(
-                f"the numbers under {self._table.titles(self._numeric)} may be counts of votes "
-                "for classes, or annotators' labels; give --label-format wide-counts or "
-                "--label-format wide-annotators, or name the one column of labels 'label'"
+            raise table.question(
+                f"the numbers under {table.titles(self._numeric)} may be counts of votes for "
+                "classes, or annotators' labels",
+                _AS_EITHER,
             )
         never_zero = [
             column
@@ -109,9 +135,9 @@ class WideColumns:
             and 0 not in map(number, self._values[column])
         ]
         if 0 < len(never_zero) < len(self._numeric):
-            raise self._ambiguous(
-                f"{self._table.titles(never_zero)} is never 0, so it may be a measurement and no "
-                "class; list the class columns with --classes, or give --label-format wide-counts"
+            raise table.question(
+                f"{table.titles(never_zero)} is never 0, so it may be a measurement and no class",
+                "--classes with the class columns, or --label-format wide-counts",
             )
 
     def _are_counts(self) -> bool:
@@ -121,6 +147,8 @@ class WideColumns:
         for _, cells in self._table.rows(Problems()):
             numbers = [n for column in self._numeric if not math.isnan(n := number(cells[column]))]
             if not (above := Counter(n for n in numbers if n)):
+                if numbers and not all(cells[column] for column in self._numeric):
+                    return False  # A 0 among blanks is somebody's label.
                 all_zero += len(numbers) > 1
                 continue
             rows += 1
@@ -145,6 +173,3 @@ class WideColumns:
     def _sharing_labels(self, columns: list[int]) -> list[int]:
         spread = Counter(cell for column in columns for cell in self._values[column])
         return [c for c in columns if any(spread[cell] > 1 for cell in self._values[c])]
-
-    def _ambiguous(self, reason: str) -> UserError:
-        return UserError(f"{self._table.path} is ambiguous: {reason}")

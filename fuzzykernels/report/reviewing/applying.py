@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.data.labels.provenance import CLUSTER, MODEL, SOURCES, Provenance
 from fuzzykernels.data.labels.text import one_spelling
 from fuzzykernels.errors import UserError
 from fuzzykernels.report.finished import FinishedRun
@@ -32,9 +33,18 @@ def apply_review(
 ) -> dict[str, Any]:
     """The work of ``fuzzykernels.report.review``. Nothing is written until the input has passed."""
     labels = list(reviewed_labels(run, decisions))
-    sources = Counter(each.source for each in labels)
+    sources = Counter(each.origin.source for each in labels)
+    given = {each.label for each in labels if each.origin.source == CLUSTER}
+    decided = {number for number, each in decisions.items() if each.label or each.rejected}
+    assert run.cluster is not None
     result: dict[str, Any] = {
-        "labels": {source: sources[source] for source in ("cluster", "votes", "none")},
+        "labels": {
+            source: sources[source] for source in SOURCES if source != MODEL or sources[source]
+        },
+        "sure_changed": sum(each.replaces_sure for each in labels),
+        "sure_unseen": sum(each.is_unseen_in_split for each in labels),
+        "new_classes": sorted(given - set(run.data.classes)),
+        "undecided": len(set(run.cluster.tolist()) - decided),
         "without_class": [n for n, each in decisions.items() if not (each.label or each.rejected)],
         "consistency": consistency(decisions),
     }
@@ -42,10 +52,7 @@ def apply_review(
         rest = _without(one_spelling(leftover).strip(), run, decisions)
         result["consistency_without_leftover"] = consistency(rest)
     if table is not None:
-        shown = {row for each in decisions.values() for row in each.shown}
-        rows = ecotaxa.import_rows(run, labels, shown)
-        # EcoTaxa reads a file with no byte-order mark as Latin-1.
-        write_csv(table, ecotaxa.HEADER, rows, "\t", "utf-8-sig")
+        ecotaxa.write_import(table, labels)
     _write_labels(out, labels, run)
     return result
 
@@ -64,8 +71,13 @@ def _without(
 
 
 def _write_labels(out: Path, labels: list[Label], run: FinishedRun) -> None:
-    if run.data.groups is None:
-        write_csv(out, Label._fields, labels)
-    else:
-        pairs = zip(labels, run.data.groups.tolist(), strict=True)
-        write_csv(out, (*Label._fields, "group"), ((*each, group) for each, group in pairs))
+    header = ["image", "label", "source", "cluster", "cluster_name"]
+    rows = [
+        [each.image, each.label, each.origin.source, each.cluster, each.name] for each in labels
+    ]
+    if run.data.groups is not None:
+        header.append("group")
+        for row, group in zip(rows, run.data.groups.tolist(), strict=True):
+            row.append(group)
+    whole = ((*row, *each.origin[1:]) for row, each in zip(rows, labels, strict=True))
+    write_csv(out, [*header, *Provenance._fields[1:]], whole)

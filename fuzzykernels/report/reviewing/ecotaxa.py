@@ -1,50 +1,39 @@
 """A review as a table that EcoTaxa imports."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-from fuzzykernels.data.labels.files import declared_format
-from fuzzykernels.data.labels.formats import ecotaxa
-from fuzzykernels.data.labels.match import MISSING, match
-from fuzzykernels.data.labels.table import Table
-from fuzzykernels.data.problems import Problems
-from fuzzykernels.report.finished import FinishedRun
+from fuzzykernels.data.labels.formats.ecotaxa import CATEGORY, STATUS
+from fuzzykernels.data.labels.provenance import PEOPLE
 from fuzzykernels.report.reviewing.labels import Label
+from fuzzykernels.tables import write_csv
 
-HEADER = ("img_file_name", "object_id", ecotaxa.CATEGORY, "object_annotation_status")
-
-
-def import_rows(run: FinishedRun, labels: list[Label], shown: set[int]) -> list[tuple[str, ...]]:
-    """All but the header. Only what somebody has looked at is validated."""
-    exported = _exported_objects(run)
-    objects = _named_by_files(run.data.names) if exported is None else exported
-    sure = run.sure_labels() >= 0
-    rows: list[tuple[str, ...]] = [("[t]",) * len(HEADER)]
-    for row, identity in objects.items():
-        each = labels[row]
-        is_seen = each.source == "votes" or row in shown
-        # What EcoTaxa has validated keeps its author, unless the reviewer saw it and changed it.
-        is_kept = exported is not None and sure[row] and not (each.source == "cluster" and is_seen)
-        if each.label and not is_kept:
-            rows.append((each.image, identity, each.label, "validated" if is_seen else "predicted"))
-    return rows
+# With these empty, EcoTaxa credits whoever imports. Without them, the earlier annotator.
+_CREDIT = ("object_annotation_person_name", "object_annotation_date")
+_HEADER = ("img_file_name", "object_id", CATEGORY, STATUS, *_CREDIT)
 
 
-def _named_by_files(names: tuple[str, ...]) -> dict[int, str]:
-    stems = [PurePosixPath(name).stem for name in names]
+def write_import(path: Path, labels: list[Label]) -> None:
+    """Every change since the export, of earlier rounds too."""
+    rows = [("[t]",) * len(_HEADER), *((*row, *[""] * len(_CREDIT)) for row in _rows(labels))]
+    # Only an export's ids must stay as they are. Those made of file names may look like formulas.
+    verbatim = ["object_id"] if any(each.origin.object_id for each in labels) else []
+    # EcoTaxa reads a file with no byte-order mark as Latin-1.
+    write_csv(path, _HEADER, rows, "\t", "utf-8-sig", verbatim)
+
+
+def _rows(labels: list[Label]) -> Iterator[tuple[str, str, str, str]]:
+    is_export = any(each.origin.exported_status for each in labels)
+    stems = [PurePosixPath(each.image).stem for each in labels]
     counts = Counter(stems)
-    return {row: stem if counts[stem] == 1 else names[row] for row, stem in enumerate(stems)}
-
-
-def _exported_objects(run: FinishedRun) -> dict[int, str] | None:
-    """Each object's id by its first image, if the run's labels were an export with ids."""
-    options = run.settings
-    path = None if options.labels is None else Path(options.labels)
-    if path is None or declared_format(path, options) not in (None, ecotaxa.FORMAT):
-        return None
-    table = Table(path, options.encoding)
-    if table.column(ecotaxa.CATEGORY) is None or table.column("object_id") is None:
-        return None
-    images = ecotaxa.first_images(table, Problems())
-    rows = match(list(images.values()), run.data.names, Path(run.source))[0].tolist()
-    return {row: identity for row, identity in zip(rows, images, strict=True) if row != MISSING}
+    for each, stem in zip(labels, stems, strict=True):
+        origin = each.origin
+        is_by_people = origin.source == PEOPLE
+        is_as_exported = is_by_people and each.label == origin.exported_label
+        if is_as_exported and origin.exported_status in ("validated", "dubious"):
+            continue
+        if each.label and (origin.exported_status or not is_export):
+            identity = origin.object_id or (stem if counts[stem] == 1 else each.image)
+            status = "validated" if is_by_people or origin.shown else "predicted"
+            yield each.image, identity, each.label, status

@@ -55,5 +55,6 @@ def complete(request: Request, source: Source, data: ImageSet) -> Settings:
         "finetune": finetune,
         "precision": "bfloat16" if is_mixed else "float32",
         "image_size": data.images.shape[2] if source is Source.IMAGE_FOLDER else None,
+        "intensity_range": data.intensity_range and ",".join(map(repr, data.intensity_range)),
     }
     return request.recipe.settings_type(**defaults | given)

@@ -29,6 +29,8 @@ class Architecture:
     cluster_heads: int
     all_stages: bool = False  # whether a timm model's earlier stages are features too
     dropout: float = 0.0  # before the heads, if there is no hidden layer
+    intensity_range: str | None = None  # These two are the settings of those names.
+    image_reader: int = 1
 
 
 class Logits(NamedTuple):

@@ -1,7 +1,7 @@
 """The files of a run: what each holds, and when a folder may be written to."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -43,6 +43,7 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.safetensors"
         self.weights = path / "weights.safetensors"
         self.predictions = path / "predictions.csv"
+        self.skipped = path / "skipped.csv"
         self.metrics = path / "metrics.json"
         self.report = path / "report.html"
         self.tensorboard = path / "tensorboard"
@@ -102,6 +103,7 @@ class RunFolder:
         """Free the folder for other settings, if it is claimed and nothing has been trained."""
         if self._is_claimed and not (self.checkpoint.exists() or self.metrics.exists()):
             shutil.rmtree(self.tensorboard, ignore_errors=True)
+            self.skipped.unlink(missing_ok=True)
             self.settings.unlink(missing_ok=True)
 
     def read_settings(self) -> StoredRun:
@@ -193,6 +195,13 @@ class RunFolder:
         """Mark the run finished. Only then is its checkpoint of no more use."""
         formats.write_json(self.metrics, metrics)
         self.checkpoint.unlink(missing_ok=True)
+
+
+def write_skipped(path: Path, data: ImageSet, note: Callable[[str], None]) -> None:
+    """List the files that could not be read, if there are any."""
+    if data.skipped:
+        write_csv(path, ["image", "reason"], data.skipped.items())
+        note(f"{path} lists the {len(data.skipped):,} skipped images")
 
 
 def prediction_columns(

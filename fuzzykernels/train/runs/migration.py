@@ -12,6 +12,6 @@ def migrate(stored: dict[str, Any]) -> Request:
     Older releases also stored other methods' settings, as null or as their default.
     """
     recipe = METHODS[stored["method"]]
-    request = parse_request(recipe.settings_if_not_stored | as_stored(stored))
+    request = parse_request({"image_reader": 1} | recipe.settings_if_not_stored | as_stored(stored))
     request.settings()  # It raises if one is missing.
     return request

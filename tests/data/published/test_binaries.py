@@ -53,7 +53,7 @@ def test_stl_10_is_column_major_and_counts_its_classes_from_one(tmp_path, pixels
     assert np.array_equal(pixels(data.images), STL)
     assert data.truth.tolist() == [0, 9, UNKNOWN, UNKNOWN, UNKNOWN, 7]
     assert data.classes[7] == "monkey" and data.rows(Split.UNLABELED).tolist() == [2, 3, 4]
-    assert sources.read_new_images(tmp_path, (3, 96, 96), print)[1] == data.names
+    assert sources.read_new_images(tmp_path, (3, 96, 96), print).names == data.names
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_a_lone_pair_trains_with_a_note_and_keeps_its_names(tmp_path, prefix, ot
     notes = []
     data = sources.read(tmp_path, DataOptions(), notes.append)
     assert data.labels.tolist() == np.repeat([1, 0, 1, 2], 5).tolist()
-    assert data.names == sources.read_new_images(tmp_path, (1, 2, 3), print)[1]
+    assert data.names == sources.read_new_images(tmp_path, (1, 2, 3), print).names
     assert data.names[0] == {"train": "train/00000", "t10k": "test/00000"}[prefix]
     assert "no separate test set" in notes[0] and f"add {other}-images-idx3-ubyte" in notes[0]
     report = check(tmp_path)
@@ -103,9 +103,9 @@ def test_class_that_only_the_test_split_has_is_refused(tmp_path):
 
 def test_new_images_need_no_labels_and_take_the_shape_asked_for(tmp_path, pixels):
     (tmp_path / "t10k-images-idx3-ubyte").write_bytes(idx(IMAGES))
-    store, names = sources.read_new_images(tmp_path, (3, 2, 3), print)
-    assert names == tuple(f"test/0000{row}" for row in range(4))
-    assert np.array_equal(pixels(store), IMAGES[:, None].repeat(3, 1))
+    data = sources.read_new_images(tmp_path, (3, 2, 3), print)
+    assert data.names == tuple(f"test/0000{row}" for row in range(4))
+    assert np.array_equal(pixels(data.images), IMAGES[:, None].repeat(3, 1))
 
 
 def test_a_table_labels_idx_images_by_their_names(tmp_path):

@@ -131,7 +131,7 @@ def test_check_and_predict_download_too_with_progress_apart_from_json(server, ca
     assert main(["check", "kmnist", "--json"]) == 0
     output = capsys.readouterr()
     assert json.loads(output.out)["images"] == 20 and f"100% of {FIRST}" in output.err
-    assert sources.read_new_images("cifar10", (3, 32, 32), print)[1][-1] == "test/00000"
+    assert sources.read_new_images("cifar10", (3, 32, 32), print).names[-1] == "test/00000"
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,9 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from fuzzykernels.report import report, review
 from fuzzykernels.train import predict, train
@@ -68,3 +70,15 @@ def test_the_names_of_a_timm_networks_weights_stay():
     assert "backbone.model.conv1.0.weight" in shapes
     assert (shapes["hidden.1.weight"][0], shapes["heads.weight"]) == (4, (2, 4))
     assert shapes["hidden.0.running_mean"] == (368,)
+
+
+def test_a_stored_run_keeps_its_way_of_reading_images(squares, tmp_path):
+    images = shutil.copytree(squares, tmp_path / "images")
+    Image.new("RGB", (8, 8)).save(images / "unlabeled" / "was skipped.webp")
+    assert report(shutil.copytree(STORED.path, tmp_path / "run"), data=images).exists()
+    (new := tmp_path / "new").mkdir()
+    Image.fromarray(np.full((8, 8), 257 * 30, np.uint16)).save(new / "a.png")
+    Image.fromarray(np.full((8, 8), 257 * 40, np.uint16)).save(new / "b.png")
+    Image.new("L", (8, 8), 30).save(new / "c.png")
+    deep, _, plain = predict(STORED.path, new)["confidence"]
+    assert deep == pytest.approx(plain, abs=1e-6)

@@ -15,7 +15,7 @@ from fuzzykernels.errors import UserError
 def _read(file: LabelFile) -> tuple[str, Tally]:
     """The counts. Image files go by their paths; other data may have rows for one split alone."""
     path, data, problems = file.path, file.data, file.problems
-    classes = None if file.classes is None else class_names(file.classes)
+    classes = None if file.flags.classes is None else class_names(file.flags.classes)
     counts = _load(path)
     rows = _file_rows(data, problems) if file.folder else _packed_rows(data, len(counts))
     if len(rows) != len(counts):

@@ -6,13 +6,13 @@ from typing import Any
 
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
-from fuzzykernels.data.labels.text import clean, open_text
+from fuzzykernels.data.labels.text import clean
 from fuzzykernels.errors import UserError
 
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:
     """Every annotation of every set is a vote, repeats included. A null label is none."""
-    ballots, sets = Ballots(file.problems, unit="annotation"), _sets(file.path, file.encoding)
+    ballots, sets = Ballots(file.problems, unit="annotation"), _sets(file.path, file.json)
     annotations = (each for group in sets for each in group["annotations"])
     for position, annotation in enumerate(annotations, 1):
         match annotation:
@@ -27,20 +27,12 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
     return "dcic", ballots
 
 
-def _sets(path: Path, encoding: str) -> list[dict[str, Any]]:
-    with open_text(path, encoding) as file:
-        text = file.read()
-    try:
-        # Numbers stay as they are written, since a class's name is text.
-        content = json.loads(text, parse_int=str, parse_float=str)
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"{path} is not valid JSON ({error}); mend it or export it again"
-        ) from error
+def _sets(path: Path, content: Any) -> list[dict[str, Any]]:
     sets = content if isinstance(content, list) else [content]
     if not all(isinstance(s, dict) and isinstance(s.get("annotations"), list) for s in sets):
         raise UserError(
-            f"{path} is not in DCIC's format, which is a list of sets such as "
+            f"{path} is no export of Label Studio, and not in DCIC's format, which is "
+            "a list of sets such as "
             '[{"annotations": [{"image_path": "a.png", "class_label": "cat"}]}]; '
             "convert it to that, or to a table of image,label"
         )

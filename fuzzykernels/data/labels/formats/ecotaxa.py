@@ -1,68 +1,81 @@
 """EcoTaxa exports, in which each object has one category and a status."""
 
-from typing import Generic, TypeVar
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
+from fuzzykernels.data.labels.match import MISSING, match
+from fuzzykernels.data.labels.provenance import NONE, PEOPLE, Provenance
+from fuzzykernels.data.labels.spreadsheets import read_delimited
 from fuzzykernels.data.labels.table import Table
-from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.labels.text import File, check_size
+from fuzzykernels.errors import UserError
 
-CATEGORY = "object_annotation_category"
+CATEGORY, STATUS = "object_annotation_category", "object_annotation_status"
 
 _TYPE_MARKS = ("[t]", "[f]")
-_STATUSES = ("validated", "dubious", "predicted", "discarded", "unclassified", "")
+_BY_LETTER = {"v": "validated", "d": "dubious", "p": "predicted", "x": "discarded"}
+_STATUSES = _BY_LETTER | {name: name for name in _BY_LETTER.values()}
+_STATUSES |= dict.fromkeys(("", "unclassified"), "unclassified")
+_VOTING = ("validated", "dubious")
 
-_Value = TypeVar("_Value")
 
-
-class _LowestRanks(Generic[_Value]):
-    """Keeps a value for each object: that of its first row with the lowest ``img_rank``."""
-
-    def __init__(self, table: Table) -> None:
-        self.kept: dict[str, _Value] = {}
-        self._ranks: dict[str, float] = {}
-        self._column = table.column("img_rank")
-
-    def offer(self, identity: str, cells: list[str], value: _Value) -> None:
-        try:
-            rank = 0 if self._column is None else float(cells[self._column].replace(",", "."))
-        except ValueError:
-            rank = 0
-        if identity not in self._ranks or rank < self._ranks[identity]:
-            self._ranks[identity], self.kept[identity] = rank, value
+class _Row(NamedTuple):
+    table: int
+    line: int
+    image: str
+    group: str
+    object_id: str
+    rank: float
+    status: str
+    category: str
+    ancestors: tuple[str, ...]  # the parent first
 
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:
     """An object's vote goes to its image of the lowest rank, so that it counts once."""
-    table, ballots = file.table, file.new_ballots()
-    category = table.require("ecotaxa", CATEGORY)
-    status = table.require("ecotaxa", "object_annotation_status")
-    image = table.require("ecotaxa", "img_file_name", "object_id")
-    identity = table.require("ecotaxa", "object_id", "img_file_name")
-
-    objects = _LowestRanks[tuple[int, int, str, str]](table)
-    for line, cells in table.rows(ballots.problems):
-        if cells[status].lower() in _TYPE_MARKS:
+    ballots = Ballots(file.problems)
+    with _tables(file) as tables:
+        rows = [
+            row
+            for number, (_, table) in enumerate(tables)
+            for row in _rows(file.as_table(table), number, ballots)
+        ]
+    rows = _beside_their_tables(rows, [name for name, _ in tables], file)
+    objects: dict[str, tuple[_Row, int]] = {}
+    table = None
+    for row in rows:
+        if row.table != table:
+            table = row.table
+            ballots.go_on_in(f"{tables[table][0]} {tables[table][1].unit}".strip())
+        if (number := ballots.image(row.image, row.line, row.group)) is None:
             continue
-        number = ballots.image(cells[image], line, file.group_of(cells))
-        if number is None:
-            continue
-        if (state := cells[status].lower()) not in _STATUSES:
-            ballots.problems.error(
-                "Rows whose status is not validated, dubious or predicted; mend them",
-                f"line {line}: {cells[status]!r}",
+        first, _ = objects.setdefault(identity := row.object_id or row.image, (row, number))
+        if row.status and (row.status, row.category) != (first.status, first.category):
+            file.problems.error(
+                "Objects with two categories or statuses; keep the rows of one export",
+                f"{ballots.unit} {row.line}: {identity}",
             )
-        objects.offer(
-            cells[identity] or cells[image], cells, (line, number, state, cells[category])
-        )
+        if row.rank < first.rank:
+            objects[identity] = row, number
 
-    for line, number, state, label in objects.kept.values():
-        if state in ("validated", "dubious"):
-            ballots.vote(number, label, line)
-        if state == "dubious":
+    names = _taxa([row for row, _ in objects.values() if row.status in _VOTING])
+    for row, number in objects.values():
+        label, votes = names.get((row.category, row.ancestors), row.category), row.status in _VOTING
+        if votes:
+            ballots.vote(number, label, row.line)
+        if row.status == "dubious":
             ballots.doubted.add(number)
-    firsts = {number for _, number, _, _ in objects.kept.values()}
-    if further := [name for name, number in ballots.names.items() if number not in firsts]:
+        if votes or number not in ballots.provenance:
+            source = PEOPLE if votes else NONE
+            ballots.provenance[number] = Provenance(source, "", row.object_id, row.status, label)
+    if further := [name for name, at in ballots.names.items() if at not in ballots.provenance]:
         ballots.problems.note(
             "Images with no vote, as their object's goes to its lowest img_rank",
             *map(ballots.place, further),
@@ -70,15 +83,102 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
     return "ecotaxa", ballots
 
 
-def first_images(table: Table, problems: Problems) -> dict[str, str]:
-    """Each object's image of the lowest rank, by the object's id."""
-    identity = table.require("ecotaxa", "object_id")
-    image = table.require("ecotaxa", "img_file_name", "object_id")
-    objects = _LowestRanks[str](table)
-    for _, cells in table.rows(problems):
-        if cells[identity] and cells[identity].lower() not in _TYPE_MARKS:
-            objects.offer(cells[identity], cells, cells[image])
-    return objects.kept
+@contextmanager
+def _tables(file: LabelFile) -> Iterator[list[tuple[str, Table]]]:
+    """The file's one table, or those in a folder or an archive with their paths in it."""
+    path = file.path
+
+    def read(members: dict[str, tuple[File, int]]) -> list[tuple[str, Table]]:
+        names = [name for name in sorted(members) if name.lower().endswith(".tsv")]
+        names = [name for name in names if not PurePosixPath(name).name.startswith(".")]
+        if not names:
+            raise UserError(f"{path} holds no .tsv file of EcoTaxa; give --labels one label file")
+        check_size(path, sum(members[name][1] for name in names))
+        return [(name, read_delimited(members[name][0], file.flags.encoding, [])) for name in names]
+
+    if path.is_dir():
+        found = {each.relative_to(path).as_posix(): each for each in path.rglob("*.[tT][sS][vV]")}
+        yield read({name: (each, each.stat().st_size) for name, each in found.items()})
+    elif file.suffix != ".zip":
+        yield [("", file.table)]
+    else:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                sizes = {each.filename: each.file_size for each in archive.infolist()}
+                yield read({name: (zipfile.Path(archive, name), sizes[name]) for name in sizes})
+        except (zipfile.BadZipFile, zlib.error, RuntimeError) as error:
+            raise UserError(f"cannot unpack {path} ({error}); download it again") from error
 
 
-FORMAT = LabelFormat(("ecotaxa",), _read, lambda file: file.table.column(CATEGORY) is not None)
+def _rows(file: LabelFile, number: int, ballots: Ballots) -> Iterator[_Row]:
+    table, needs = file.table, "the ecotaxa format"
+    status = table.require(needs, STATUS)
+    category = table.require(needs, file.flags.label_column or CATEGORY)
+    if (image := file.given_column("image")) is None:
+        image = table.require(needs, "img_file_name", "object_id")
+    ballots.columns = {"image": table.titles([image]), "label": table.titles([category])}
+    if file.group_column is not None and ballots.groups is None:
+        ballots.groups = {}
+    names = "object_id", "img_rank", "object_annotation_hierarchy"
+    others = [table.column(name) for name in (*names, "object_annotation_parent_category")]
+    taxon_id = table.column("object_annotation_category_id")
+    for line, cells in table.rows(file.problems):
+        if (state := cells[status].lower()) in _TYPE_MARKS:
+            continue
+        if state not in _STATUSES:
+            file.problems.error(
+                "Rows whose status is not validated, dubious, predicted or discarded; mend them",
+                f"{table.path.name}, {table.unit} {line}: {cells[status]!r}",
+            )
+        identity, rank, hierarchy, parent = ("" if at is None else cells[at] for at in others)
+        ancestors = tuple(hierarchy.split(">")[-2::-1] or filter(None, [parent]))
+        if not ancestors and taxon_id is not None and cells[taxon_id]:
+            ancestors = (cells[taxon_id],)
+        if file.flags.label_column is not None and table.column(CATEGORY) != category:
+            ancestors = ()
+        place = number, line, cells[image], file.group_of(cells), identity, _rank(rank)
+        yield _Row(*place, _STATUSES.get(state, ""), cells[category], ancestors)
+
+
+def _rank(cell: str) -> float:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return 0
+
+
+def _beside_their_tables(rows: list[_Row], tables: list[str], file: LabelFile) -> list[_Row]:
+    """An export may keep each sample in a folder, and use the same file names in all."""
+    folders = [name.rpartition("/")[0] for name in tables]
+    if not any(folders):
+        return rows
+    paths = [f"{folders[row.table]}/{row.image}" for row in rows]
+    found = match(paths, file.data.names, file.folder)[0]
+    if (found == MISSING).all():
+        return rows
+    return [row._replace(image=row.image and path) for row, path in zip(rows, paths, strict=True)]
+
+
+def _taxa(rows: list[_Row]) -> dict[tuple[str, tuple[str, ...]], str]:
+    """Names for taxa that share one: each with its parent, as EcoTaxa shows and imports them."""
+    lineages = defaultdict(set)
+    for row in rows:
+        if row.ancestors and row.category:
+            lineages[row.category].add(row.ancestors)
+    names: dict[tuple[str, tuple[str, ...]], str] = {}
+    for category, found in lineages.items():
+        # Another table of the export may give only the parent.
+        full = [a for a in found if not any(b != a and b[: len(a)] == a for b in found)]
+        if len(full) > 1:
+            depth = 1
+            while len({each[:depth] for each in full}) < len(full):
+                depth += 1
+            names |= {(category, each): "<".join([category, *each[:depth]]) for each in found}
+    return names
+
+
+def _recognises(file: LabelFile) -> bool:
+    return file.suffix == ".zip" or file.path.is_dir() or file.table.column(CATEGORY) is not None
+
+
+FORMAT = LabelFormat(("ecotaxa",), _read, _recognises, suffix=".zip", is_also_table=True)

@@ -5,28 +5,29 @@ from collections import Counter
 from fuzzykernels.data.labels import wide_columns
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat, class_names
-from fuzzykernels.data.labels.table import Table
 from fuzzykernels.errors import UserError
 
 _MAX_COUNT = 2**24  # float32 counts exactly up to here
 
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:
-    table, ballots, kind = file.table, file.new_ballots(), file.format
-    if file.classes is not None and kind != "wide-annotators":
-        names = class_names(file.classes)
-        kind, columns = "wide-counts", [_class_column(table, name) for name in names]
+    table, ballots, kind = file.table, file.new_ballots(), file.flags.label_format
+    if file.flags.label_column is not None and kind != "wide-counts":
+        given = file.listed_label_columns() or [
+            table.require("--label-column", file.flags.label_column)
+        ]
+        kind, columns = "wide-annotators", given
+    elif file.flags.classes is not None and kind != "wide-annotators":
+        names = class_names(file.flags.classes)
+        kind, columns = "wide-counts", [table.require("--classes", name) for name in names]
     else:
-        kind, columns = wide_columns.WideColumns(table, file.other_columns()).choose(kind)
+        survey = wide_columns.WideColumns(table, file.image_column, file.other_columns())
+        kind, columns = survey.choose(kind)
         file.note_unread(*columns)
+    role = "counts" if kind == "wide-counts" else "label"
+    ballots.columns = {"image": table.titles([file.image_column]), role: table.titles(columns)}
     (_read_counts if kind == "wide-counts" else _read_annotators)(file, columns, ballots)
     return kind, ballots
-
-
-def _class_column(table: Table, name: str) -> int:
-    if table.header.count(name) == 1:
-        return table.header.index(name)
-    return table.require("wide-counts", name)
 
 
 def _read_counts(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
@@ -66,4 +67,4 @@ def _read_annotators(file: LabelFile, columns: list[int], ballots: Ballots) -> N
                 ballots.vote(number, cells[column], line, annotator)
 
 
-FORMAT = LabelFormat(("wide-counts", "wide-annotators"), _read, lambda file: True)
+FORMAT = LabelFormat(("wide-counts", "wide-annotators"), _read)

@@ -2,13 +2,16 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from fuzzykernels.data.folders.levels import note_doubtful_classes
+from fuzzykernels.data.folders.walk import walk
 from fuzzykernels.data.image_set import SUFFIXES, UNKNOWN, ImageSet, Split, training_labels
+from fuzzykernels.data.pixels.kinds import READ
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.store import Shape, blank_store
 from fuzzykernels.errors import UserError
@@ -24,7 +27,6 @@ _SPLIT_FOLDERS = {
     "unlabeled": Split.UNLABELED,
     "unlabelled": Split.UNLABELED,
 }
-_CLUTTER = frozenset({"thumbs.db", "desktop.ini", "__macosx"})
 
 
 class _Entry(NamedTuple):
@@ -33,16 +35,20 @@ class _Entry(NamedTuple):
     file_name: str
     name: str
     class_name: str | None
+    below: tuple[str, ...] = ()  # the folders from the class's down
 
 
-def find_images(folder: Path, problems: Problems, label_file: str | None = None) -> list[str]:
+def find_images(
+    folder: Path, problems: Problems, label_file: str | None = None, webp: bool = True
+) -> list[str]:
     """The paths of the images at any depth under ``folder``, relative to it and sorted."""
     names: list[str] = []
     others: list[str] = []
-    for count, name in enumerate(_walk(folder, "", frozenset(), problems), 1):
+    suffixes = tuple(each for each in SUFFIXES if webp or each != ".webp")
+    for count, name in enumerate(walk(folder, problems), 1):
         if count > MAX_FILES:
             raise UserError(f"{folder} is past the limit of {MAX_FILES:,} files; use a part of it")
-        (names if name.lower().endswith(SUFFIXES) else others).append(name)
+        (names if name.lower().endswith(suffixes) else others).append(name)
     if not names:
         if any(name.endswith(("data_batch_1", "test_batch")) for name in others):
             raise UserError(
@@ -50,14 +56,12 @@ def find_images(folder: Path, problems: Problems, label_file: str | None = None)
                 "use its binary version, cifar-10-binary.tar.gz"
             )
         example = f"; unpack or convert files such as {min(others)}" if others else ""
-        raise UserError(
-            f"{folder} holds no PNG, JPEG, TIFF or BMP images, and no IDX files{example}"
-        )
+        raise UserError(f"{folder} holds no {READ} images, and no IDX files{example}")
     if label_file:
         own = os.path.relpath(Path(label_file).resolve(), folder.resolve())
         others = [name for name in others if name != own]
     if others:
-        problems.note("Skipping files that are not PNG, JPEG, TIFF or BMP", *sorted(others))
+        problems.note(f"Skipping files that are not {READ}", *sorted(others))
     return sorted(names)
 
 
@@ -74,16 +78,16 @@ def rows_for_training(names: Sequence[str]) -> torch.Tensor:
     return torch.tensor([row for row, split in enumerate(splits) if split not in held])
 
 
-def labelled_by_folders(names: list[str], shape: Shape, problems: Problems) -> ImageSet:
+def labelled_by_folders(names: list[str], shape: Shape, level: int, problems: Problems) -> ImageSet:
     """``names`` with the splits and classes that their folders give, still to be decoded."""
     tops = {name.partition("/")[0] for name in names if "/" in name}
     splits = {top: _SPLIT_FOLDERS.get(top.lower()) for top in tops}
     if set(splits.values()) <= {Split.UNLABELED}:
         return without_labels(names, shape)
     has_splits = Split.TRAIN in splits.values()
-    if not has_splits and (odd := [top for top in tops if splits[top] in (Split.VAL, Split.TEST)]):
-        problems.note("With no train/ beside them, these folders are read as classes", *sorted(odd))
-    entries = [_place(name, has_splits, problems) for name in names]
+    entries = [_place(name, has_splits, level, problems) for name in names]
+    below = (each.below for each in entries if each.split == Split.TRAIN)
+    note_doubtful_classes(below, level, problems)
     classes = sorted({e.class_name for e in entries if e.class_name and e.split == Split.TRAIN})
     _check_classes(entries, classes, problems)
     return _image_set(entries, classes, shape)
@@ -104,31 +108,7 @@ def _image_set(entries: list[_Entry], classes: list[str], shape: Shape) -> Image
     )
 
 
-def _walk(
-    folder: Path, prefix: str, ancestors: frozenset[Path], problems: Problems
-) -> Iterator[str]:
-    """Files at any depth, through links, except links that lead back up."""
-    if (real := folder.resolve()) in ancestors:
-        return
-    inner = []
-    try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.name.startswith(".") or entry.name.lower() in _CLUTTER:
-                    continue
-                if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
-                    inner.append(entry.name)
-                else:
-                    yield prefix + entry.name
-    except OSError as error:
-        if not prefix:
-            raise UserError(f"cannot list {folder}: {error.strerror}") from error
-        problems.error("Cannot list these folders; mend or remove them", f"{prefix}: {error}")
-    for name in sorted(inner):
-        yield from _walk(folder / name, f"{prefix}{name}/", ancestors | {real}, problems)
-
-
-def _place(name: str, has_splits: bool, problems: Problems) -> _Entry:
+def _place(name: str, has_splits: bool, level: int, problems: Problems) -> _Entry:
     *parents, file_name = name.split("/")
     split = _SPLIT_FOLDERS.get(parents[0].lower()) if parents else None
     if has_splits or split == Split.UNLABELED:
@@ -139,9 +119,9 @@ def _place(name: str, has_splits: bool, problems: Problems) -> _Entry:
         problems.error(
             "Images outside train/, val/, test/ and unlabeled/; move them into one, or away", name
         )
-    elif parents:
+    elif below := tuple(parents[level - 1 :]):
         # macOS stores accents decomposed, so one name can arrive in two spellings.
-        return _Entry(split, file_name, name, unicodedata.normalize("NFC", parents[0]))
+        return _Entry(split, file_name, name, unicodedata.normalize("NFC", below[0]), below)
     elif split != Split.UNLABELED:
         problems.error(
             "Images in no class folder; put each in a folder named for its class or in "

@@ -1,0 +1,143 @@
+"""Reads a table with one vote a row, once its columns are known."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from fuzzykernels.data.labels import headings
+from fuzzykernels.data.labels.ballots import Ballots
+from fuzzykernels.data.labels.label_file import LabelFile
+from fuzzykernels.data.labels.provenance import MODEL, NONE, PEOPLE, SOURCES, Provenance
+from fuzzykernels.data.labels.table import Table
+from fuzzykernels.data.labels.text import clean, parse_json
+from fuzzykernels.data.problems import Problems
+
+_WITHDRAWN = ("rejected", "cancelled", "canceled", "skipped", "expired")
+_STATUS = re.compile(r"(assignment:?|annotation|review|task|work)?(status|state)")
+_ANSWER_KEYS = ("choices", "choice", "label", "labels")
+
+
+def only_label_column(file: LabelFile, answers: list[int]) -> int:
+    """The one that ``--label-column`` names, or else the only one of ``answers`` that is filled."""
+    if (given := file.given_column("label")) is not None:
+        return given
+    answers = [column for column in answers if column != file.image_column]
+    if len(answers) > 1:
+        filled = {c for _, cells in file.table.rows(Problems()) for c in answers if cells[c]}
+        answers = sorted(filled)
+    if len(answers) != 1:
+        doubt = f"any of {file.table.titles(answers)} may hold the labels"
+        raise file.table.question(
+            doubt if answers else "no column is known to hold the labels", "--label-column NAME"
+        )
+    return answers[0]
+
+
+def read_votes(
+    file: LabelFile,
+    label: int,
+    annotator: int | None,
+    from_a_tool: bool = False,
+    time: int | None = None,
+) -> Ballots:
+    """Rejected and cancelled work is no vote. A tool's labels may be JSON.
+
+    The column ``time`` orders an annotator's votes, where the rows' own order does not.
+    """
+    table, ballots = file.table, file.new_ballots()
+    if (given := file.given_column("annotator")) is not None:
+        annotator = given
+    roles = {"image": file.image_column, "label": label, "annotator": annotator}
+    ballots.columns = {role: table.titles([at]) for role, at in roles.items() if at is not None}
+    if len(set(roles.values())) < len(roles):
+        raise table.question("one column is named for two roles", "flags that name different ones")
+    origins, is_withdrawn = _provenance_columns(table), _withdrawal(table)
+    is_predicted = headings.OF_A_MODEL.fullmatch(table.headings[label])
+    if not (from_a_tool or origins):
+        file.note_unread(label, annotator)
+    rows: Iterable[tuple[int, list[str]]] = table.rows(file.problems)
+    if time is not None:
+        rows = sorted(rows, key=lambda row: row[1][time])
+    for line, cells in rows:
+        number = ballots.image(cells[file.image_column], line, file.group_of(cells))
+        if number is None:
+            continue
+        if is_withdrawn(cells):
+            file.problems.note(
+                "Rejected or cancelled work, which is no vote", f"{table.unit} {line}"
+            )
+            continue
+        text = _answer(cells[label]) if from_a_tool else cells[label]
+        if text is None:
+            file.problems.error(
+                "Answers that are not one class; mend them, or name another --label-column",
+                f"{table.unit} {line}: {cells[label][:100]}",
+            )
+            continue
+        if origins:
+            said = Provenance(**{name: cells[column] for name, column in origins.items()})
+            _keep_provenance(ballots, number, text, said, line)
+        elif is_predicted:
+            ballots.provenance[number] = Provenance(MODEL)
+        ballots.vote(number, text, line, "" if annotator is None else cells[annotator])
+    return ballots
+
+
+def _withdrawal(table: Table) -> Callable[[list[str]], bool]:
+    statuses = [at for at, name in enumerate(table.headings) if _STATUS.fullmatch(name)]
+    cancelled = table.column("was_cancelled")
+    # MTurk's reviewers write their reason here, and then upload the file.
+    reason = None if table.column("AssignmentStatus") is None else table.column("Reject")
+    return lambda cells: (
+        any(cells[at].lower() in _WITHDRAWN for at in statuses)
+        or (cancelled is not None and cells[cancelled].lower() in ("true", "1"))
+        or (reason is not None and cells[reason] != "")
+    )
+
+
+def _answer(cell: str) -> str | None:
+    """The one class in a cell, which may be JSON. None if it has several, or a drawing."""
+    try:
+        value: Any = parse_json(cell) if cell.startswith(("[", "{")) else cell
+    except ValueError:
+        return cell
+    while isinstance(value, list | dict) and value:
+        if isinstance(value, list):
+            if len(value) > 1:
+                return None
+            value = value[0]
+        elif isinstance(paths := value.get("taxonomy"), list):
+            value = [">".join(map(str, path)) for path in paths if isinstance(path, list)]
+        else:
+            value = [value[key] for key in _ANSWER_KEYS if key in value][:1] or [*value.values()]
+    return clean(value) if isinstance(value, str) else None if value else ""
+
+
+def _provenance_columns(table: Table) -> dict[str, int]:
+    """Those of a file that this project wrote. Other tables' ``source`` may be a camera."""
+    source = table.column("source")
+    found = set() if source is None else {cell.lower() for cell in table.first_values(source)}
+    if not (found & set(SOURCES) - {NONE} or found == {NONE}):
+        return {}
+    return {name: at for name in Provenance._fields if (at := table.column(name)) is not None}
+
+
+def _keep_provenance(
+    ballots: Ballots, number: int, label: str, said: Provenance, line: int
+) -> None:
+    source = said.source.lower()
+    if not label:
+        source = NONE
+    elif source in ("", NONE) or source not in SOURCES:  # Somebody has typed a label in.
+        source = PEOPLE
+    elif said.exported_status == "dubious" and (source, label) == (PEOPLE, said.exported_label):
+        ballots.doubted.add(number)
+    said = said._replace(source=source)
+    earlier = ballots.provenance.setdefault(number, said)
+    if label and earlier.source != NONE and earlier.is_by_machine != said.is_by_machine:
+        ballots.problems.error(
+            "Images with a row from people and a row from a machine; keep one of them",
+            f"{ballots.unit} {line}",
+        )
+    elif label:
+        ballots.provenance[number] = earlier._replace(source=source)

@@ -1,0 +1,1 @@
+"""Pixels of more than 8 bits, and files that cannot be read."""
