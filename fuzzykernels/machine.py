@@ -55,8 +55,10 @@ def choose_device(name: str, local_rank: int = 0) -> torch.device:
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """Whether it is a GPU that computes in bfloat16, and does not emulate it."""
-    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    """Whether it computes in bfloat16, and does not emulate it."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
 
 
 def memory(device: torch.device) -> int:

@@ -13,11 +13,22 @@ from typing import NoReturn
 
 import fuzzykernels
 from fuzzykernels import machine
-from fuzzykernels.cli import bench, check, doctor, predict, report, review, select, study, train
+from fuzzykernels.cli import (
+    bench,
+    check,
+    doctor,
+    export,
+    predict,
+    report,
+    review,
+    select,
+    study,
+    train,
+)
 from fuzzykernels.errors import UserError
 
 # Each module has add_parser(commands), which sets `run`: arguments -> exit status.
-_COMMANDS = (train, check, predict, report, review, select, study, bench, doctor)
+_COMMANDS = (train, check, predict, export, report, review, select, study, bench, doctor)
 _SECONDS_TO_BE_ENDED = 30
 
 

@@ -46,6 +46,8 @@ def _lines(report: dict[str, Any]) -> list[str]:
         lines.append(f"{'Error' if problem['stops'] else 'Note'}: {Problem(**problem).text(limit)}")
     if not report["ready"]:
         return [*lines, "Not ready to train."]
+    if report["scored"] == "cross-validation":
+        return [*lines, "Ready to train on every label. The score will come from cross-validation."]
     if report["scored"]:
         return [*lines, f"Ready to train. The {report['scored']} split will be scored."]
     return [*lines, "Ready to cluster, with no labels."]

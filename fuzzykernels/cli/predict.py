@@ -15,6 +15,8 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("images", metavar="IMAGES", help="a folder of any layout, or one image")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="the table to write")
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: auto)")
+    parser.add_argument("--probabilities", action="store_true", help="add a column for each class")
+    parser.add_argument("--embeddings", metavar="FILE.npy", help="also write what the heads read")
     add_flags(parser, ["skip_unreadable"], "store_true")
     parser.set_defaults(run=_run)
 
@@ -26,6 +28,8 @@ def _run(arguments: argparse.Namespace) -> int:
         arguments.out,
         device=arguments.device,
         skip_unreadable=arguments.skip_unreadable,
+        probabilities=arguments.probabilities,
+        embeddings=arguments.embeddings,
     )
     print(f"{arguments.out}: {len(columns['image']):,} images")
     return 0

@@ -20,8 +20,9 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "data",
         metavar="DATA",
-        help="a folder; syn-ce-fuzzy, syn-ce-real or syn-ce-ideal, which are generated; or mnist, "
-        "kmnist, fashion-mnist, cifar10 or stl10, which are downloaded on first use",
+        help="a folder; a .npy file of features; syn-ce-fuzzy, syn-ce-real or syn-ce-ideal, "
+        "which are generated; or mnist, kmnist, fashion-mnist, cifar10 or stl10, which are "
+        "downloaded on first use",
     )
     parser.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
     parser.add_argument("--resume", action="store_true", help="go on with the run in RUN")
@@ -45,9 +46,11 @@ def _run(arguments: argparse.Namespace) -> int:
     if metrics["split"] is None:
         print("There are no labels to score against")
     else:
-        print(f"Scores on the {metrics['split']} split, in percent")
-        for name, value in score_lines(metrics):
-            print(f"  {name:<52}{value:6.2f}")
+        split = metrics["split"]
+        where = f"from {split}" if split == "cross-validation" else f"on the {split} split"
+        print(f"Scores {where}, in percent, with 95% intervals")
+        for score in score_lines(metrics):
+            print(f"  {score.name:<52}{score.value:6.2f}   {score.basis()}".rstrip())
     if "overcluster" in metrics:
         print(f"  {'clusters in use':<52}{metrics['overcluster']['clusters_used']:3d}")
     print(f"{arguments.out}: {metrics['seconds']:.0f} s on the {metrics['backend']} backend")

@@ -26,7 +26,7 @@ class Augmentation:
     def __call__(self, images: Tensor) -> Tensor:
         """A random view of each uint8 image, as floats in [0, 1]."""
         if self == Augmentation():
-            return images / 255
+            return as_floats(images)
         views = self._recolour(self._warp(images.float()))
         return self._cut_out(views) if self.cutout else views
 
@@ -34,7 +34,7 @@ class Augmentation:
         """The exact symmetries that predictions are averaged over, as floats in [0, 1]."""
         height, width = self._cropped(images)
         top, left = (images.shape[2] - height) // 2, (images.shape[3] - width) // 2
-        view = images[:, :, top : top + height, left : left + width] / 255
+        view = as_floats(images[:, :, top : top + height, left : left + width])
         if self.rotation >= 180 and view.shape[2] == view.shape[3]:
             return [view.rot90(turns, (2, 3)) for turns in range(4)]
         return [view, view.flip(3)] if self.mirror else [view]
@@ -77,6 +77,11 @@ class Augmentation:
         cross = (identity.roll(1, 0) - identity.roll(1, 1)) / math.sqrt(3)
         turn = angle.cos() * identity + angle.sin() * cross + (1 - angle.cos()) / 3
         return ((gain * turn) @ images.flatten(2)).view_as(images).clamp_(0, 1)
+
+
+def as_floats(images: Tensor) -> Tensor:
+    """uint8 pixels from 0 to 1. Floats stay as they are."""
+    return images if images.is_floating_point() else images / 255
 
 
 def pixel_centres(size: int, device: torch.device) -> Tensor:

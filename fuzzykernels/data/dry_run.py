@@ -25,21 +25,23 @@ def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     images = sources.with_pixels(data, described, options, problems, note=lambda text: None)
     voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0
     kinds = {"certain": voted & ~images.fuzzy, "fuzzy": images.fuzzy, "unlabeled": ~voted}
-    split, obstacle = _with_splits(images)
+    split, obstacle = _with_splits(images, options.scoring)
+    scored = scored_split(split)
     if obstacle:
         problems.note(f"Training would stop: {obstacle}")
-    elif warning := unscored_classes(split):
+    elif scored is not None and (
+        warning := unscored_classes(split, str(scored), split.scorable_rows(scored))
+    ):
         problems.note(f"Warning: {warning}")
     masks = {str(each): split.splits == each for each in Split if len(split.rows(each))}
     columns = {"certain": kinds["certain"], "fuzzy": kinds["fuzzy"], **masks}
     per_class = {name: _per_class(images, mask) for name, mask in columns.items()}
-    scored = scored_split(split)
     return {
         "images": len(images.names),
         "classes": list(images.classes),
         **{name: int(mask.sum()) for name, mask in kinds.items()},
         "splits": {name: int(mask.sum()) for name, mask in masks.items()},
-        "scored": None if scored is None or obstacle else str(scored),
+        "scored": None if obstacle else split.scoring if scored is None else str(scored),
         "groups": None if images.groups is None else len(images.groups.unique()),
         "per_class": {
             name: {column: counts[number] for column, counts in per_class.items()}
@@ -54,14 +56,14 @@ def _note_download(text: str) -> None:
     print(text, file=sys.stderr, flush=True)  # Standard output may be JSON.
 
 
-def _with_splits(data: ImageSet) -> tuple[ImageSet, str | None]:
+def _with_splits(data: ImageSet, scoring: str | None) -> tuple[ImageSet, str | None]:
     """``data`` with the splits that training would draw, or as it is with the reason why not."""
     if data.classes and data.labelled_classes() < 2:
         return data, "it needs labelled images of at least two classes"
     if len(data.names) < 2:
         return data, "clustering needs at least two images"
     try:
-        return complete_splits(data, 0), None
+        return complete_splits(data, 0, scoring), None
     except UserError as error:
         return data, str(error)
 

@@ -27,6 +27,7 @@ class Source(Enum):
     IMAGE_FOLDER = auto()
     CIFAR10 = auto()
     STL10 = auto()
+    FEATURES = auto()
 
 
 class Split(IntEnum):
@@ -59,6 +60,7 @@ class ImageSet:
     provenance: dict[int, Provenance] = field(default_factory=dict)  # by row, where it is known
     intensity_range: tuple[float, float] | None = None  # that deep images were scaled from
     skipped: dict[str, str] = field(default_factory=dict)  # why each file was left out
+    scoring: str | None = None  # the setting of that name, once the splits are complete
 
     def __post_init__(self) -> None:
         if not len(self.fuzzy):
@@ -90,6 +92,10 @@ class ImageSet:
     def labelled_rows(self) -> Tensor:
         """Positions of the images whose class training may read."""
         return (self.labels != UNKNOWN).nonzero().flatten()
+
+    def targets(self, rows: Tensor) -> Tensor:
+        """``(rows, classes)``: the distributions that predictions on these should have."""
+        return (self.truth[rows, None] == torch.arange(len(self.classes))).float()
 
     def labelled_classes(self) -> int:
         """How many classes training has a label of."""

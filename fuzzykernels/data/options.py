@@ -50,6 +50,13 @@ class DataOptions:
     fuzzy_labels: bool = option(
         bool, "train on fuzzy images too, labelled with their top class", False
     )
+    scoring: str | None = option(
+        str,
+        "where labels must also give the score and the validation: whether some are set aside, or "
+        "all train (default: cross-validation, up to 20 labels a class)",
+        None,
+        choices=("hold-out", "cross-validation"),
+    )
     class_level: int = option(
         int, "which level of folders holds the classes, below any split's", 1, limits=(1, 32)
     )

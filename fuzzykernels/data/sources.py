@@ -17,6 +17,7 @@ from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Source, Split
 from fuzzykernels.data.labels.certainty import with_votes
 from fuzzykernels.data.labels.files import read_label_file
 from fuzzykernels.data.options import DataOptions
+from fuzzykernels.data.own_features import read_features
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.published import binaries, idx, named
 from fuzzykernels.data.published.packed import Packed
@@ -24,7 +25,7 @@ from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
 
-FOLDER_IMAGE_SIZE = 64
+FOLDER_IMAGE_SIZE = 96
 
 
 _PUBLISHED = {Source.CIFAR10: binaries.CIFAR10, Source.STL10: binaries.STL10}
@@ -43,11 +44,13 @@ def identify(data: str | Path) -> Source:
             return Source.IDX
         found = (source for source, files in _PUBLISHED.items() if files.locate(Path(data)))
         return next(found, Source.IMAGE_FOLDER)
+    if Path(data).suffix.lower() == ".npy" and Path(data).is_file():
+        return Source.FEATURES
     if data in _NAMES:
         return _NAMES[str(data)]
     cure = "; unpack an archive first, and give a label file with --labels"
     raise UserError(
-        f"{str(data)!r} is neither a folder nor one of {', '.join(_NAMES)}"
+        f"{str(data)!r} is neither a folder nor a .npy file nor one of {', '.join(_NAMES)}"
         + (cure if Path(data).is_file() else "")
     )
 
@@ -80,6 +83,8 @@ def describe(
         else:
             note_unused_splits(names, problems)
             images = folders.without_labels(names, (3, side, side))
+    elif source is Source.FEATURES:
+        images = read_features(Path(data))
     else:
         packed = _read_packed(data, source, labelled=options.labels is None, note=note)
         images = packed.image_set()
@@ -137,6 +142,8 @@ def read_without_labels(
     if source is Source.GENERATED:
         note(f"{data} takes no label file; to train on a selection, use --selection typical")
         images = describe(data, options, Problems(), note)
+    elif source is Source.FEATURES:
+        images = read_features(Path(data))
     else:
         images = _read_packed(data, source, labelled=False, note=note).image_set()
     rows = images.rows(Split.TRAIN, Split.UNLABELED)
@@ -155,6 +162,14 @@ def read_new_images(
     channels, height, width = image_shape
     shape, path = (channels, height, width), Path(folder_or_file)
     options = options or DataOptions()
+    takes_features = height == width == 1
+    if takes_features != (path.is_file() and path.suffix.lower() == ".npy"):
+        wanted = "a .npy file of features" if takes_features else "images"
+        raise UserError(f"the run was trained on {wanted}, and {path} is not that")
+    if takes_features:
+        if (found := (data := read_features(path)).images.shape[1]) != channels:
+            raise UserError(f"{path} has {found:,} features, and the run takes {channels:,}")
+        return data
     if path.is_file():
         with warnings.catch_warnings(action="ignore"):
             image = decode(path, shape, options.scaling())

@@ -9,25 +9,23 @@ from fuzzykernels.data.groups import choose_groups
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.errors import UserError
 
+CROSS_VALIDATION = "cross-validation"
+_FEW_PER_CLASS = 20
 _HELD_SHARE = 0.1
 _HELD_PER_CLASS = 200  # Validation runs every epoch, so it stays small.
 
 
 def scored_split(data: ImageSet) -> Split | None:
-    """Test; else unlabeled, if its classes are known; else the hold-out. None with no classes."""
-    if not data.classes:
-        return None
+    """Test; else unlabeled, if its classes are known; else the hold-out, if there is one."""
     # Votes part the certain images of a group from its fuzzy ones, so a score on those would leak.
     parted = data.votes is not None and data.groups is not None
-    candidates = [Split.TEST] if parted else [Split.TEST, Split.UNLABELED]
-    return next((split for split in candidates if len(data.scorable_rows(split))), Split.HOLDOUT)
+    candidates = [Split.TEST, *[Split.UNLABELED] * (not parted), Split.HOLDOUT]
+    return next((split for split in candidates if len(data.scorable_rows(split))), None)
 
 
-def unscored_classes(data: ImageSet) -> str | None:
-    """A warning, if the scored split lacks some of the classes."""
-    if (split := scored_split(data)) is None:
-        return None
-    present = set(data.truth[data.scorable_rows(split)].tolist())
+def unscored_classes(data: ImageSet, split: str, rows: Tensor) -> str | None:
+    """A warning, if the scored ``rows`` lack some of the classes."""
+    present = set(data.truth[rows].tolist())
     if not (absent := [name for at, name in enumerate(data.classes) if at not in present]):
         return None
     return (
@@ -36,12 +34,19 @@ def unscored_classes(data: ImageSet) -> str | None:
     )
 
 
-def complete_splits(data: ImageSet, seed: int) -> ImageSet:
+def default_scoring(data: ImageSet) -> str:
+    """With few labels, each one that is set aside costs accuracy, and says little."""
+    is_few = len(data.labelled_rows()) <= _FEW_PER_CLASS * data.labelled_classes()
+    return CROSS_VALIDATION if is_few else "hold-out"
+
+
+def complete_splits(data: ImageSet, seed: int, scoring: str | None = "hold-out") -> ImageSet:
     """Take the scored and validation splits from the training images, where they are missing."""
-    if (scored := scored_split(data)) is None:
+    data = replace(data, scoring=scoring or default_scoring(data)) if data.classes else data
+    if not data.classes or data.scoring == CROSS_VALIDATION:
         return data
     generator = torch.Generator().manual_seed(seed)
-    for split in (scored, Split.VAL):
+    for split in (scored_split(data) or Split.HOLDOUT, Split.VAL):
         if len(data.scorable_rows(split)):
             continue
         draw = _draw_images if data.groups is None else _draw_groups
@@ -52,6 +57,22 @@ def complete_splits(data: ImageSet, seed: int) -> ImageSet:
             labels=data.labels.index_fill(0, held, UNKNOWN),
         )
     return data
+
+
+def folds(data: ImageSet, count: int, seed: int) -> list[Tensor]:
+    """The labelled images, dealt class by class, with groups kept whole.
+
+    A fold leaves out a class whose every label it would have, as nothing could then learn it.
+    """
+    rows = torch.cat(_shuffled_classes(data, torch.Generator().manual_seed(seed)))
+    groups = (rows if data.groups is None else data.groups[rows]).tolist()
+    turns = {group: turn for turn, group in enumerate(dict.fromkeys(groups))}
+    dealt = torch.tensor([turns[group] % count for group in groups])
+    each = (
+        rows[(dealt == fold) & torch.isin(data.labels[rows], data.labels[rows[dealt != fold]])]
+        for fold in range(count)
+    )
+    return [held for held in each if len(held)]
 
 
 def keep_labels(data: ImageSet, count: int, seed: int) -> ImageSet:

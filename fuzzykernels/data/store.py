@@ -15,7 +15,10 @@ _BATCH_BYTES = 2**23
 
 
 class ImageStore:
-    """uint8 arrays of ``(images, channels, height, width)``, usually memory-mapped, end to end."""
+    """uint8 arrays of ``(images, channels, height, width)``, usually memory-mapped, end to end.
+
+    A user's own features are floats, with a channel for each and one pixel.
+    """
 
     def __init__(self, *parts: np.ndarray, order: np.ndarray | None = None) -> None:
         """``order`` has the position in ``parts`` of each of the store's rows."""
@@ -24,14 +27,16 @@ class ImageStore:
         self._order = np.arange(self._starts[-1]) if order is None else order
         _, channels, height, width = parts[0].shape
         self.shape = (len(self._order), channels, height, width)
+        self.holds_pixels = parts[0].dtype == np.uint8
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: Tensor) -> Tensor:
-        """A new uint8 tensor of the images at ``rows``, a 1-d int64 tensor on the CPU."""
+        """A new tensor of the images at ``rows``, a 1-d int64 tensor on the CPU."""
         positions = self._order[rows.numpy()]
-        images = np.empty((len(positions), *self._parts[0].shape[1:]), np.uint8)
+        kind = np.uint8 if self.holds_pixels else np.float32
+        images = np.empty((len(positions), *self._parts[0].shape[1:]), kind)
         for start, part in zip(self._starts, self._parts, strict=False):
             inside = (positions >= start) & (positions < start + len(part))
             images[inside] = part[positions[inside] - start]
@@ -46,6 +51,10 @@ class ImageStore:
     @cached_property
     def _hashes(self) -> list[bytes]:
         return [hashlib.sha256(each).digest() for batch in self.batches() for each in batch.numpy()]
+
+    def by_content(self) -> Tensor:
+        """The rows in an order that only their pixels decide."""
+        return torch.tensor(sorted(range(len(self)), key=self._hashes.__getitem__))
 
     @property
     def digest(self) -> str:

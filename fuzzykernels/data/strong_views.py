@@ -16,10 +16,13 @@ _OPERATIONS = 2  # an image
 _MOST_FADED = 0.7  # Two fades in a row still leave a tenth of the signal.
 _MOST_SHIFT = 0.2
 _MOST_CUT = 0.5  # of the side
+_SWAPPED = 0.3
 
 
 def strong_views(augmentation: Augmentation, images: Tensor) -> Tensor:
     """A heavily changed view of each uint8 image, as floats in [0, 1]."""
+    if images.is_floating_point():  # A user's own features take some values from another image's.
+        return images.where(torch.rand_like(images) > _SWAPPED, images.roll(1, 0))
     shift = min(2 * augmentation.shift, _MOST_SHIFT)
     views = replace(augmentation, shift=shift, zoom=2 * augmentation.zoom, cutout=0)(images)
     return _cut_out(_retouch(views) if augmentation.brightness else views)

@@ -38,6 +38,8 @@ def ablation(request: Request) -> Plan:
         changes["Fuzzy labels in training"] = {"fuzzy_labels": True}
     else:
         changes["No neighbours"] = {"neighbours": 0}
+        changes["No propagated labels"] = {"propagation_weight": 0}
+        changes["No spectral clusters"] = {"spectral_weight": 0}
         changes["Small CNN, not pretrained"] = {"backbone": "small-cnn", "pretrained": False}
     arms = [
         _arm(request, title, "foc", data or "syn-ce-fuzzy", {"warm_up": True} | change)

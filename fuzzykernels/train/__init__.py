@@ -1,7 +1,7 @@
-"""The trainers. ``train``, ``predict`` and ``select`` are public, and need the ``train`` extra."""
+"""The trainers. The functions here are public, and need the ``train`` extra."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
@@ -10,7 +10,10 @@ from fuzzykernels.files import expand_data
 from fuzzykernels.options import given_values, python_value
 from fuzzykernels.train.extra import require_extra
 
-__all__ = ["predict", "select", "train"]
+if TYPE_CHECKING:
+    from fuzzykernels.train.models.classifier import Classifier
+
+__all__ = ["export", "load", "predict", "select", "train"]
 
 
 def train(
@@ -63,13 +66,16 @@ def predict(
     device: str = "auto",
     backbone: nn.Module | None = None,
     skip_unreadable: bool = False,
+    probabilities: bool = False,
+    embeddings: str | Path | None = None,
 ) -> dict[str, list[Any]]:
     """Apply a finished run to every image in a folder, and write the CSV file ``out`` if given.
 
     Returns the columns: ``image``, ``predicted`` and ``confidence``, and for FOC ``cluster`` and
     ``cluster_confidence``. A run that was trained with your own module needs one like it as
     ``backbone``, to hold the stored weights. The files that ``skip_unreadable`` leaves out are
-    listed beside ``out``.
+    listed beside ``out``. ``probabilities`` adds a column ``p:CLASS`` for each class, and
+    ``embeddings`` names a ``.npy`` file for what the heads read, in the same order.
 
     Example::
 
@@ -79,9 +85,38 @@ def predict(
     from fuzzykernels.train.inference import infer
 
     path = None if out is None else Path(out).expanduser()
-    return infer(
-        Path(run).expanduser(), expand_data(images), path, device, backbone, skip_unreadable
-    )
+    array = None if embeddings is None else Path(embeddings).expanduser()
+    options = device, backbone, skip_unreadable, probabilities, array
+    return infer(Path(run).expanduser(), expand_data(images), path, *options)
+
+
+def load(run: str | Path, *, backbone: nn.Module | None = None) -> "Classifier":
+    """A finished run as a module on the CPU, from float images in 0 to 1 to calibrated logits.
+
+    It has ``classes``, ``embed(images)`` and ``preprocess(image)`` for one of Pillow's images.
+
+    Example::
+
+        model = load("runs/first")
+        probabilities = model(model.preprocess(Image.open("new.png"))[None]).softmax(1)
+    """
+    require_extra()
+    from fuzzykernels.train.inference import load_classifier
+
+    return load_classifier(Path(run).expanduser(), backbone)
+
+
+def export(run: str | Path, out: str | Path, *, backbone: nn.Module | None = None) -> float:
+    """Write what ``load`` gives as the new ONNX file ``out``, once onnxruntime agrees with it.
+
+    Returns the largest gap between their probabilities, on a few random images.
+    """
+    require_extra("onnx", "onnxruntime", "onnxscript")
+    from fuzzykernels.train.onnx_export import write_onnx
+
+    if (path := Path(out).expanduser()).exists():
+        raise UserError(f"{path} exists, and `export` replaces no file; choose another --out")
+    return write_onnx(load(run, backbone=backbone), path)
 
 
 def select(

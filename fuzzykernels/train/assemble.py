@@ -12,24 +12,22 @@ from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.splits import complete_splits, keep_labels
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.config import recipes
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH, BatchShard
+from fuzzykernels.train.features.frozen import bare_architecture
 from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Method, TrainingData
-from fuzzykernels.train.models.backbones import normalisation
-from fuzzykernels.train.models.network import Architecture, Network
+from fuzzykernels.train.models.network import Network
 from fuzzykernels.train.models.start_from import take_over
 from fuzzykernels.train.models.study_cnn import StudyCnn
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.runs.folder import RunFolder
 from fuzzykernels.train.seeds import derive, seeded
-from fuzzykernels.train.selection.typical import Selector
+from fuzzykernels.train.selection.typical import typical_rows
 from fuzzykernels.train.steps.state import State
 
 _HIDDEN = 512  # Behind a frozen backbone, linear heads alone have too little to learn with.
-_NORMALISATION_PIXELS = 2**22
 
 
 def choose_backend(name: str, device: torch.device) -> str:
@@ -64,12 +62,12 @@ def load_data(
         if len(images.names) < 2:
             raise UserError(f"clustering needs at least two images; {data} has one")
         return images
-    images = complete_splits(images, derive(request.seed, "splits"))
+    images = complete_splits(images, derive(request.seed, "splits"), request.scoring)
     if request.labeled is not None and request.selection == "typical":
         if selected is None:
-            complete = recipes.complete(request, sources.identify(data), images)
-            chooser, rows = Selector.of(images, complete, Progress()), images.labelled_rows()
-            selected = chooser.choose(rows, request.labeled, request.seed).tolist()
+            rows, source = images.labelled_rows(), sources.identify(data)
+            rows = typical_rows(images, rows, request.labeled, request, source, Progress())
+            selected = rows.tolist()
         is_kept = torch.isin(torch.arange(len(images.names)), torch.tensor(selected))
         images = replace(images, labels=images.labels.where(is_kept, UNKNOWN))
     elif request.labeled is not None:
@@ -101,27 +99,21 @@ def initial_state(
     backbone: nn.Module | None,
     loads_weights: bool = True,
     shard: BatchShard = WHOLE_BATCH,
+    frozen: nn.Module | None = None,
 ) -> State:
     """The method and its network on ``device``.
 
     ``loads_weights`` is whether to fetch those of ``--start-from``, or else the pretrained ones.
+    ``frozen`` is the backbone of a like network, to share.
     """
     method = new_method(data, settings, device, shard)
     if shard.size > 1:
         _check_shared(method, device, backbone)
 
-    _, channels, height, width = data.images.shape
-    rows = data.rows(Split.TRAIN, Split.UNLABELED)
-    sample = data.images[rows[:: 1 + len(rows) * height * width // _NORMALISATION_PIXELS]]
-    mean, deviation = normalisation(settings.backbone, sample)
     paper = method.published(settings)
     reads_frozen_features = settings.pretrained and not (paper and paper.finetunes)
-    architecture = Architecture(
-        backbone=settings.backbone,
-        image_shape=[channels, height, width],
-        mean=mean,
-        deviation=deviation,
-        augmentation=settings.augmentation,
+    architecture = replace(
+        bare_architecture(data, settings),
         hidden=_HIDDEN if reads_frozen_features else 0,
         classes=list(data.classes),
         normal_heads=method.normal_heads if data.classes else 0,
@@ -129,12 +121,10 @@ def initial_state(
         cluster_heads=method.cluster_heads,
         all_stages=reads_frozen_features,
         dropout=paper.dropout if paper else 0.0,
-        intensity_range=settings.intensity_range,
-        image_reader=settings.image_reader,
     )
     with seeded(device, settings.seed, "network"):
         download = settings.pretrained and loads_weights and not settings.start_from
-        network = Network(architecture, download, backbone)
+        network = Network(architecture, download, backbone, frozen)
         if settings.start_from and loads_weights:
             earlier = RunFolder(Path(settings.start_from))
             take_over(network, *earlier.read_weights()[:2], earlier.path)

@@ -1,10 +1,11 @@
 """The training loop of every method."""
 
 import math
+import statistics
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -14,13 +15,15 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.train.distributed.context import DistributedContext
 from fuzzykernels.train.features.cached import CachedFeatures
 from fuzzykernels.train.features.computed import Features, Images
+from fuzzykernels.train.features.graphs import Graphs
+from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.methods.base import Epoch, Phase
 from fuzzykernels.train.metrics.lines import describe_epoch
 from fuzzykernels.train.metrics.scores import best_head, classification_scores
-from fuzzykernels.train.models.backbones import CUSTOM
+from fuzzykernels.train.models.backbones import is_timm
 from fuzzykernels.train.models.network import Network
 from fuzzykernels.train.models.prediction import choose
-from fuzzykernels.train.progress import Progress
+from fuzzykernels.train.progress import Progress, time_left
 from fuzzykernels.train.runs.folder import RunFolder
 from fuzzykernels.train.seeds import seeded
 from fuzzykernels.train.steps.cuda_graph import CudaGraphStep, graphs_on
@@ -40,32 +43,34 @@ class Loop:
     images: Images
     val_rows: Tensor
     val_truth: Tensor
-    folder: RunFolder
+    folder: RunFolder | None
     progress: Progress
     context: DistributedContext = field(default_factory=DistributedContext)
     features: Features = field(init=False)
+    graphs: Graphs = field(default_factory=Graphs, init=False)
     step: Step = field(init=False)
 
     def __post_init__(self) -> None:
         self.features = self._computed = Features(self.state.network, self.images)
         self._phase: Phase | None = None
         self._saved = -math.inf
+        self._validated = self.val_truth, self.val_truth  # and the latest predictions of them
 
     @classmethod
-    def for_timing(cls, state: State, images: Images) -> Self:
-        """A loop with no validation, folder or output, for a subclass that only takes steps."""
+    def unrecorded(cls, state: State, images: Images) -> Self:
+        """A loop with no validation, folder or output."""
         no_rows = torch.arange(0)
-        return cls(state, images, no_rows, no_rows, RunFolder(Path()), Progress(quiet=True))
+        return cls(state, images, no_rows, no_rows, None, Progress(quiet=True))
 
-    def run(self) -> None:
-        """Train, validate and record each remaining epoch.
+    def run(self, track: Callable[..., Iterable[Epoch]] = lambda epochs, *_: epochs) -> None:
+        """Train, validate and record each remaining epoch. ``track`` can show them going by.
 
         Rank 0's network then holds the method's result, and ``features`` is the last epoch's.
         """
         state, context, epochs = self.state, self.context, self.state.method.plan()
         network, method = state.network, state.method
         context.sync_modules(network, method)
-        for epoch in epochs[len(state.history) :]:
+        for epoch in track(epochs[len(state.history) :], "Epochs", len(epochs)):
             started = time.perf_counter()
             self._choose_features(epoch, epochs)
             with seeded(self.images.device, method.settings.seed, "epoch", epoch.in_run):
@@ -83,25 +88,27 @@ class Loop:
                     "seconds": time.perf_counter() - started,
                 }
                 state.history.append(row)
-                if context.is_rank0:
-                    self._record(row, len(epochs))
+                if context.is_rank0 and self.folder is not None:
+                    self._record(self.folder, row, len(epochs))
             # From the same gradients, unlike processors may round their way to other weights.
             context.sync_modules(state.changing(epoch.phase))
         self._choose_features(epochs[-1], epochs)
         if context.is_rank0:
             network.load_state_dict(network.state_dict() | self._result().state_dict())
 
-    def _record(self, row: dict[str, Any], epochs: int) -> None:
+    def _record(self, folder: RunFolder, row: dict[str, Any], epochs: int) -> None:
         state = self.state
         if state.method.scores_lowest_loss_epoch and state.lowest_loss_epoch() == row["epoch"]:
             weights = state.network.state_dict()
             state.lowest_loss_weights = {name: weights[name].clone() for name in weights}
         if time.perf_counter() - self._saved >= _CHECKPOINT_SECONDS or row["epoch"] == epochs:
-            state.save(self.folder.checkpoint)
+            state.save(folder.checkpoint)
             self._saved = time.perf_counter()
-        self.folder.write_history(state.history)
+        folder.write_history(state.history)
         self.progress.record(row)
-        self.progress.note(describe_epoch(row, epochs, state.network.architecture))
+        line = describe_epoch(row, epochs, state.network.architecture, *self._validated)
+        left = (epochs - row["epoch"]) * statistics.median(r["seconds"] for r in state.history[-3:])
+        self.progress.note(line + f"  {time_left(left)}" * (row["epoch"] > 1 and left > 30))
 
     def _choose_features(self, epoch: Epoch, epochs: list[Epoch]) -> None:
         if not epoch.phase.frozen:
@@ -110,14 +117,21 @@ class Loop:
             # Other runs can use the features of a named backbone that nothing has trained.
             is_untouched = all(earlier.phase.frozen for earlier in epochs[: epoch.in_run])
             settings = self.state.method.settings
-            keep = settings.pretrained and is_untouched and settings.backbone != CUSTOM
+            keep = settings.pretrained and is_untouched and is_timm(settings.backbone)
             strong = self.state.method.reads_strong_views
-            cache = partial(CachedFeatures, self.features, self.progress, keep, strong)
+            cache = partial(CachedFeatures, self.features, settings, self.progress, keep, strong)
             if keep:
                 self.features = self.context.local_rank0_first(cache)
             else:
                 with self.context.sync_errors():
                     self.features = cache()
+
+    def graph(self, epoch: Epoch) -> Graph:
+        """Of the images that train, as the backbone sees them before ``epoch``."""
+        method = self.state.method
+        settings = method.settings
+        is_untrained = not (settings.pretrained or settings.start_from or epoch.in_run)
+        return self.graphs.of(self.features, method.data.everything, is_untrained)
 
     def _result(self) -> Network:
         return self.state.method.result(self.state.network, self.features.in_chunks)
@@ -127,7 +141,7 @@ class Loop:
         method = self.state.method
         if epoch.in_phase == 0:
             self.state.optimiser.state.clear()
-            method.start_phase(epoch, self.features.in_chunks)
+            method.start_phase(epoch, partial(self.graph, epoch))
             self.context.sync_modules(method)
         if (
             epoch.in_phase == 0
@@ -152,12 +166,14 @@ class Loop:
         return CudaGraphStep(self.state, self.features, graphs, self.progress.note)
 
     def _check_finite(self, epoch: Epoch, terms: dict[str, float]) -> None:
-        weights = (tensor.isfinite().all() for tensor in self.state.network.parameters())
+        weights = (
+            tensor.isfinite().all() for tensor in self.state.changing(epoch.phase).parameters()
+        )
         if not (math.isfinite(terms["loss"]) and all(weights)):
             raise UserError(
                 f"training diverged in epoch {epoch.in_run + 1} ({epoch.phase.name}): the loss "
-                f"({terms['loss']:.3g}) or a weight is not finite. Nothing of that epoch was saved "
-                f"in {self.folder.path}; try a lower --learning-rate in another --out"
+                f"({terms['loss']:.3g}) or a weight is not finite. Nothing of that epoch was "
+                "saved; try a lower --learning-rate in another --out"
             )
 
     def _validate(self) -> dict[str, float]:
@@ -166,6 +182,7 @@ class Loop:
         network = self._result()
         normal, cluster = choose(network, self.features.of(network).in_chunks(self.val_rows))
         predicted = normal.output[:, best_head(self.val_truth, normal.output)]
+        self._validated = self.val_truth, predicted
         scores = classification_scores(self.val_truth, predicted)
         if used := [len(head.unique()) for head in cluster.output.T]:
             scores["clusters_used"] = sum(used) / len(used)

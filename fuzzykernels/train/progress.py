@@ -1,5 +1,6 @@
 """Progress on standard error: bars in a terminal, plain lines anywhere else. Also TensorBoard."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,18 @@ import rich.console
 import rich.progress
 
 _Item = TypeVar("_Item")
+_SECONDS_BETWEEN_LINES = 15
+
+
+def time_left(seconds: float) -> str:
+    """An estimate in words."""
+    if seconds < 90:
+        return f"about {seconds:.0f} s left"
+    return (
+        f"about {seconds / 60:.0f} min left"
+        if seconds < 5400
+        else f"about {seconds / 3600:.1f} h left"
+    )
 
 
 class Progress:
@@ -33,7 +46,14 @@ class Progress:
     ) -> Iterator[_Item]:
         """``items``, whose sizes add up to ``total``, under a bar that goes when they are done."""
         if self._console.quiet or not (self._console.is_terminal or self._console.is_jupyter):
-            yield from items
+            started = said = time.monotonic()
+            done = 0
+            for item in items:
+                yield item
+                done, now = done + size(item), time.monotonic()
+                if now - said >= _SECONDS_BETWEEN_LINES and done < total:
+                    left, said = (now - started) * (total - done) / done, now
+                    self.note(f"{description}: {done:,} of {total:,}, {time_left(left)}")
             return
         with rich.progress.Progress(console=self._console, transient=True) as bar:
             task = bar.add_task(description, total=total)

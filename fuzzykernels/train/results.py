@@ -1,93 +1,119 @@
 """The end of a run: the weights, every image's prediction, and the scores."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fuzzykernels.data.image_set import ImageSet
-from fuzzykernels.data.splits import scored_split, unscored_classes
-from fuzzykernels.train.features.computed import Features
+from fuzzykernels.data.image_set import ImageSet, Split
+from fuzzykernels.data.splits import CROSS_VALIDATION, scored_split, unscored_classes
+from fuzzykernels.train.graph.spectral import spectral_control
+from fuzzykernels.train.held_out import HeldOut, Trained
 from fuzzykernels.train.metrics import scores
+from fuzzykernels.train.metrics.calibration import calibration_error, fit_temperature
 from fuzzykernels.train.metrics.kmeans_baseline import kmeans_clusters
-from fuzzykernels.train.metrics.scores import ChosenHeads
-from fuzzykernels.train.models.prediction import Prediction, choose, embeddings, probabilities
+from fuzzykernels.train.models.prediction import choose, embeddings
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.runs.folder import RunFolder
-from fuzzykernels.train.steps.state import State
 
-
-def predict_all(features: Features, progress: Progress) -> Prediction:
-    """Every head's choice for every image."""
-    count = len(features.images.store)
-    progress.note(f"Predicting {count:,} images")
-    chunks = progress.track(features.in_chunks(torch.arange(count)), "Predicting", count, len)
-    return choose(features.network, chunks)
+_HANDFUL = 100  # images
 
 
 def write_results(
-    state: State, features: Features, data: ImageSet, folder: RunFolder, progress: Progress
+    trained: Trained,
+    cross_validate: Callable[[], HeldOut | None],
+    folder: RunFolder,
+    progress: Progress,
 ) -> dict[str, Any]:
     """Write the weights and the predictions, and return the scores."""
-    network, split = state.network, scored_split(data)
-    prediction = predict_all(features, progress)
-    heads = scores.choose_heads(prediction, data, network.architecture.clusters)
+    data, state, prediction = trained.data, trained.state, trained.prediction
+    split, val = scored_split(data), data.scorable_rows(Split.VAL)
+    held = None if split is None else trained.held_out(data.scorable_rows(split))
+    out_of_fold = None
+    if data.classes and (split is None or (not len(val) and trained.is_cheap)):
+        out_of_fold = cross_validate()
+    heads = trained.heads
+    if len(rows := val if len(val) or out_of_fold is None else out_of_fold.rows):
+        logits = prediction.logits[val] if len(val) or out_of_fold is None else out_of_fold.logits
+        heads = heads._replace(temperature=fit_temperature(logits, data.targets(rows)))
     folder.write_history(state.history)
-    folder.write_weights(network, heads)
+    folder.write_weights(state.network, heads)
     folder.write_predictions(prediction, heads, data)
+    if held is None and (held := out_of_fold) is not None:
+        folder.write_out_of_fold(held.rows, held.logits / heads.temperature, data)
 
-    rows = torch.arange(len(data.names)) if split is None else data.scorable_rows(split)
     results: dict[str, Any] = {"split": None, "accuracy": None, "macro_f1": None}
+    warnings = []
+    if held is not None:
+        name = CROSS_VALIDATION if split is None else str(split)
+        results = {"split": name, **_of_classes(held, data, heads.temperature)}
+        warnings += [unscored_classes(data, name, held.rows), _rests_on_few(len(held.rows))]
+    elif data.classes:
+        warnings.append("there is no score, as no label can be held out; give a class a second one")
     if split is not None:
-        predicted = prediction.normal.output[rows, heads.normal]
-        results = {"split": str(split), **scores.classification_scores(data.truth[rows], predicted)}
-        results |= _against_votes(features, heads, data, data.rows(split))
-    warnings = [unscored_classes(data)]
+        results |= _against_votes(prediction.logits / heads.temperature, data, data.rows(split))
     if heads.cluster is not None:
         assigned = prediction.cluster.output[:, heads.cluster]
-        results["overcluster"] = _of_clusters(state, features, heads, data, rows, assigned[rows])
-        warnings.append(scores.collapse(assigned, network.architecture.clusters, len(data.classes)))
+        results["overcluster"] = _of_clusters(trained, assigned, held)
+        warnings.append(scores.collapse(assigned, state.method.clusters, len(data.classes)))
     for warning in filter(None, warnings):
         results.setdefault("warnings", []).append(warning)
         progress.note(f"Warning: {warning}")
-    if state.lowest_loss_weights:
-        network.load_state_dict(state.lowest_loss_weights)
-        predicted = choose(network, features.in_chunks(rows)).normal.output[:, heads.normal]
-        earlier = scores.classification_scores(data.truth[rows], predicted)
+    if state.lowest_loss_weights and split is not None:
+        rows = data.scorable_rows(split)
+        state.network.load_state_dict(state.lowest_loss_weights)
+        predicted = choose(state.network, trained.features.in_chunks(rows)).normal.output
+        earlier = scores.with_intervals(data.truth[rows], predicted[:, heads.normal])
         results["lowest_loss"] = {"epoch": state.lowest_loss_epoch(), **earlier}
     return results
 
 
-def _against_votes(
-    features: Features, heads: ChosenHeads, data: ImageSet, rows: Tensor
-) -> dict[str, Any]:
+def _rests_on_few(images: int) -> str | None:
+    if images >= _HANDFUL:
+        return None
+    return f"the scores rest on only {images} images; go by their intervals"
+
+
+def _of_classes(held: HeldOut, data: ImageSet, temperature: float) -> dict[str, Any]:
+    truth = data.truth[held.rows]
+    results = {"images": len(truth), **scores.with_intervals(truth, held.logits.argmax(1))}
+    results["calibration_error"] = calibration_error((held.logits / temperature).softmax(1), truth)
+    baselines = {name: scores.with_intervals(truth, each) for name, each in held.baselines.items()}
+    return results | ({"baselines": baselines} if baselines else {})
+
+
+def _against_votes(logits: Tensor, data: ImageSet, rows: Tensor) -> dict[str, Any]:
     rows = rows[data.fuzzy[rows]]
     if data.votes is None or not len(rows):
         return {}
-    chunks = probabilities(features.network, features.in_chunks(rows))
-    predicted = torch.cat([chunk.normal[:, heads.normal].clone() for chunk in chunks])
-    return {"fuzzy": scores.vote_distances(predicted, data.votes[rows])}
+    return {"fuzzy": scores.vote_distances(logits[rows].softmax(1), data.votes[rows])}
 
 
-def _of_clusters(
-    state: State,
-    features: Features,
-    heads: ChosenHeads,
-    data: ImageSet,
-    rows: Tensor,
-    assigned: Tensor,
-) -> dict[str, Any]:
-    used = {"clusters_used": len(assigned.unique())}
-    if not data.classes:
-        return used
-    network, truth = state.network, data.truth[rows]
-    clusters, seed = network.architecture.clusters, state.method.settings.seed
-    baseline = kmeans_clusters(
-        lambda some: embeddings(network, features.in_chunks(some)), rows, clusters, seed
-    )
-    return {
-        "macro_f1_train_map": scores.macro_f1(truth, torch.tensor(heads.cluster_classes)[assigned]),
-        "macro_f1_eval_map": scores.self_mapped_f1(assigned, truth, clusters),
-        "macro_f1_kmeans": scores.self_mapped_f1(baseline, truth, clusters),
-        **used,
+def _of_clusters(trained: Trained, assigned: Tensor, held: HeldOut | None) -> dict[str, Any]:
+    if held is None:
+        return {"clusters_used": len(assigned.unique())}
+    rows, features, method = held.rows, trained.features, trained.state.method
+    truth, clusters, seed = trained.data.truth[rows], method.clusters, method.settings.seed
+
+    def embed(some: Tensor) -> Any:
+        return embeddings(features.network, features.in_chunks(some))
+
+    found = {"": assigned[rows], "_kmeans": kmeans_clusters(embed, rows, clusters, seed)}
+    if trained.is_cheap:
+        graph, baselines = trained.baselines(rows)
+        control = spectral_control(graph, baselines.linear_probe, clusters, seed)
+        found["_spectral"] = control[graph.nodes(rows)]
+    mapped = {
+        name: scores.majority_classes(each, truth, clusters)[each] for name, each in found.items()
     }
+    results: dict[str, Any] = {}
+    intervals = {}
+    for name, predicted in ({"_train_map": held.by_clusters} | mapped).items():
+        scored, key = scores.with_intervals(truth, predicted), f"macro_f1{name or '_eval_map'}"
+        results[key], intervals[key] = scored["macro_f1"], scored["intervals"]["macro_f1"]
+        if name in mapped:
+            key = f"purity{name}"
+            results[key], intervals[key] = scored["accuracy"], scored["intervals"]["accuracy"]
+    scored_rows = rows if scored_split(trained.data) is not None else torch.arange(len(assigned))
+    return results | {"clusters_used": len(assigned[scored_rows].unique()), "intervals": intervals}

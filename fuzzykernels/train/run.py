@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,18 @@ import torch
 
 import fuzzykernels as fk
 from fuzzykernels import machine
-from fuzzykernels.data.image_set import ImageSet, Source, Split
+from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.sources import identify
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
 from fuzzykernels.train import assemble, memory
 from fuzzykernels.train.config import recipes
 from fuzzykernels.train.config.request import PATHS, PER_MACHINE, own_backbone, resume_overrides
+from fuzzykernels.train.cross_validation import cross_validate
 from fuzzykernels.train.distributed.context import DistributedContext
-from fuzzykernels.train.features.computed import Images
+from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.features.orientation import has_an_up
+from fuzzykernels.train.held_out import Trained
 from fuzzykernels.train.loop import Loop
 from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.precision import ieee_float32
@@ -122,9 +125,10 @@ class Job:
         shapes = [tensor.shape for tensor in network.state_dict().values()]
         layout = zlib.crc32(repr(shapes).encode())
         context.require_same({"--precision": settings.precision, "the network's layout": layout})
-        is_open = self.source is Source.IMAGE_FOLDER and "augmentation" not in request.given
-        is_open = is_open and settings.preset == "default" and settings.pretrained
-        if is_open and context.run_on_rank0(lambda: has_an_up(network, images)):
+        precision = getattr(torch, settings.precision)
+        if recipes.looks_for_an_up(request, self.source, settings) and context.run_on_rank0(
+            lambda: has_an_up(Features(network, Images(images.images, device)), images, precision)
+        ):
             network.architecture = replace(network.architecture, augmentation="mirror")
             state.method.settings = replace(settings, augmentation="mirror")
         return state
@@ -158,12 +162,14 @@ class Job:
     def _claim(self, state: State, images: ImageSet, held: ExitStack) -> None:
         held.enter_context(self.folder.claimed())
         if self.config.fingerprint is None:
-            origin = Path(self.data).resolve() if Path(self.data).is_dir() else self.data
+            origin = Path(self.data).resolve() if Path(self.data).exists() else self.data
             self.folder.start(state.method.settings, str(origin), images)
         write_skipped(self.folder.skipped, images, self.progress.note)
 
     def _finish(self, loop: Loop, images: ImageSet, served: set[str]) -> None:
-        scores = write_results(loop.state, loop.features, images, self.folder, self.progress)
+        trained = Trained(loop.state, loop.features, loop.graphs, images, self.progress)
+        folds = partial(cross_validate, trained, self.module)
+        scores = write_results(trained, folds, self.folder, self.progress)
         facts = {
             "method": self.request.method,
             "backend": "+".join(sorted(served)) or "reference",  # which is PyTorch's own code

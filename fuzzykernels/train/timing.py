@@ -42,7 +42,7 @@ def measure(data: ImageSet, settings: Settings, backbone: nn.Module | None) -> P
     few = _few(data, _PRETRAINED_IMAGES if settings.pretrained else _IMAGES)
     short = replace(settings, steps=_GPU_STEPS if device.type == "cuda" else _STEPS)
     state = assemble.initial_state(few, short, device, backbone)
-    watch = _Stopwatch.for_timing(state, Images(few.images, device))
+    watch = _Stopwatch.unrecorded(state, Images(few.images, device))
     with torch.enable_grad(), seeded(device, "timing"), ieee_float32(device):
         return watch.pace()
 
@@ -90,8 +90,9 @@ class _Stopwatch(Loop):
         return Pace(step, prediction, caching)
 
     def _cache(self, whole: Features) -> None:
-        strong = self.state.method.reads_strong_views
-        self.features = CachedFeatures(whole, self.progress, False, strong)
+        method = self.state.method
+        strong = method.reads_strong_views
+        self.features = CachedFeatures(whole, method.settings, self.progress, False, strong)
 
     def _step(self, epoch: Epoch) -> float:
         seconds, steps = 0.0, 0

@@ -29,13 +29,13 @@ def test_json_has_the_counts_and_a_missing_image_does_not_stop_them(folder, caps
     assert report == check(folder, labels=folder / "votes.csv")
     assert [report[key] for key in ("images", "certain", "fuzzy", "unlabeled")] == [22, 20, 1, 1]
     assert report["classes"] == ["cat", "dog"] and report["ready"]
-    cats = {"certain": 10, "fuzzy": 1, "train": 9, "val": 1, "unlabeled": 1}
+    cats = {"certain": 10, "fuzzy": 1, "train": 10, "unlabeled": 1}
     assert report["per_class"]["cat"] == cats
     assert [p["places"] for p in report["problems"] if p["places"]] == [["line 3: lost.png"]]
 
 
 def test_text_has_a_row_for_each_class(folder, capsys):
-    assert run(folder, "--certain", "0.75") == 0
+    assert run(folder, "--certain", "0.75", "--scoring", "hold-out") == 0
     lines = [line.split() for line in capsys.readouterr().out.splitlines()]
     assert ["class", "certain", "fuzzy", "train", "val", "unlabeled", "holdout"] in lines
     assert ["cat", "11", "0", "9", "1", "0", "1"] in lines
@@ -56,7 +56,8 @@ def test_every_problem_is_listed_at_once(folder, capsys):
 
 def test_too_few_labels_are_counted_but_not_ready(folder):
     (folder / "votes.csv").write_text("image,label\n1,cat\n2,dog")
-    report = check(folder, labels=folder / "votes.csv")
+    assert check(folder, labels=folder / "votes.csv")["scored"] == "cross-validation"
+    report = check(folder, labels=folder / "votes.csv", scoring="hold-out")
     assert report["certain"] == 2 and not report["ready"]
     assert "too few images" in report["problems"][-1]["message"]
 

@@ -69,9 +69,9 @@ def test_a_count_matrix_follows_the_sorted_paths(read_labels):
     ("options", "fuzzy", "labels", "scored"),
     [
         ({}, [0, 1, 1, 0], [0, UNKNOWN, UNKNOWN, UNKNOWN], Split.UNLABELED),
-        ({"certain": 2 / 3}, [0, 0, 1, 0], [0, 1, UNKNOWN, UNKNOWN], Split.HOLDOUT),
-        ({"certain": 0.5}, [0, 0, 1, 0], [0, 1, UNKNOWN, UNKNOWN], Split.HOLDOUT),
-        ({"fuzzy_labels": True}, [0, 1, 1, 0], [0, 1, UNKNOWN, UNKNOWN], Split.HOLDOUT),
+        ({"certain": 2 / 3}, [0, 0, 1, 0], [0, 1, UNKNOWN, UNKNOWN], None),
+        ({"certain": 0.5}, [0, 0, 1, 0], [0, 1, UNKNOWN, UNKNOWN], None),
+        ({"fuzzy_labels": True}, [0, 1, 1, 0], [0, 1, UNKNOWN, UNKNOWN], None),
     ],
 )
 def test_only_certain_images_train_and_a_tie_has_no_class(

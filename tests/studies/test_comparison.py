@@ -16,7 +16,7 @@ from fuzzykernels.train.methods import METHODS
 def test_every_method_takes_the_steps_that_the_table_says(tmp_path, bars, monkeypatch, read_csv):
     options = {"data": bars, "labeled": 12, "epochs": 11, "steps": 2, "batch_size": 8, "seeds": [0]}
     options |= {"clusters": 5, "warm_up": True, "backbone": "small-cnn"}
-    assert "for the 10 of 10 runs" in study("compare", tmp_path, estimate=True, **options)
+    assert "for the 11 of 11 runs" in study("compare", tmp_path, estimate=True, **options)
 
     taken, step = [], torch.GradScaler.step
     monkeypatch.setattr("fuzzykernels.studies.runner.estimate", lambda arms: "")

@@ -118,5 +118,5 @@ def test_a_stored_selection_is_not_made_again(tmp_path, bars, monkeypatch):
     settings = {"labeled": [9], "epochs": [1], "seeds": [0], "selection": "typical"}
     first = study("epochs", tmp_path, data=bars, **settings)
     next(tmp_path.glob("runs/*/study.json")).unlink()
-    monkeypatch.delattr("fuzzykernels.train.selection.typical.Selector.choose")
+    monkeypatch.delattr("fuzzykernels.train.selection.typical._medoids")
     assert study("epochs", tmp_path, data=bars, **settings) == first

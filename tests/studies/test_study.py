@@ -58,7 +58,7 @@ def test_a_foc_study_tabulates_its_runs_and_skips_finished_ones(
 
 @pytest.mark.parametrize(
     ("plan", "data", "rows"),
-    [(foc_studies.syn_ce, [], 6), (foc_studies.ablation, [], 5), (foc_studies.ablation, ["."], 6)],
+    [(foc_studies.syn_ce, [], 6), (foc_studies.ablation, [], 5), (foc_studies.ablation, ["."], 8)],
 )
 def test_every_foc_row_has_valid_settings_and_a_folder_of_its_own(plan, data, rows):
     full, reduced = (plan(request("", data, size)) for size in (False, True))

@@ -1,7 +1,8 @@
 """The trainings that are timed: default recipes, on generated images of the usual sizes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -31,14 +32,21 @@ class Recipe:
     image_shape: tuple[int, int, int]
     images: int
     labelled_share: float
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
+# The published terms alone, which are all that the plain trainer has.
+_ENSEMBLING = {"propagation_weight": 0, "smoothing": 0}
+_HEADS = {"propagation_weight": 0, "spectral_weight": 0, "warm_up": True, "repetitions": 3}
+_HEADS_BACKBONE = {"backbone": "resnet18.a1_in1k", "views": 4}
 RECIPES = {
     "temporal ensembling": Recipe(
-        "temporal-ensembling", "main", Source.IDX, (1, 28, 28), 2000, 0.05
+        "temporal-ensembling", "main", Source.IDX, (1, 28, 28), 2000, 0.05, _ENSEMBLING
     ),
     "FOC, small CNN": Recipe("foc", "main", Source.GENERATED, (3, 32, 32), 2000, 0.3),
-    "FOC, heads only": Recipe("foc", "heads", Source.IMAGE_FOLDER, (3, 64, 64), 400, 0.3),
+    "FOC, heads only": Recipe(
+        "foc", "heads", Source.IMAGE_FOLDER, (3, 64, 64), 400, 0.3, _HEADS | _HEADS_BACKBONE
+    ),
 }
 
 
@@ -73,6 +81,7 @@ class Trainer(Loop):
         """A new network. A pretrained backbone's weights are random here, to spare a download."""
         data = _images(recipe, 40 if quick else recipe.images)
         given = {"method": recipe.method, "device": str(device), "steps": _STEPS}
+        given |= recipe.settings | ({"precision": "float32"} if device.type == "cpu" else {})
         if quick:
             given |= {"batch_size": 4, "steps": 2 if device.type == "cpu" else _STEPS}
         settings = recipes.complete(parse_request(given), recipe.source, data)
@@ -81,14 +90,14 @@ class Trainer(Loop):
             backbone = build_backbone(settings.backbone, 3, download=False, all_stages=True)
             settings = replace(settings, backbone=CUSTOM)
         state = assemble.initial_state(data, settings, device, backbone)
-        return cls.for_timing(state, Images(data.images, device))
+        return cls.unrecorded(state, Images(data.images, device))
 
     def start(self, phase: str) -> None:
         """Cache what the phase caches. ``epoch`` is then its last, in which every term counts."""
         epochs = self.state.method.plan()
         *_, self.epoch = own = [epoch for epoch in epochs if epoch.phase.name == phase]
         self._choose_features(own[0], epochs)
-        self.state.method.start_phase(own[0], self.features.in_chunks)
+        self.state.method.start_phase(own[0], lambda: self.graph(own[0]))
 
     def train(self) -> int:
         """One more epoch, and the number of its steps."""

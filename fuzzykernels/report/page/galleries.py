@@ -90,6 +90,8 @@ def _vote_mix(run: FinishedRun, members: np.ndarray, sure: np.ndarray) -> list[t
 
 def _thumbnails(store: ImageStore, rows: list[int]) -> list[str]:
     """Base64 WebP. Each shrinks until it fits its even share of the bytes."""
+    if not store.holds_pixels:
+        return [""] * len(rows)
     share = _MOST_BYTES // len(rows)
     return [_thumbnail(store[row][0], share) for row in torch.tensor(rows)[:, None]]
 

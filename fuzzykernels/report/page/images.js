@@ -8,6 +8,7 @@ function picture(row) {
   const image = content.images[row];
   const label = image.label < 0 ? "" : `, labelled ${content.classes[image.label]}`;
   const text = image.name + label;
+  if (!image.picture) return make("span", { textContent: image.name, title: text });
   return make("img", { src: `data:image/webp;base64,${image.picture}`, alt: text, title: text });
 }
 

@@ -5,35 +5,58 @@ from typing import Any
 from fuzzykernels import machine
 from fuzzykernels.data.image_set import ImageSet, Source, Split
 from fuzzykernels.errors import UserError
+from fuzzykernels.options import flag
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.config.settings import Settings, Setup
-from fuzzykernels.train.models.backbones import BUILT_IN, CUSTOM
+from fuzzykernels.train.models.backbones import BUILT_IN, CUSTOM, GIVEN, is_timm
 
-_RESNET = "resnet18.a1_in1k"
+_PRETRAINED, _PRETRAINED_SIDE = "convnext_tiny.fb_in22k", 96
 _BACKBONE_AND_AUGMENTATION = {
     Source.GENERATED: ("small-cnn", "any-orientation"),
     Source.IDX: ("study-cnn", "centred"),
-    Source.IMAGE_FOLDER: (_RESNET, "any-orientation"),
-    Source.CIFAR10: (_RESNET, "mirror"),
-    Source.STL10: (_RESNET, "mirror"),
+    Source.IMAGE_FOLDER: (_PRETRAINED, "any-orientation"),
+    Source.CIFAR10: (_PRETRAINED, "mirror"),
+    Source.STL10: (_PRETRAINED, "mirror"),
+    Source.FEATURES: (GIVEN, "none"),
 }
+_OF_FEATURES = {
+    "backbone": GIVEN,
+    "augmentation": "none",
+    "pretrained": True,
+    "finetune": False,
+    "preset": "default",
+}
+_SCRATCH_SIDE = 64
 
 
 def with_image_size(request: Request, source: Source) -> Request:
     """The request with the one default that reading the images needs."""
-    paper = request.recipe.published(request)
-    if paper and paper.image_size and source is Source.IMAGE_FOLDER:
-        return Request.of(request.recipe, {"image_size": paper.image_size} | request.given)
-    return request
+    if source is not Source.IMAGE_FOLDER:
+        return request
+    paper, given = request.recipe.published(request), request.given
+    is_pretrained = is_timm(given.get("backbone", _PRETRAINED)) and given.get("pretrained", True)
+    side = _PRETRAINED_SIDE if is_pretrained and not paper else _SCRATCH_SIDE
+    return Request.of(request.recipe, {"image_size": (paper and paper.image_size) or side} | given)
+
+
+def looks_for_an_up(request: Request, source: Source, settings: Settings) -> bool:
+    """Whether the images themselves are to decide the augmentation."""
+    is_open = source is Source.IMAGE_FOLDER and "augmentation" not in request.given
+    return is_open and settings.preset == "default" and settings.pretrained
 
 
 def complete(request: Request, source: Source, data: ImageSet) -> Settings:
     """Spell out every default that the method reads."""
     given, paper = request.given, request.recipe.published(request)
+    for name, value in _OF_FEATURES.items() if source is Source.FEATURES else ():
+        if given.get(name, value) != value:
+            raise UserError(f"{flag(name)} is for images, and DATA holds features; drop it")
     backbone, augmentation = paper[:2] if paper else _BACKBONE_AND_AUGMENTATION[source]
     if paper and given.get("pretrained") is False:
         backbone = paper.backbone_from_scratch or backbone
     backbone = given.get("backbone", backbone)
+    if backbone == GIVEN and source is not Source.FEATURES:
+        raise UserError("that backbone is for a .npy file of features, and DATA holds images")
     pretrained = given.get("pretrained", backbone not in (*BUILT_IN, CUSTOM))
     finetune = given.get("finetune", bool(paper and paper.finetunes and pretrained))
     if pretrained and backbone in BUILT_IN:
@@ -45,7 +68,13 @@ def complete(request: Request, source: Source, data: ImageSet) -> Settings:
         )
     # The papers trained in float32, and only its author knows what a caller's module can bear.
     is_free = "precision" not in given and not paper and backbone != CUSTOM
-    is_mixed = is_free and machine.has_fast_bfloat16(machine.choose_device(request.device))
+    device = machine.choose_device(request.device)
+    # On a CPU, small networks gain nothing, and gradients of small maps have come out as NaN.
+    is_free &= device.type == "cuda" or (is_timm(backbone) and pretrained and not finetune)
+    is_mixed = is_free and machine.has_fast_bfloat16(device)
+    side = max(data.images.shape[2:])
+    if pretrained and source is not Source.IMAGE_FOLDER:
+        side = max(side, _PRETRAINED_SIDE)
     images = len(data.rows(Split.TRAIN, Split.UNLABELED))
     setup = Setup(bool(paper), pretrained, finetune, source, len(data.classes), images)
     defaults: dict[str, Any] = request.recipe.defaults(setup) | {
@@ -53,6 +82,9 @@ def complete(request: Request, source: Source, data: ImageSet) -> Settings:
         "augmentation": augmentation,
         "pretrained": pretrained,
         "finetune": finetune,
+        "input_size": side if is_timm(backbone) and not paper else 0,
+        "views": 2 if is_timm(backbone) and setup.has_good_features else 4,
+        "scoring": data.scoring,
         "precision": "bfloat16" if is_mixed else "float32",
         "image_size": data.images.shape[2] if source is Source.IMAGE_FOLDER else None,
         "intensity_range": data.intensity_range and ",".join(map(repr, data.intensity_range)),

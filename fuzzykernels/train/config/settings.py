@@ -57,7 +57,17 @@ class Settings(RunOptions):
     batch_size: int = option(
         int, "images in a batch, however many views each has", limits=(2, 65_536)
     )
-    backbone: str = option(str, "small-cnn, study-cnn, iic-resnet34 or a timm model")
+    backbone: str = option(
+        str,
+        "small-cnn, study-cnn, iic-resnet34, a timm model by its name, as hf-hub:OWNER/MODEL or "
+        "as local-dir:FOLDER, or several of those side by side, as A+B",
+    )
+    input_size: int = option(
+        int,
+        "side in pixels at which a timm model sees images; 0 for the model's own, if it has one",
+        limits=(0, 1024),
+    )
+    views: int = option(int, "most views that a prediction averages", limits=(1, 4))
     pretrained: bool = option(bool, "start a timm model from its published weights")
     finetune: bool = option(bool, "train a pretrained backbone too")
     augmentation: str = option(
@@ -65,8 +75,14 @@ class Settings(RunOptions):
     )
     precision: str = option(
         str,
-        "of the backbone in training (default: bfloat16 on a GPU where that is safe, else float32)",
+        "of the backbone in training (default: bfloat16 where that is fast and safe, else float32)",
         choices=("float32", "bfloat16", "float16"),
+    )
+    feature_precision: str = option(
+        str,
+        "of a frozen backbone's cached features; bfloat16 is faster, but `predict` then differs",
+        "float32",
+        choices=("float32", "bfloat16"),
     )
 
     def stored(self) -> dict[str, Any]:
@@ -94,6 +110,11 @@ class Setup(NamedTuple):
     source: Source
     classes: int
     images: int  # that train
+
+    @property
+    def has_good_features(self) -> bool:
+        """Whether a default recipe can trust the neighbour graph from the start."""
+        return self.pretrained and not self.is_paper
 
 
 class Recipe:

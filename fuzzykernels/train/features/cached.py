@@ -18,50 +18,60 @@ from torch import Tensor
 from fuzzykernels import files
 from fuzzykernels.data.cache import cache_folder
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.features.computed import Features, Images, fits_on
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.features.computed import Features, fits_on
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.seeds import seeded
 
-_FORMAT = 2  # Raise this with any change to the layout, the views or how a backbone is read.
+_FORMAT = 3  # Raise this with any change to the layout, the views or how a backbone is read.
 _STRONG_FORMAT = 1  # And this with any change to the strong views.
-_VIEWS, _STRONG_VIEWS = 4, 2
+_FEWEST_VIEWS, _STRONG_VIEWS = 2, 2
 _KEPT_FILES = 3  # in each folder
 _ABANDONED_SECONDS = 24 * 3600  # for a partial file, which its writer touches with every chunk
 _READ_ROWS = 256
 
 
 class CachedFeatures(Features):
-    """Four views of every image: the fixed ones, then random ones to make up the number.
+    """The fixed views of every image, and a random one if there is only one of those.
 
     With ``strong``, a second file has two strong views. With ``keep``, the files stay in the cache
     folder for other runs on the same images and weights.
     """
 
     def __init__(
-        self, source: Features, progress: Progress, keep: bool, strong: bool = False
+        self,
+        source: Features,
+        settings: Settings,
+        progress: Progress,
+        keep: bool,
+        strong: bool = False,
     ) -> None:
         super().__init__(source.network, source.images)
         _, self._fixed_views, width = source.fixed(torch.arange(1)).shape
-        views = 1 if self.network.architecture.augmentation == "none" else _VIEWS
+        views = 1 if self.network.architecture.augmentation == "none" else _FEWEST_VIEWS
+        views = max(views, self._fixed_views)
+        # Views that only train can bear rounding that a prediction must not have.
+        exact, rough = (getattr(torch, p) for p in (settings.feature_precision, settings.precision))
         shape = (len(self.images.store), views, width)
-        key = self._key(shape) if keep else None
+        precisions = [exact, rough] if views > self._fixed_views else [exact]
+        key = self._key(shape, precisions) if keep else None
 
         def ordinary(rows: Tensor) -> Tensor:
-            extra = (source.random(rows)[:, None] for _ in range(views - self._fixed_views))
-            return torch.cat([source.fixed(rows), *extra], dim=1)
+            extra = (source.random(rows, rough)[:, None] for _ in range(views - self._fixed_views))
+            return torch.cat([source.fixed(rows, exact), *extra], dim=1)
 
         def strongly_changed(rows: Tensor) -> Tensor:
-            each = [source.random(rows[:0], strong=rows) for _ in range(_STRONG_VIEWS)]
+            each = [source.random(rows[:0], rough, rows) for _ in range(_STRONG_VIEWS)]
             return torch.stack(each, dim=1)
 
-        self._table = _Table("features", key, shape, ordinary, self.images, progress)
+        self._table = _Table("features", key, shape, ordinary, source, progress)
         self._strong = self._table
+        self.identity = object()  # which copies for other networks share
         if strong:
             # In a folder of their own, they push out no file that every method reads.
-            key, shape = key and f"{key}-{_STRONG_FORMAT}", (shape[0], _STRONG_VIEWS, width)
-            self._strong = _Table(
-                "strong-features", key, shape, strongly_changed, self.images, progress
-            )
+            key = key and f"{key}-{_STRONG_FORMAT}-{settings.precision}"
+            shape = (shape[0], _STRONG_VIEWS, width)
+            self._strong = _Table("strong-features", key, shape, strongly_changed, source, progress)
 
     @property
     def is_resident(self) -> bool:
@@ -73,17 +83,19 @@ class CachedFeatures(Features):
         features = self._table.draw(rows)
         return features if strong is None else torch.cat([features, self._strong.draw(strong)])
 
-    def fixed(self, rows: Tensor) -> Tensor:
+    def fixed(self, rows: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
         return self._table.read(rows[:, None], torch.arange(self._fixed_views, device=rows.device))
 
     def in_chunks(self, rows: Tensor) -> Iterator[Tensor]:
         return map(self.fixed, rows.split(_READ_ROWS))
 
-    def _key(self, shape: tuple[int, int, int]) -> str:
+    def _key(self, shape: tuple[int, int, int], precisions: list[torch.dtype]) -> str:
         """A digest of all that the features depend on."""
         described, device, store = self.network.architecture, self.images.device, self.images.store
-        facts = [_FORMAT, torch.__version__, device.type, shape, store.shape, store.digest]
+        content = store.reordered(store.by_content().tolist()).digest
+        facts = [_FORMAT, torch.__version__, device.type, shape, store.shape, content]
         facts += [described.backbone, described.mean, described.deviation, repr(self.augmentation)]
+        facts += [described.input_size, described.timm_configs, self._fixed_views, repr(precisions)]
         if device.type == "cuda":  # The caller may have turned TF32 on for matrix products.
             facts.append(torch.backends.cuda.matmul.fp32_precision == "tf32")
         digest = hashlib.sha256(json.dumps(facts).encode())
@@ -93,7 +105,10 @@ class CachedFeatures(Features):
 
 
 class _Table:
-    """A file of ``(images, views, width)`` floats and their CRC-32. A ``key`` keeps it."""
+    """A file of ``(images, views, width)`` floats and their CRC-32. A ``key`` keeps it.
+
+    Its order is by the pixels, so that it serves whichever way labels or folders list the images.
+    """
 
     def __init__(
         self,
@@ -101,10 +116,13 @@ class _Table:
         key: str | None,
         shape: tuple[int, int, int],
         compute: Callable[[Tensor], Tensor],
-        images: Images,
+        source: Features,
         progress: Progress,
     ) -> None:
-        self._kind, self._shape, self._images = kind, shape, images
+        self._kind, self._shape, self._images = kind, shape, source.images
+        self._network, device = source.network, source.images.device
+        self._order = source.images.store.by_content()
+        self._places = self._order.argsort().to(device)
         folder = cache_folder() / kind
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -118,11 +136,12 @@ class _Table:
                 f"cannot write {4 * np.prod(shape) / 2**20:,.0f} MiB of features to {folder} "
                 f"({error.strerror}); make room there, or set FUZZYKERNELS_CACHE to another folder"
             ) from error
-        self._resident, self.is_resident = None, fits_on(images.device, self._mapped.nbytes)
+        self._resident, self.is_resident = None, fits_on(device, self._mapped.nbytes)
         if self.is_resident:
-            self._resident = torch.tensor(self._mapped, device=images.device)
+            self._resident = torch.tensor(self._mapped, device=device)
 
     def read(self, rows: Tensor, views: Tensor) -> Tensor:
+        rows = self._places[rows.to(self._places.device)]
         if self._resident is not None:
             return self._resident[rows, views]
         chosen = self._mapped[rows.cpu().numpy(), views.cpu().numpy()]
@@ -154,7 +173,7 @@ class _Table:
     ) -> np.ndarray:
         count, what = self._shape[0], self._kind.replace("-", " ")
         progress.note(f"Caching the frozen backbone's {what} of {count:,} images")
-        chunks = self._images.chunks(torch.arange(count))
+        chunks = self._images.chunks(self._order, self._network)
         opened = files.atomic(path) if path else tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         # The random views do not follow the run's seed, so that every seed can share them.
         with opened as file, seeded(self._images.device, self._kind):

@@ -13,6 +13,7 @@ _FILES = (
     "foc_light",
     "temporal_ensembling",
     "supervised",
+    "label_propagation",
     "pi",
     "mean_teacher",
     "pseudo_label",

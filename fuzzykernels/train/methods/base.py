@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
@@ -14,13 +14,17 @@ from torch.nn import functional
 from fuzzykernels import backends
 from fuzzykernels.train.config.settings import Recipe, Settings
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH, BatchShard
-from fuzzykernels.train.features.neighbours import FeatureFn
+from fuzzykernels.train.graph.neighbours import Graph
+from fuzzykernels.train.graph.points import FeatureFn
+from fuzzykernels.train.graph.propagation import one_hot
 from fuzzykernels.train.methods.parts.sampling import cycle
 from fuzzykernels.train.models.network import Logits, Network
 
 _DECAY_SHARE = 0.4  # of a phase, at its end, over which the learning rate falls to 0
 _FINETUNE_RATE = 0.1  # of the learning rate, which is set for layers that start at random
 _MIN_STEPS = 20  # an epoch, so that having few images does not also mean taking few steps
+
+GraphFn = Callable[[], Graph]  # of the images that train, as the backbone now sees them
 
 
 class Forward(Protocol):
@@ -49,6 +53,10 @@ class TrainingData:
     def everything(self) -> Tensor:
         """Positions of all the images that train."""
         return torch.cat([self.labelled, self.unlabelled])
+
+    def known(self, rows: Tensor) -> Tensor:
+        """``(rows, classes)``: each label as a distribution, and zeros for none."""
+        return one_hot(self.labels[rows], self.classes)
 
 
 @dataclass(frozen=True)
@@ -129,8 +137,8 @@ class Method(nn.Module, Recipe, ABC):
             epochs += [Epoch(phase, number, first + number) for number in range(phase.epochs)]
         return epochs
 
-    def start_phase(self, epoch: Epoch, features_of: FeatureFn) -> None:
-        """A chance to look at the images' features. What it finds belongs in the state."""
+    def start_phase(self, epoch: Epoch, graph_of: GraphFn) -> None:
+        """A chance to look at which images are alike. What it finds belongs in the state."""
 
     def end_step(self, network: Network, epoch: Epoch) -> None:
         """A chance to follow the weights that the optimiser has just changed."""

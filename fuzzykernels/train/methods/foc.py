@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -10,10 +11,12 @@ from torch.nn import functional
 
 import fuzzykernels as fk
 from fuzzykernels.options import option
-from fuzzykernels.train.config.settings import PaperPreset, Settings, Setup
-from fuzzykernels.train.features.neighbours import FeatureFn
-from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
+from fuzzykernels.train.config.settings import PaperPreset, Setup
+from fuzzykernels.train.graph.spectral import overclusters
+from fuzzykernels.train.methods.base import Epoch, Forward, GraphFn, Method, Phase, TrainingData
+from fuzzykernels.train.methods.parts.teacher import PropagationSettings, Teacher
 from fuzzykernels.train.methods.parts.triplets import Triplets
+from fuzzykernels.train.seeds import derive
 
 _WARM_UP = "warm-up"
 _CLUSTERS_PER_CLASS = 10
@@ -21,7 +24,7 @@ _CLUSTERS_WITHOUT_CLASSES = 30
 
 
 @dataclass(frozen=True, kw_only=True)
-class FocSettings(Settings):
+class FocSettings(PropagationSettings):
     clusters: int = option(int, "outputs of each overclustering head", limits=(2, 4096))
     repetitions: int = option(int, "triplets of each image in a batch", limits=(1, 16))
     max_unlabeled: float = option(
@@ -31,6 +34,9 @@ class FocSettings(Settings):
         int,
         "draw an image's second view from this many similar images; 0 is the paper's way",
         limits=(0, 100),
+    )
+    spectral_weight: float = option(
+        float, "weight that holds the clusters to those found on that graph", limits=(0, 1000)
     )
     alternate: bool = option(bool, "train the two types of head on alternate steps, not together")
     warm_up: bool = option(bool, "start with no labels")
@@ -51,26 +57,29 @@ class Foc(Method, name="foc"):
     paper = PaperPreset(
         "resnetv2_50.a1h_in1k", "foc-paper", "iic-resnet34", 96, dropout=0.5, finetunes=True
     )
+    settings_if_not_stored: ClassVar = {"propagation_weight": 0.0, "spectral_weight": 0.0}
     needs_labels = False
     normal_heads = 5
     cluster_heads = 5
+    spectral: Tensor  # (images, heads): the clusters that were found on the graph
 
     @classmethod
     def defaults(cls, setup: Setup) -> dict[str, Any]:
         is_paper = setup.is_paper
-        # A step on cached features is cheap, so there are more and larger ones.
-        is_frozen = setup.pretrained and not setup.finetune
+        has_graph, is_frozen = setup.has_good_features, setup.pretrained and not setup.finetune
         per_class = 6 if is_paper else _CLUSTERS_PER_CLASS
         return {
-            "epochs": 500 if is_paper else 40 if is_frozen else 20,
+            "epochs": 500 if is_paper else 12 if is_frozen else 20,
             "learning_rate": 1e-4 if is_paper else 3e-3,
             "clusters": min(per_class * setup.classes, 1000) or _CLUSTERS_WITHOUT_CLASSES,
             "batch_size": 130,
-            "repetitions": 3 if is_paper or is_frozen else 1,
-            "neighbours": 5 if setup.pretrained and not is_paper else 0,
+            "repetitions": 3 if is_paper else 1,
+            "neighbours": 5 if has_graph else 0,
+            "propagation_weight": 1.0 if has_graph else 0.0,
+            "spectral_weight": 1.0 if has_graph else 0.0,
             "alternate": is_paper,
-            # Information alone leads a backbone astray where classes blend into each other.
-            "warm_up": is_paper or is_frozen,
+            "warm_up": is_paper,
+            # Information leads a backbone astray where classes blend into each other.
             "information_weight": 1.0 if is_paper or is_frozen else 0.1,
             "inverse_on_unlabeled": is_paper,
             "normal_on_unlabeled": is_paper,
@@ -80,6 +89,11 @@ class Foc(Method, name="foc"):
         super().__init__(data, settings)
         self.clusters, cap = settings.clusters, settings.max_unlabeled * self.reads_unlabelled()
         self.triplets = Triplets(data, settings, settings.repetitions, settings.neighbours, cap)
+        self.teacher = Teacher(data) if settings.propagation_weight and data.classes else None
+        if settings.spectral_weight:
+            self.register_buffer(
+                "spectral", data.labels.new_zeros(len(data.labels), self.cluster_heads)
+            )
 
     def reads_unlabelled(self) -> bool:
         """Whether any loss reads unlabelled images."""
@@ -103,10 +117,17 @@ class Foc(Method, name="foc"):
         weight = self.settings.information_weight if self.settings.mutual_information else 0
         return {"supervised_weight": 1.0, "unsupervised_weight": float(weight)}
 
-    def start_phase(self, epoch: Epoch, features_of: FeatureFn) -> None:
+    def start_phase(self, epoch: Epoch, graph_of: GraphFn) -> None:
+        settings, graph_of, belief = self.settings, cache(graph_of), None
         # A backbone that has learnt nothing yet cannot say which images are alike.
-        if self.settings.neighbours and (self.settings.pretrained or epoch.in_run):
-            self.triplets.find_neighbours(features_of, self._uses_labels(epoch))
+        if settings.neighbours and (settings.pretrained or epoch.in_run):
+            self.triplets.find_neighbours(graph_of(), self._uses_labels(epoch))
+        if self.teacher is not None and self._uses_labels(epoch):
+            belief = self.teacher.learn(graph_of())
+        if settings.spectral_weight:
+            seeds = [derive(settings.seed, head) for head in range(self.cluster_heads)]
+            found = overclusters(graph_of(), belief, self.clusters, seeds)
+            self.spectral[graph_of().rows] = found.to(self.spectral.device)
 
     def kinds_of_step(self) -> int:
         return 2 if self.settings.alternate and self.data.classes else 1
@@ -135,10 +156,12 @@ class Foc(Method, name="foc"):
         trains_cluster = not takes_turns or step % 2 == 1
         trains_normal = self.data.classes and (not takes_turns or step % 2 == 0)
         pairs_normal = unsupervised and (settings.normal_on_unlabeled or not supervised)
+        teacher = self.teacher if supervised else None
         opposes = trains_cluster and supervised and settings.inverse_cross_entropy
 
         rows, labelled = batch.shape[1], self.shard.count(self.triplets.labelled_rows)
         counts = [rows, rows, 0] if trains_cluster or pairs_normal else [labelled, 0, 0]
+        counts[0] = counts[0] if teacher is None else rows
         if opposes:
             counts[2] = rows if settings.inverse_on_unlabeled else labelled
         logits = forward(
@@ -160,6 +183,9 @@ class Foc(Method, name="foc"):
             )
             total += normal.total
             terms["cross_entropy"] = normal.supervised
+            if teacher is not None:
+                terms["propagated_cross_entropy"] = teacher.loss(self, anchor, batch[0])
+                total += settings.propagation_weight * terms["propagated_cross_entropy"]
             if pairs_normal:
                 terms["class_information"] = -normal.unsupervised
         if trains_cluster:
@@ -176,6 +202,13 @@ class Foc(Method, name="foc"):
             terms["cluster_information"] = -cluster.unsupervised
             if opposes:
                 terms["inverse_cross_entropy"] = cluster.supervised
+            if settings.spectral_weight:
+                each = functional.cross_entropy(
+                    anchor.mT, self.spectral[batch[0]], reduction="none"
+                )
+                whole = self.batch_size * settings.repetitions
+                terms["spectral_cross_entropy"] = self.shard.mean(each.mean(1), whole)
+                total += settings.spectral_weight * terms["spectral_cross_entropy"]
         return {"loss": total, **terms}
 
     def _uses_labels(self, epoch: Epoch) -> bool:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fuzzykernels.train.features.neighbours import FeatureFn
+from fuzzykernels.train.graph.points import FeatureFn
 from fuzzykernels.train.methods.base import Epoch, Forward
 from fuzzykernels.train.methods.parts.ramps import published_ramp
 from fuzzykernels.train.methods.parts.semi_supervised import SemiSupervised

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fuzzykernels.data.image_set import UNKNOWN
 from fuzzykernels.train.config.settings import Settings, Setup
-from fuzzykernels.train.features.neighbours import FeatureFn, nearest
-from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
+from fuzzykernels.train.graph.points import FeatureFn
+from fuzzykernels.train.methods.base import Epoch, Forward, GraphFn, Method, Phase, TrainingData
 from fuzzykernels.train.methods.parts import scan_losses
 from fuzzykernels.train.models.network import Network
 from fuzzykernels.train.models.prediction import choose
@@ -49,10 +48,10 @@ class Scan(Method, name="scan"):
         last = Phase(_SELF_LABELLING, math.ceil(epochs / 3), rate * _SELF_LABELLING_RATE)
         return [*pretext, *super().phases(), last]
 
-    def start_phase(self, epoch: Epoch, features_of: FeatureFn) -> None:
+    def start_phase(self, epoch: Epoch, graph_of: GraphFn) -> None:
         if epoch.phase.name == "main":
-            rows, unknown = self.data.everything, torch.full_like(self.data.labels, UNKNOWN)
-            self.neighbours[rows] = nearest(features_of, rows, unknown, self.neighbours.shape[1])
+            graph, found = graph_of(), self.neighbours
+            found[graph.rows] = graph.nearest_rows(found.shape[1]).to(found.device)
 
     def batches(self, epoch: Epoch) -> Tensor:
         return self.shuffled_batches(self.data.everything, epoch)

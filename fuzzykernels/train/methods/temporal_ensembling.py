@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, ClassVar
 
 import torch
@@ -11,19 +12,25 @@ import fuzzykernels as fk
 from fuzzykernels.data.image_set import Source
 from fuzzykernels.options import option
 from fuzzykernels.train.config.settings import PaperPreset, Setup
-from fuzzykernels.train.methods.base import Epoch, Forward, Method, Phase, TrainingData
+from fuzzykernels.train.methods.base import Epoch, Forward, GraphFn, Method, Phase, TrainingData
 from fuzzykernels.train.methods.parts import targets
 from fuzzykernels.train.methods.parts.ramps import ramp_up
 from fuzzykernels.train.methods.parts.sampling import cycle, evened
 from fuzzykernels.train.methods.parts.semi_supervised import ConsistencySettings
+from fuzzykernels.train.methods.parts.teacher import PropagationSettings, Teacher
 
 _LABELLED_SHARE = 0.3  # extra rows of a batch, so that no step goes without a label
 _RAMP_EPOCHS, _OF_EPOCHS = 80, 300  # as published
-_IMAGES_SHOWN = 900_000  # in a run on IDX files
+_IMAGES_SHOWN = 1_500_000  # in a run on IDX files
 
 
 @dataclass(frozen=True, kw_only=True)
-class EnsemblingSettings(ConsistencySettings):
+class EnsemblingSettings(ConsistencySettings, PropagationSettings):
+    smoothing: float = option(
+        float,
+        "how far the ensemble's targets spread over the graph each epoch; they are then sharpened",
+        limits=(0, 0.99),
+    )
     align: str = option(
         str,
         "class shares that the ensemble's targets are rescaled to, each epoch",
@@ -43,6 +50,8 @@ class TemporalEnsembling(Method, name="temporal-ensembling"):
         "batch_size": 100,
         "align": "none",
         "unsupervised_weight": 30.0,
+        "propagation_weight": 0.0,
+        "smoothing": 0.0,
     }
     paper = PaperPreset("study-cnn", "none")
     scores_lowest_loss_epoch = True
@@ -52,6 +61,8 @@ class TemporalEnsembling(Method, name="temporal-ensembling"):
         self.ensemble = fk.TemporalEnsemble(
             len(data.labels), data.classes, average=settings.average, group=self.shard.group
         )
+        self.teacher = Teacher(data) if settings.propagation_weight else None
+        self.smoother = targets.Smoother(data) if settings.smoothing else None
         self._rows = torch.cat([data.labelled, data.unlabelled])
         is_even = settings.align == "uniform"
         self._labelled = evened(data.labelled, data.labels) if is_even else data.labelled
@@ -69,11 +80,16 @@ class TemporalEnsembling(Method, name="temporal-ensembling"):
             "epochs": _OF_EPOCHS if setup.is_paper else 30,
             "learning_rate": 2e-3,
             "batch_size": 100,
+            "propagation_weight": 0.0,
+            "smoothing": 0.0,
         }
-        if setup.is_paper or setup.source is not Source.IDX:
+        if setup.has_good_features:
+            values |= {"epochs": 12, "propagation_weight": 1.0}
+        if setup.is_paper or setup.pretrained or setup.source is not Source.IDX:
             return values | {"align": "none", "unsupervised_weight": 30.0}
         # MNIST and its kin have even classes. Held to that, the targets can take a higher weight.
         epochs = min(max(round(_IMAGES_SHOWN / setup.images), 15), 60)
+        values |= {"propagation_weight": 1.0, "smoothing": 0.5}
         return values | {"epochs": epochs, "align": "uniform", "unsupervised_weight": 100.0}
 
     def phases(self) -> list[Phase]:
@@ -82,6 +98,13 @@ class TemporalEnsembling(Method, name="temporal-ensembling"):
     def weights(self, epoch: Epoch) -> dict[str, float]:
         ramp = ramp_up(epoch.in_phase / self._ramp_epochs) if epoch.in_phase else 0.0
         return {"unsupervised_weight": self._weight * ramp}
+
+    def start_phase(self, epoch: Epoch, graph_of: GraphFn) -> None:
+        graph_of = cache(graph_of)
+        if self.teacher is not None:
+            self.teacher.learn(graph_of())
+        if self.smoother is not None:
+            self.smoother.learn(graph_of())
 
     def steps(self, epoch: Epoch) -> int:
         return self.settings.steps or math.ceil(len(self._rows) / self.batch_size)
@@ -98,19 +121,28 @@ class TemporalEnsembling(Method, name="temporal-ensembling"):
         logits = forward(batch).normal[:, 0]
         self.ensemble.backend = self.fused("TemporalEnsemble", logits)["backend"]
         terms = self.ensemble(logits, batch, self.data.labels[batch], weight=self.weight(epoch))
-        return {
-            "loss": terms.total,
-            "cross_entropy": terms.supervised,
-            "consistency": terms.unsupervised,
-        }
+        found = {"cross_entropy": terms.supervised, "consistency": terms.unsupervised}
+        if self.teacher is None:
+            return {"loss": terms.total, **found}
+        taught = self.teacher.loss(self, logits, batch)
+        total = terms.total + self.settings.propagation_weight * taught
+        return {"loss": total, **found, "propagated_cross_entropy": taught}
 
     def end_epoch(self, epoch: Epoch) -> dict[str, float]:
-        """The figures describe the targets as the epoch left them, before any aligning."""
+        """The figures describe the targets as the epoch left them, before any changes."""
         seen = self.ensemble.counts > 0
         current = self.ensemble.targets()[seen]
-        if self.settings.align != "none":
-            new = targets.aligned(current, self._prior())
-            self.ensemble.averages[seen] = new.log() if self.settings.average == "logits" else new
+        new, settings = current, self.settings
+        if self.smoother is not None:
+            whole = self.ensemble.targets().where(seen[:, None], 0)
+            new = self.smoother.sharpened(whole, settings.smoothing)[seen]
+        if settings.align != "none":
+            new = targets.aligned(new, self._prior())
+        if new is not current:
+            self.ensemble.averages[seen] = new.log() if settings.average == "logits" else new
+        if self.teacher is not None and self.smoother is not None and epoch.in_phase:
+            # The network soon sees more than the graph did, and then corrects its teacher.
+            self.teacher.targets[seen] = self.teacher.targets[seen].lerp(new, 0.5)
         return targets.describe(current, self._targets_before[seen])
 
     def _prior(self) -> Tensor:

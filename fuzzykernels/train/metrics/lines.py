@@ -1,33 +1,74 @@
 """A run's scores and epochs in words, for the terminal and the report."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from fuzzykernels.train.models.network import Architecture
 
+_OF_CLUSTERS = {
+    "macro_f1_train_map": "macro-F1 of clusters, mapped on training labels",
+    "macro_f1_eval_map": "macro-F1 of clusters, mapped on this split",
+    "macro_f1_kmeans": "macro-F1 of k-means, mapped on this split",
+    "macro_f1_spectral": "macro-F1 of spectral clusters, mapped on this split",
+}
 
-def score_lines(metrics: dict[str, Any]) -> list[tuple[str, float]]:
-    """Each score in percent, with its description. There are none for a run with no labels."""
+
+class Score(NamedTuple):
+    """In percent. Runs of earlier releases stored no interval, and few counts of images."""
+
+    name: str
+    value: float
+    interval: list[float] | None
+    images: int | None
+    is_distance: bool = False  # so that lower is better
+
+    def basis(self) -> str:
+        """What it rests on."""
+        parts = [] if self.interval is None else ["{:.1f} to {:.1f}".format(*self.interval)]
+        return ", ".join(parts + ([] if self.images is None else [f"{self.images:,} images"]))
+
+
+def score_lines(metrics: dict[str, Any]) -> list[Score]:
+    """Every score of a run. There are none for a run with no labels."""
     if metrics["split"] is None:
         return []
-    lines = [("accuracy", metrics["accuracy"]), ("macro-F1", metrics["macro_f1"])]
-    if clusters := metrics.get("overcluster"):
-        lines += [
-            ("macro-F1 of clusters, mapped on training labels", clusters["macro_f1_train_map"]),
-            ("macro-F1 of clusters, mapped on this split", clusters["macro_f1_eval_map"]),
-            ("macro-F1 of k-means, mapped on this split", clusters["macro_f1_kmeans"]),
-        ]
+
+    def score(name: str, within: dict[str, Any], key: str, is_distance: bool = False) -> Score:
+        scale, interval = 100 if is_distance else 1, within.get("intervals", {}).get(key)
+        images = within.get("images", metrics.get("images"))
+        interval = interval and [scale * each for each in interval]
+        return Score(name, scale * within[key], interval, images, is_distance)
+
+    lines = [score("accuracy", metrics, "accuracy"), score("macro-F1", metrics, "macro_f1")]
+    for name, simple in metrics.get("baselines", {}).items():
+        lines.append(
+            score(f"macro-F1 of the baseline: {name.replace('_', ' ')}", simple, "macro_f1")
+        )
+    clusters = metrics.get("overcluster", {})
+    for key, name in _OF_CLUSTERS.items() if clusters else ():
+        if key in clusters or key != "macro_f1_spectral":  # That needs a frozen backbone.
+            lines.append(score(name, clusters, key))
     if fuzzy := metrics.get("fuzzy"):
-        name = f"distance from the votes, on {fuzzy['images']:,} fuzzy images"
-        lines.append((name, 100 * fuzzy["total_variation"]))
+        lines.append(
+            score("distance from the votes on fuzzy images", fuzzy, "total_variation", True)
+        )
     if lowest := metrics.get("lowest_loss"):
         name = f"accuracy at the lowest training loss (epoch {lowest['epoch']})"
-        lines.append((name, lowest["accuracy"]))
+        lines.append(score(name, lowest, "accuracy"))
     return lines
 
 
-def describe_epoch(row: dict[str, Any], epochs: int, architecture: Architecture) -> str:
-    """A history row as one line, with mutual information beside its ceiling ln k."""
+def describe_epoch(
+    row: dict[str, Any], epochs: int, architecture: Architecture, truth: Tensor, predicted: Tensor
+) -> str:
+    """A history row as one line, with mutual information beside its ceiling ln k.
+
+    ``truth`` and ``predicted`` are of the validation images.
+    """
+    from fuzzykernels.train.metrics.intervals import macro_f1_interval  # It needs the train extra.
+
     parts = [f"{row['phase']} {row['epoch']}/{epochs}", f"loss {row['loss']:.3f}"]
     for kind, outputs in (("class", len(architecture.classes)), ("cluster", architecture.clusters)):
         if (information := row.get(f"{kind}_information")) is not None:
@@ -35,5 +76,7 @@ def describe_epoch(row: dict[str, Any], epochs: int, architecture: Architecture)
     if "val_clusters_used" in row:
         parts.append(f"clusters {row['val_clusters_used']:.0f}/{architecture.clusters}")
     if "val_macro_f1" in row:
-        parts.append(f"val F1 {row['val_macro_f1']:.1f}")
+        f1 = row["val_macro_f1"]
+        basis = Score("", f1, macro_f1_interval(truth, predicted, f1), len(truth)).basis()
+        parts.append(f"val F1 {f1:.1f} ({basis})")
     return "  ".join([*parts, f"{row['seconds']:.1f} s"])

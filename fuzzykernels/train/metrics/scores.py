@@ -1,6 +1,6 @@
 """Scores in percent, and the choice of heads on validation data."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from scipy.optimize import linear_sum_assignment
@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
-from fuzzykernels.train.models.prediction import Choice, Prediction
+from fuzzykernels.train.metrics.intervals import macro_f1_interval, mean_interval, share_interval
+from fuzzykernels.train.models.prediction import Choice
 
 _LARGEST_SHARE = 0.9
 
@@ -20,6 +21,7 @@ class ChosenHeads(NamedTuple):
     normal: int | None
     cluster: int | None = None
     cluster_classes: list[int] | None = None  # each cluster's class in training; -1 for none
+    temperature: float = 1.0  # that the normal head's logits are divided by
 
 
 def macro_f1(truth: Tensor, predicted: Tensor) -> float:
@@ -32,6 +34,16 @@ def classification_scores(truth: Tensor, predicted: Tensor) -> dict[str, float]:
     """Accuracy and macro-F1."""
     accuracy = 100 * int((predicted == truth).sum()) / len(truth)
     return {"accuracy": accuracy, "macro_f1": macro_f1(truth, predicted)}
+
+
+def with_intervals(truth: Tensor, predicted: Tensor) -> dict[str, Any]:
+    """``classification_scores``, and their ``intervals``."""
+    scores = classification_scores(truth, predicted)
+    intervals = {
+        "accuracy": share_interval(int((predicted == truth).sum()), len(truth)),
+        "macro_f1": macro_f1_interval(truth, predicted, scores["macro_f1"]),
+    }
+    return scores | {"intervals": intervals}
 
 
 def best_head(truth: Tensor, predicted: Tensor) -> int:
@@ -52,40 +64,37 @@ def matched_clusters(assigned: Tensor, truth: Tensor, classes: int) -> Tensor:
     return torch.from_numpy(linear_sum_assignment(counts.numpy(), maximize=True)[1])
 
 
-def choose_heads(prediction: Prediction, data: ImageSet, clusters: int) -> ChosenHeads:
-    """Reads the labels of training and validation images, and no others."""
-    if not data.classes:
-        heads = range(prediction.cluster.output.shape[1])
-        return ChosenHeads(
-            None, max(heads, key=lambda head: _information(prediction.cluster, head))
-        )
-    val = data.scorable_rows(Split.VAL)
-    normal = best_head(data.truth[val], prediction.normal.output[val])
+def choose_cluster_head(
+    choice: Choice, data: ImageSet, clusters: int
+) -> tuple[int | None, list[int] | None]:
+    """The head, and each of its clusters' class. Reads training and validation labels alone."""
     if not clusters:
-        return ChosenHeads(normal)
-    labelled = data.labels != UNKNOWN
-    assigned = prediction.cluster.output
+        return None, None
+    assigned, labelled = choice.output, data.labels != UNKNOWN
+    head = max(range(assigned.shape[1]), key=lambda head: _information(choice, head))
+    if not data.classes:
+        return head, None
     maps = torch.stack(
         [majority_classes(head, data.labels[labelled], clusters) for head in assigned[labelled].T],
         dim=1,
     )
-    cluster = best_head(data.truth[val], maps.gather(0, assigned[val]))
-    return ChosenHeads(normal, cluster, maps[:, cluster].tolist())
+    if len(val := data.scorable_rows(Split.VAL)):
+        head = best_head(data.truth[val], maps.gather(0, assigned[val]))
+    return head, maps[:, head].tolist()
 
 
-def self_mapped_f1(assigned: Tensor, truth: Tensor, clusters: int) -> float:
-    """Macro-F1 when each cluster takes its most common class among these very images."""
-    return macro_f1(truth, majority_classes(assigned, truth, clusters)[assigned])
-
-
-def vote_distances(predicted: Tensor, votes: Tensor) -> dict[str, float]:
+def vote_distances(predicted: Tensor, votes: Tensor) -> dict[str, Any]:
     """How far predicted probabilities lie from the shares of the votes, on average."""
     shares = votes / votes.sum(1, keepdim=True)
     log_predicted = predicted.clamp(min=torch.finfo(predicted.dtype).tiny).log()
+    distances = {
+        "total_variation": (predicted - shares).abs().sum(1) / 2,
+        "kl_divergence": functional.kl_div(log_predicted, shares, reduction="none").sum(1),
+    }
     return {
         "images": len(votes),
-        "total_variation": float((predicted - shares).abs().sum(1).mean()) / 2,
-        "kl_divergence": float(functional.kl_div(log_predicted, shares, reduction="batchmean")),
+        **{name: float(each.mean()) for name, each in distances.items()},
+        "intervals": {name: mean_interval(each) for name, each in distances.items()},
     }
 
 

@@ -1,7 +1,8 @@
 """A backbone with all its heads, and the description that rebuilds it."""
 
 import copy
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.models.backbones import CUSTOM, build_backbone
 from fuzzykernels.train.models.dropout import Dropout
+from fuzzykernels.train.models.timm_models import TimmBackbone, TimmConfig
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,11 @@ class Architecture:
     cluster_heads: int
     all_stages: bool = False  # whether a timm model's earlier stages are features too
     dropout: float = 0.0  # before the heads, if there is no hidden layer
-    intensity_range: str | None = None  # These two are the settings of those names.
+    intensity_range: str | None = None  # These four are the settings of those names.
     image_reader: int = 1
+    input_size: int = 0
+    views: int = 4
+    timm_configs: list[TimmConfig] = field(default_factory=list)  # Else the name says it all.
 
 
 class Logits(NamedTuple):
@@ -47,14 +52,20 @@ class Network(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, architecture: Architecture, download: bool = False, custom: nn.Module | None = None
+        self,
+        architecture: Architecture,
+        download: bool = False,
+        custom: nn.Module | None = None,
+        shared: nn.Module | None = None,
     ) -> None:
+        """``custom`` is a caller's backbone to copy, and ``shared`` another network's to use."""
         super().__init__()
         self.architecture = architecture
         for name in ("mean", "deviation"):
             values = torch.tensor(getattr(architecture, name)).view(-1, 1, 1)
             self.register_buffer(name, values, persistent=False)
-        self.backbone = _backbone(architecture, download, custom)
+        self.backbone = _backbone(architecture, download, custom) if shared is None else shared
+        self.to(next(self.backbone.parameters(), self.mean).device)
         # A caller's module may view its maps in ways that only the usual layout allows.
         self._layout = torch.channels_last if custom is None else torch.contiguous_format
         width = self._feature_width()
@@ -94,10 +105,21 @@ class Network(nn.Module):
         """A copy of all that follows the backbone, behind ``backbone`` itself."""
         return copy.deepcopy(self, {id(self.backbone): backbone})
 
+    def fixed_views(self, images: Tensor) -> list[Tensor]:
+        """The views that a prediction averages."""
+        described = self.architecture
+        return AUGMENTATIONS[described.augmentation].fixed_views(images)[: described.views]
+
+    def input_pixels(self) -> int:
+        """Of an image as the backbone sees it."""
+        _, height, width = self.architecture.image_shape
+        parts = (each for each in self.backbone.modules() if isinstance(each, TimmBackbone))
+        return max([height * width, *(math.prod(each.size or ()) for each in parts)])
+
     def blank_view(self, count: int) -> Tensor:
         """Black images as ``features`` takes them."""
         blank = self.mean.new_zeros(count, *self.architecture.image_shape, dtype=torch.uint8)
-        return AUGMENTATIONS[self.architecture.augmentation].fixed_views(blank)[0]
+        return self.fixed_views(blank)[0]
 
     @torch.no_grad()
     def _feature_width(self) -> int:
@@ -119,7 +141,8 @@ def _backbone(architecture: Architecture, download: bool, custom: nn.Module | No
     if name != CUSTOM:
         if custom is not None:
             raise UserError(f"this run's backbone is {name}, so it takes no module")
-        return build_backbone(name, channels, download, architecture.all_stages)
+        how = architecture.all_stages, architecture.input_size, architecture.timm_configs
+        return build_backbone(name, channels, download, *how)
     if custom is None:
         raise UserError(
             "this run's backbone is your own module, whose code no run stores; "

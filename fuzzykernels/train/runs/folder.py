@@ -43,6 +43,8 @@ class RunFolder:
         self.checkpoint = path / "checkpoint.safetensors"
         self.weights = path / "weights.safetensors"
         self.predictions = path / "predictions.csv"
+        self.probabilities = path / "probabilities.csv"
+        self.out_of_fold = path / "cross-validation.csv"
         self.skipped = path / "skipped.csv"
         self.metrics = path / "metrics.json"
         self.report = path / "report.html"
@@ -92,7 +94,8 @@ class RunFolder:
             if is_ours is False:
                 raise UserError(f"another process is training in {self.path}")
             if is_ours and not self.metrics.exists():
-                for own in (self.checkpoint, self.weights, self.history, self.predictions):
+                tables = self.history, self.predictions, self.probabilities, self.out_of_fold
+                for own in (self.checkpoint, self.weights, *tables):
                     remove_partial(own)
             self._is_claimed = True
             yield
@@ -175,14 +178,29 @@ class RunFolder:
             **prediction_columns(prediction, heads, data.classes),
         }
         write_csv(self.predictions, list(columns), zip(*columns.values(), strict=True))
+        if data.classes:
+            rows = zip(data.names, probabilities_of(prediction, heads), strict=True)
+            header = ["image", *probability_titles(data.classes)]
+            write_csv(self.probabilities, header, ([name, *row.tolist()] for name, row in rows))
+
+    def write_out_of_fold(self, rows: Tensor, logits: Tensor, data: ImageSet) -> None:
+        """The predictions that a cross-validated score rests on."""
+        confidence, predicted = logits.softmax(1).max(1)
+        columns = (each.tolist() for each in (rows, data.truth[rows], predicted, confidence))
+        table = (
+            [data.names[row], data.classes[label], data.classes[guess], sureness]
+            for row, label, guess, sureness in sorted(zip(*columns, strict=True))
+        )
+        write_csv(self.out_of_fold, ["image", "label", "predicted", "confidence"], table)
 
     def read_metrics(self) -> dict[str, Any]:
         """The scores of a finished run."""
         metrics = formats.read_json(self.metrics)
         with formats.parsing(self.metrics):
             numbers = [metrics["seconds"], metrics.get("overcluster", {}).get("clusters_used", 0)]
-            numbers += [score for _, score in score_lines(metrics)]
+            numbers += [score.value for score in score_lines(metrics)]
             texts = [metrics["method"], metrics["backend"], *metrics.get("warnings", [])]
+            texts += [score.basis() for score in score_lines(metrics)]
             if not (
                 all(isinstance(each, int | float) for each in numbers)
                 and all(isinstance(each, str) for each in texts)
@@ -204,16 +222,26 @@ def write_skipped(path: Path, data: ImageSet, note: Callable[[str], None]) -> No
         note(f"{path} lists the {len(data.skipped):,} skipped images")
 
 
+def probabilities_of(prediction: Prediction, heads: ChosenHeads) -> Tensor:
+    """``(images, classes)``, calibrated."""
+    return (prediction.logits / heads.temperature).softmax(1)
+
+
+def probability_titles(classes: Sequence[str]) -> list[str]:
+    """The names of their columns."""
+    return [f"p:{name}" for name in classes]
+
+
 def prediction_columns(
     prediction: Prediction, heads: ChosenHeads, classes: Sequence[str]
 ) -> dict[str, list[Any]]:
     """What the chosen heads say. With no classes, the first two columns are empty."""
-    normal, cluster = prediction
-    empty = [None] * len(normal.output)
+    cluster, empty = prediction.cluster, [None] * len(prediction.logits)
     columns: dict[str, list[Any]] = {"predicted": empty, "confidence": empty.copy()}
     if heads.normal is not None:
-        columns["predicted"] = [classes[each] for each in normal.output[:, heads.normal].tolist()]
-        columns["confidence"] = normal.confidence[:, heads.normal].tolist()
+        confidence, predicted = probabilities_of(prediction, heads).max(1)
+        columns["predicted"] = [classes[each] for each in predicted.tolist()]
+        columns["confidence"] = confidence.tolist()
     if heads.cluster is not None:
         columns["cluster"] = cluster.output[:, heads.cluster].tolist()
         columns["cluster_confidence"] = cluster.confidence[:, heads.cluster].tolist()

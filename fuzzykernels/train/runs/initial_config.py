@@ -42,7 +42,7 @@ def with_inherited(given: dict[str, Any], data: str | Path) -> dict[str, Any]:
     folder = RunFolder(Path(given["start_from"]))
     if not (folder.weights.is_file() and folder.settings.is_file()):
         raise UserError(f"--start-from is {folder.path}, which is no finished run")
-    names = ["backbone", "pretrained", "augmentation"]
+    names = ["backbone", "pretrained", "augmentation", "input_size", "views"]
     names += ["image_size", "intensity_range"] if identify(data) is Source.IMAGE_FOLDER else []
     stored = folder.read_settings().request.given
     return {name: stored[name] for name in names if name in stored} | given

@@ -11,7 +11,7 @@ from fuzzykernels.train.config import recipes
 from fuzzykernels.train.config.request import Request, as_stored
 from fuzzykernels.train.config.settings import Recipe
 from fuzzykernels.train.progress import Progress
-from fuzzykernels.train.selection.typical import Selector, check_budget
+from fuzzykernels.train.selection.typical import check_budget, typical_rows
 
 
 def select_images(
@@ -21,11 +21,11 @@ def select_images(
     if out is not None and out.exists():
         raise UserError(f"{out} exists, and may hold labels; choose another --out")
     check_budget(budget)
-    request, progress = Request.of(Recipe, as_stored(given)), Progress()
+    source, progress = sources.identify(data), Progress()
+    request = recipes.with_image_size(Request.of(Recipe, as_stored(given)), source)
     machine.choose_device(request.device)
     images, rows = sources.read_without_labels(data, request, progress.note)
-    settings = recipes.complete(request, sources.identify(data), images)
-    chosen = Selector.of(images, settings, progress).choose(rows, budget, settings.seed)
+    chosen = typical_rows(images, rows, budget, request, source, progress)
     names = [images.names[row] for row in chosen.tolist()]
     if out is not None:
         write_csv(out, ["image", "label"], ([name, ""] for name in names))

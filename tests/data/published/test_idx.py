@@ -75,7 +75,7 @@ def test_a_lone_pair_trains_with_a_note_and_keeps_its_names(tmp_path, prefix, ot
     assert data.names == sources.read_new_images(tmp_path, (1, 2, 3), print).names
     assert data.names[0] == {"train": "train/00000", "t10k": "test/00000"}[prefix]
     assert "no separate test set" in notes[0] and f"add {other}-images-idx3-ubyte" in notes[0]
-    report = check(tmp_path)
+    report = check(tmp_path, scoring="hold-out")
     assert report["ready"] and report["scored"] == "holdout"
     assert report["splits"] == {"train": 14, "val": 3, "holdout": 3}
 

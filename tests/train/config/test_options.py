@@ -36,7 +36,7 @@ def test_fuzzy_images_are_scored_against_their_votes(quick, votes, tmp_path):
 def test_settings_come_from_a_file_and_flags_win(quick, votes, tmp_path):
     config = tmp_path / "settings.toml"
     config.write_text('labels = "votes.csv"\ncertain = 0.6\nclusters = 9\nMax-Unlabeled = 0')
-    assert quick("foc", tmp_path / "run", config=config, clusters=7)["split"] == "holdout"
+    assert quick("foc", tmp_path / "run", config=config, clusters=7)["split"] == "cross-validation"
     stored = json.loads((tmp_path / "run" / "settings.json").read_text())["settings"]
     assert (stored["labels"], stored["clusters"], stored["max_unlabeled"]) == (str(votes), 7, 0)
 

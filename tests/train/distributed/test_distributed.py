@@ -25,7 +25,6 @@ from fuzzykernels.train.methods.supervised import Supervised
 from fuzzykernels.train.models.dropout import Dropout
 from fuzzykernels.train.runs import formats
 from fuzzykernels.train.runs.folder import RunFolder
-from fuzzykernels.train.selection.typical import Selector
 from fuzzykernels.train.steps.eager import Step
 
 pytestmark = pytest.mark.spawns
@@ -67,11 +66,11 @@ class Own(nn.Module):
 def without_chance(patch, rank):
     """No random view or dropout. What rounding could change is wrong in all but the leader."""
 
-    def nearest(describe, rows, labels, count):
-        return torch.stack([rows.roll(1 + rank + each) for each in range(count)], 1)
+    def points(describe, rows):
+        generator = torch.Generator().manual_seed(rank)
+        return nn.functional.normalize(torch.randn(len(rows), 4, generator=generator))
 
-    for name in ("scan", "parts.triplets"):
-        patch.setattr(f"fuzzykernels.train.methods.{name}.nearest", nearest)
+    patch.setattr("fuzzykernels.train.graph.neighbours.whitened_points", points)
     patch.setattr(
         "fuzzykernels.train.features.computed.strong_views", lambda _, images: images / 300
     )
@@ -162,7 +161,7 @@ def main(data, folder):
     run("chance", method="foc", chance=True, precision="float16")
     run("resumed", method="temporal-ensembling", resume=True, epochs=4)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Selector, "choose", lambda self, rows, *more: rows[rank::3])
+        patch.setattr(assemble, "typical_rows", lambda data, rows, *more: rows[rank::3])
         run("typical", method="supervised", labeled=6, selection="typical")
         healthy = loop.Loop._check_finite
 

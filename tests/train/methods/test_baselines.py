@@ -7,16 +7,18 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from blank_data import described
 from torch import nn
 from torch.nn.functional import cosine_similarity, cross_entropy
 
 from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.data.sources import Source
 from fuzzykernels.data.strong_views import strong_views
-from fuzzykernels.train import assemble, loop, predict
+from fuzzykernels.train import loop, predict
 from fuzzykernels.train.config import recipes
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH
 from fuzzykernels.train.features import cached
+from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.methods import METHODS, parse_request
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.methods.parts import scan_losses
@@ -37,9 +39,7 @@ def build(name, data=DATA, **settings):
     given = parse_request(
         {"method": name} | {"backbone": "small-cnn", "batch_size": ROWS} | settings
     )
-    complete = recipes.complete(
-        given, Source.GENERATED, SimpleNamespace(classes="abc", rows=lambda *splits: range(99))
-    )
+    complete = recipes.complete(given, Source.GENERATED, described())
     method = METHODS[name](data, complete)
     shape, zeros, ones = [3, 8, 8], [0.0] * 3, [1.0] * 3
     network = Network(Architecture("small-cnn", shape, zeros, ones, "none", 4, [*"abc"], 1, 0, 0))
@@ -180,7 +180,9 @@ def test_scan_pairs_images_with_their_neighbours_and_spreads_the_clusters():
     main = next(epoch for epoch in epochs if epoch.phase.name == "main")
     groups = torch.arange(100) % 4  # not the classes, which neighbours must ignore
     features = torch.eye(4)[groups] + 0.01 * torch.randn(100, 4)
-    method.start_phase(main, lambda rows: [features[rows, None]])
+    method.start_phase(
+        main, lambda: Graph.of(lambda rows: [features[rows, None]], method.data.everything)
+    )
     loss, (batch, _), call = step(method, main)
     assert torch.equal(groups[call.strong], groups[batch]) and (call.strong != batch).all()
     own, other = call.out.softmax(1).chunk(2)
@@ -315,10 +317,9 @@ def test_strong_features_are_kept_apart_from_the_others(quick, tmp_path, monkeyp
     monkeypatch.setattr(
         "fuzzykernels.train.models.network.build_backbone", lambda *arguments: nn.Conv2d(3, 4, 3)
     )
-    monkeypatch.setattr(assemble, "normalisation", lambda *arguments: ([0.0] * 3, [1.0] * 3))
     computed = []
     for number, name in enumerate(["pi", "fixmatch", "scan", "pi"]):
-        quick(name, tmp_path / str(number), backbone="named", epochs=1, steps=1)
+        quick(name, tmp_path / str(number), backbone="test_resnet", epochs=1, steps=1)
         computed.append(
             re.findall("Caching the frozen backbone's (.*) of", capsys.readouterr().err)
         )

@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
+from blank_data import described
 
 import fuzzykernels as fk
 from fuzzykernels.data.sources import Source
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.features import neighbours
+from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.methods import METHODS, parse_request
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.methods.parts import targets
@@ -23,8 +23,7 @@ DATA = TrainingData(LABELS, torch.arange(90), torch.arange(90, 290), classes=3) 
 
 def build(name, **settings):
     given = parse_request({"method": name} | {"backbone": "small-cnn"} | settings)
-    described = SimpleNamespace(classes="abc", rows=lambda *splits: range(99))
-    method = METHODS[name](DATA, recipes.complete(given, Source.GENERATED, described))
+    method = METHODS[name](DATA, recipes.complete(given, Source.GENERATED, described(99)))
     return method, method.plan()
 
 
@@ -48,15 +47,15 @@ def test_evened_repeats_the_smaller_classes():
     assert evened(torch.arange(1, 7), labels).tolist() == [2, 3, 4, 6, 6, 6, 1, 5, 1]
 
 
-@pytest.mark.parametrize(("images", "epochs"), [(100, 60), (30_000, 30), (10**6, 15)])
+@pytest.mark.parametrize(("images", "epochs"), [(100, 60), (50_000, 30), (10**6, 15)])
 def test_only_idx_files_are_taken_to_have_even_classes(images, epochs):
-    described = SimpleNamespace(classes="abc", rows=lambda *splits: range(images))
+    data = described(images)
     given = parse_request({"method": "temporal-ensembling"})
-    on_idx = recipes.complete(given, Source.IDX, described)
+    on_idx = recipes.complete(given, Source.IDX, data)
     assert (on_idx.epochs, on_idx.align) == (epochs, "uniform")
-    assert recipes.complete(given, Source.CIFAR10, described).align == "none"
+    assert recipes.complete(given, Source.CIFAR10, data).align == "none"
     paper = parse_request(given.given | {"preset": "paper"})
-    assert recipes.complete(paper, Source.IDX, described).align == "none"
+    assert recipes.complete(paper, Source.IDX, data).align == "none"
 
 
 def test_partners_reach_every_allowed_image_and_no_other():
@@ -135,20 +134,13 @@ def blobs(rows):
 def test_neighbours_are_alike_and_never_cross_a_label():
     torch.manual_seed(0)
     method, epochs = build("foc", neighbours=3, warm_up=True)
-    method.start_phase(epochs[-1], blobs)
+    method.start_phase(epochs[-1], lambda: Graph.of(blobs, DATA.everything))
     for anchor, positive, _ in drawn(method, epochs[-1]):
-        assert torch.equal(anchor % 5, positive % 5) and (anchor != positive).all()
-        assert (LABELS[positive] == LABELS[anchor])[LABELS[anchor] >= 0].all()
+        assert torch.equal(anchor % 5, positive % 5)
+        assert (anchor != positive)[LABELS[anchor] < 0].all()
+        both_labelled = (LABELS[anchor] >= 0) & (LABELS[positive] >= 0)
+        assert (LABELS[positive] == LABELS[anchor])[both_labelled].all()
         assert positive.max() < 290
-
-
-def test_an_image_with_too_few_neighbours_stands_in_for_them(monkeypatch):
-    monkeypatch.setattr(neighbours, "_POOL", 8)
-    labels = torch.tensor([0, 1, 1, 1] * 5)
-    labels[4::4] = 1
-    found = neighbours.nearest(blobs, torch.arange(20), labels, 3)
-    assert found[0].tolist() == [0, 0, 0]
-    assert (found[1:] != 0).all() and (found[1:] != torch.arange(1, 20)[:, None]).all()
 
 
 @pytest.mark.parametrize("alternate", [False, True])

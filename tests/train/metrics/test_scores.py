@@ -4,15 +4,15 @@ import torch
 from fuzzykernels.data.image_set import ImageSet, Split, training_labels
 from fuzzykernels.train.metrics import kmeans_baseline
 from fuzzykernels.train.metrics.scores import (
-    ChosenHeads,
-    choose_heads,
+    best_head,
+    choose_cluster_head,
     classification_scores,
     collapse,
     macro_f1,
-    self_mapped_f1,
+    majority_classes,
     vote_distances,
 )
-from fuzzykernels.train.models.prediction import Choice, Prediction
+from fuzzykernels.train.models.prediction import Choice
 
 
 def test_heads_are_chosen_on_validation_and_each_mapping_reads_its_own_split():
@@ -22,22 +22,23 @@ def test_heads_are_chosen_on_validation_and_each_mapping_reads_its_own_split():
     # Head 0 is perfect on the test split and wrong on validation.
     normal = torch.tensor([[0, 1, 1, 0, 0, 0, 1, 1], [0, 1, 0, 1, 0, 0, 0, 1]]).T
     cluster = torch.tensor([[0, 1, 1, 0, 0, 0, 1, 1], [2, 0, 2, 0, 2, 2, 0, 1]]).T
-    prediction = Prediction(Choice(normal, normal), Choice(cluster, cluster))
 
-    heads = choose_heads(prediction, data, clusters=3)
-    assert heads == ChosenHeads(normal=1, cluster=1, cluster_classes=[1, -1, 0])
-    scores = classification_scores(truth[4:], normal[4:, heads.normal])
+    head, classes = choose_cluster_head(Choice(cluster, torch.ones(8, 2)), data, clusters=3)
+    assert (best_head(truth[2:4], normal[2:4]), head, classes) == (1, 1, [1, -1, 0])
+    scores = classification_scores(truth[4:], normal[4:, 1])
     assert scores == pytest.approx({"accuracy": 75, "macro_f1": 100 * (4 / 5 + 2 / 3) / 2})
-    assigned = cluster[4:, heads.cluster]
-    by_training = torch.tensor(heads.cluster_classes)[assigned]
+    assigned = cluster[4:, head]
+    by_training = torch.tensor(classes)[assigned]
     assert macro_f1(truth[4:], by_training) == pytest.approx(100 * (1 + 2 / 3) / 2)
-    assert self_mapped_f1(assigned, truth[4:], 3) == 100
+    assert macro_f1(truth[4:], majority_classes(assigned, truth[4:], 3)[assigned]) == 100
 
 
 def test_distances_from_the_votes():
     predicted, votes = torch.tensor([[0.5, 0.5], [0.75, 0.25]]), torch.tensor([[4.0, 0], [3, 1]])
     expected = {"images": 2, "total_variation": 0.25, "kl_divergence": 0.693147 / 2}
-    assert vote_distances(predicted, votes) == pytest.approx(expected)
+    distances = vote_distances(predicted, votes)
+    low, high = distances.pop("intervals")["total_variation"]
+    assert low < 0.25 < high and distances == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_a_run_keeps_its_selection(quick, tmp_path, monkeypatch, capsys):
     metrics = quick("supervised", tmp_path, **settings)
     assert "9 labelled and 33 unlabelled" in capsys.readouterr().err
     assert len(json.loads((tmp_path / "settings.json").read_text())["selected"]) == 9
-    monkeypatch.delattr(typical.Selector, "choose")
+    monkeypatch.delattr(typical, "_medoids")
     assert quick("supervised", tmp_path, resume=True, **settings) == metrics
 
 

@@ -1,9 +1,9 @@
 """A step that is recorded once and replayed gives what eager steps give."""
 
-from types import SimpleNamespace
 
 import pytest
 import torch
+from blank_data import described
 from torch import nn
 from train.recording import RecordedGraphs, act_as_a_gpu
 from train.replay_cases import CASES, SHORT, interrupt_steps, replayed_and_eager
@@ -95,7 +95,7 @@ def test_bfloat16_is_the_default_where_it_is_safe(monkeypatch, capability, given
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     settings, data = (
         parse_request({"method": "foc"} | given),
-        SimpleNamespace(classes="abc", rows=lambda *splits: range(99)),
+        described(),
     )
     assert recipes.complete(settings, Source.GENERATED, data).precision == expected
 

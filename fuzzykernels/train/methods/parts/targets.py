@@ -3,10 +3,40 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fuzzykernels.train.graph.neighbours import NEIGHBOURS, Edges, Graph
+from fuzzykernels.train.methods.base import TrainingData
 
 _ALIGNING_ROUNDS = 10
 _SMALLEST = 1e-30
+
+
+class Smoother(nn.Module):
+    """A module, so that the graph's edges go into the checkpoint."""
+
+    cosines: Tensor
+    found: Tensor
+
+    def __init__(self, data: TrainingData) -> None:
+        super().__init__()
+        self._data, self._rows = data, data.everything.sort().values
+        self.register_buffer("found", self._rows.new_zeros(len(self._rows), NEIGHBOURS))
+        self.register_buffer("cosines", self.found.float())
+
+    def learn(self, graph: Graph) -> None:
+        """Keep the edges of the training images' graph."""
+        self.cosines.copy_(graph.edges.cosines)
+        self.found.copy_(graph.edges.found)
+
+    def sharpened(self, targets: Tensor, reach: float) -> Tensor:
+        """Every image's ``targets``, mixed with its neighbours' and their labels, then squared."""
+        known = self._data.known(self._rows)
+        own = known.where(known.any(1, keepdim=True), targets[self._rows])
+        smooth = Edges(self.cosines.cpu(), self.found.cpu()).smoothed(own.cpu(), reach)
+        sharp = functional.normalize(smooth.square().clamp(min=_SMALLEST), p=1, eps=_SMALLEST)
+        return targets.index_put((self._rows,), sharp.to(targets.device))
 
 
 def describe(targets: Tensor, before: Tensor) -> dict[str, float]:

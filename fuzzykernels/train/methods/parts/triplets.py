@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.features.neighbours import FeatureFn, nearest
+from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.methods.base import TrainingData
 from fuzzykernels.train.methods.parts.sampling import Partners, cycle, draw
 
@@ -38,11 +38,15 @@ class Triplets(nn.Module):
         own = torch.arange(len(data.labels), device=data.labels.device)
         self.register_buffer("neighbours", own[:, None].repeat(1, neighbours))
 
-    def find_neighbours(self, features_of: FeatureFn, by_label: bool) -> None:
-        """Choose the images that can stand in for each one's second view."""
-        labels = self._data.labels if by_label else torch.full_like(self._data.labels, -1)
-        count = self.neighbours.shape[1]
-        self.neighbours[self._everything] = nearest(features_of, self._everything, labels, count)
+    def find_neighbours(self, graph: Graph, by_label: bool) -> None:
+        """Choose the images that stand in for each one's second view: none with another label."""
+        device, labels = self.neighbours.device, self._data.labels
+        own = graph.rows.to(device)[:, None]
+        found = graph.nearest_rows(self.neighbours.shape[1]).to(device)
+        if by_label:
+            differs = (labels[own] >= 0) & (labels[found] >= 0) & (labels[own] != labels[found])
+            found = found.where(~differs, own)
+        self.neighbours[own[:, 0]] = found
 
     def anchors(self, epoch: int) -> Tensor:
         """``(steps, rows)``, with labelled rows first."""

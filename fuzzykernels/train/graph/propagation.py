@@ -1,0 +1,99 @@
+"""Class probabilities for every node, from the labels of some.
+
+``known`` is ``(nodes, classes)``: a distribution for each labelled node, and zeros for the others.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fuzzykernels.train.graph.neighbours import Graph
+
+_REACH, _NEARBY = 0.99, 0.75
+_PROBE_RIDGE = 0.01
+_ROUNDS = 6
+_SHRINKAGE = 0.3  # of the mean variance, added to each axis's
+_LABELLED_WEIGHT = 0.1  # of all nodes together, at least
+_CONTRAST = 6.0  # the deviation of the discriminant's logits
+_SHARPENING = 1.35  # Smoothing leaves the beliefs less sure than they are right.
+_SMALLEST = 1e-12
+
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    """``known`` from classes, where a negative one is no label."""
+    return (labels[:, None] == torch.arange(classes, device=labels.device)).float()
+
+
+def propagated(graph: Graph, known: Tensor) -> Tensor:
+    """Zhou et al. (2004), with the same total for every class. Zeros where no label arrives."""
+    spread = graph.edges.spread(known, _REACH)
+    return _rows(functional.normalize(spread, p=1, dim=0))
+
+
+def refined(graph: Graph, known: Tensor) -> Tensor:
+    """Propagation and a linear probe together, then rounds of discriminant analysis on all nodes.
+
+    Propagation follows the data's shape, and fails where a class has parts with no label. A linear
+    boundary reaches those. Its rounds also learn the classes' sizes, which are often uneven.
+    """
+    edges, is_labelled = graph.edges, known.sum(1, keepdim=True) > 0
+    is_absent = known.sum(0) == 0
+    probe = edges.smoothed(linear_probe(graph.points, known), _NEARBY)
+    first = 1.5 * _log(propagated(graph, known) + 1e-4) + 0.5 * _log(probe)
+    first = first.masked_fill(is_absent, -torch.inf).log_softmax(1)
+    weight = max(_LABELLED_WEIGHT * len(known) / int(is_labelled.sum()), 1)
+    belief = first.exp()
+    for _ in range(_ROUNDS):
+        logits = _discriminant(graph.points, belief.where(~is_labelled, weight * known), is_absent)
+        belief = (logits + 0.25 * first + 0.5 * _log(belief.mean(0))).softmax(1)
+        belief = edges.smoothed(belief.where(~is_labelled, known), _NEARBY)
+    return _rows(belief**_SHARPENING).where(~is_labelled, known)
+
+
+def linear_probe(points: Tensor, known: Tensor) -> Tensor:
+    """Every point's probabilities under a logistic regression on the labelled ones."""
+    is_labelled = known.sum(1) > 0
+    weights, bias = fit_logistic(points[is_labelled], known[is_labelled], _PROBE_RIDGE)
+    return torch.addmm(bias, points, weights).softmax(1)
+
+
+@torch.enable_grad()
+def fit_logistic(inputs: Tensor, targets: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+    """Weights and biases with the least total cross-entropy to soft targets + ridge · |w|² / 2."""
+    weights = torch.zeros(inputs.shape[1], targets.shape[1], requires_grad=True)
+    bias = torch.zeros(targets.shape[1], requires_grad=True)
+    solver = torch.optim.LBFGS(
+        [weights, bias], max_iter=100, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def loss() -> Tensor:
+        solver.zero_grad()
+        total = functional.cross_entropy(inputs @ weights + bias, targets, reduction="sum")
+        total = (total + ridge / 2 * weights.square().sum()) / len(inputs)
+        total.backward()
+        return total
+
+    solver.step(loss)
+    return weights.detach(), bias.detach()
+
+
+def _discriminant(points: Tensor, membership: Tensor, is_absent: Tensor) -> Tensor:
+    """Logits of Gaussian classes with one covariance. They are scaled to a fixed contrast."""
+    sizes = membership.sum(0).clamp(min=_SMALLEST)
+    means = membership.T @ points / sizes[:, None]
+    scatter = (points * membership.sum(1, keepdim=True)).T @ points - (means.T * sizes) @ means
+    covariance = scatter.double() / sizes.sum()
+    covariance.diagonal().add_(_SHRINKAGE * covariance.diagonal().mean().abs() + 1e-6)
+    axes = torch.linalg.solve(covariance, means.T.double()).float()
+    logits = points @ axes - (means.T * axes).sum(0) / 2
+    present = logits[:, ~is_absent]
+    deviation = (present - present.mean(1, keepdim=True)).std().clamp(min=1e-6)
+    return logits * (_CONTRAST / deviation)
+
+
+def _rows(values: Tensor) -> Tensor:
+    return functional.normalize(values, p=1, eps=1e-30)
+
+
+def _log(values: Tensor) -> Tensor:
+    return values.clamp(min=_SMALLEST).log()
