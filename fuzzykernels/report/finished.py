@@ -4,18 +4,21 @@ import csv
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.splits import scored_split
 from fuzzykernels.errors import UserError
 from fuzzykernels.tables import as_cell, read_csv
 from fuzzykernels.train import assemble
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.runs.folder import RunFolder, StoredRun
+from fuzzykernels.train.runs.formats import parsing
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class FinishedRun:
     cluster: np.ndarray | None
     cluster_confidence: np.ndarray
     cluster_classes: list[int] | None
+    cluster_directions: np.ndarray  # each cluster's weights in its head
 
     @classmethod
     def open(
@@ -63,7 +67,11 @@ class FinishedRun:
     ) -> Self:
         """The run in ``folder``, beside the ``data`` that it trained on."""
         digest = hashlib.sha256(stored.fingerprint.encode() + folder.weights.read_bytes())
-        heads = folder.read_weights()[2]
+        tensors, described, heads = folder.read_weights()
+        start = described.normal_heads * len(data.classes) + described.clusters * (
+            heads.cluster or 0
+        )
+        directions = tensors["heads.weight"][start : start + described.clusters].numpy()
         numbers = {as_cell(name): number for number, name in enumerate(data.classes)}
         numbers[""] = UNKNOWN
         try:
@@ -82,8 +90,39 @@ class FinishedRun:
             raise UserError(
                 f"{folder.predictions} is damaged, or images were renamed ({error!r})"
             ) from error
-        found = (predicted, confidence, cluster, sureness, heads.cluster_classes)
+        found = (predicted, confidence, cluster, sureness, heads.cluster_classes, directions)
         return cls(folder, source, data, stored.request, digest.hexdigest()[:32], *found)
+
+    def scored_table(self) -> Path:
+        """The file of the predictions that the scores rest on."""
+        is_folded = scored_split(self.data) is None and self.folder.out_of_fold.exists()
+        return self.folder.out_of_fold if is_folded else self.folder.predictions
+
+    def scored(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the images that were scored, and the classes predicted for that."""
+        if (split := scored_split(self.data)) is not None:
+            rows = self.data.scorable_rows(split).numpy()
+            return rows, self.predicted[rows]
+        places = {as_cell(name): row for row, name in enumerate(self.data.names)}
+        numbers = {as_cell(name): number for number, name in enumerate(self.data.classes)}
+        with parsing(path := self.folder.out_of_fold):
+            table = read_csv(path) if path.exists() else []
+            pairs = [(places[row["image"]], numbers[row["predicted"]]) for row in table]
+        rows, predicted = np.array(pairs, int).reshape(-1, 2).T
+        return rows, predicted
+
+    def probabilities(self, rows: list[int]) -> np.ndarray:
+        """``(rows, classes)``. Runs of earlier releases stored only the largest."""
+        found = np.zeros((len(rows), len(self.data.classes)), np.float32)
+        if self.data.classes:
+            found[np.arange(len(rows)), self.predicted[rows]] = self.confidence[rows]
+        if (path := self.folder.probabilities).exists():
+            places = {as_cell(self.data.names[row]): place for place, row in enumerate(rows)}
+            with parsing(path), path.open(encoding="utf-8-sig", newline="") as file:
+                for cells in islice(csv.reader(file), 1, None):
+                    if cells[0] in places:
+                        found[places[cells[0]]] = cells[1:]
+        return found
 
     def sure_labels(self) -> np.ndarray:
         """What people are sure of, even if ``--labeled`` hid it. Not the classes of test images."""

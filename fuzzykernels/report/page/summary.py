@@ -1,76 +1,89 @@
-"""The parts of the report that every method has: scores, curves, confusion, settings."""
+"""The parts of the report that every method has: its header, scores, curves and settings."""
 
+from datetime import date
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
 
-from fuzzykernels.data.splits import scored_split
 from fuzzykernels.options import flag
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.train.config.request import PATHS
 from fuzzykernels.train.metrics.lines import score_lines
+from fuzzykernels.train.runs import formats
 
 _NO_CURVE = ("epoch", "phase", "seconds", "learning_rate", "supervised_weight")
-_MOST_POINTS, _MOST_CLASSES = 400, 30
+_MOST_POINTS = 400
+_BASES = {
+    "test": "the test split, which training never saw",
+    "unlabeled": "the unlabeled split, which training saw without their classes",
+    "holdout": "a hold-out of the labelled ones, which training never saw",
+    "cross-validation": "the training labels, each predicted by a model that trained without it",
+}
+_FOR_LABELS = (
+    *("certain", "fuzzy_labels", "soft_labels", "class_level", "selection", "scoring", "encoding"),
+    *("warm_up", "alternate", "max_unlabeled", "mutual_information", "information_weight"),
+    *("inverse_cross_entropy", "inverse_on_unlabeled", "normal_on_unlabeled", "propagation_weight"),
+)
 
 
 def describe(run: FinishedRun) -> dict[str, Any]:
     """The template's variables."""
     metrics, history = run.folder.read_metrics(), run.folder.read_history()
     columns = dict.fromkeys(name for row in history for name in row if name not in _NO_CURVE)
+    if not run.data.classes:
+        columns.pop("unsupervised_weight", None)  # With no other term, there is nothing to weigh.
+    phases = [list(rows) for _, rows in groupby(history, lambda row: row["phase"])]
+    scored = len(run.scored()[0])
     return {
         "title": run.folder.path.resolve().name,
+        "data": Path(run.source).resolve().name,
+        "day": date.fromtimestamp(run.folder.metrics.stat().st_mtime),
+        "release": formats.read_json(run.folder.settings).get("version", ""),
         "metrics": metrics,
         "images": len(run.data.names),
         "labelled": len(run.data.labelled_rows()),
-        "scores": score_lines(metrics),
-        "curves": [_curve(history, name) for name in columns],
-        "confusion": _confusion(run),
+        "scores": score_lines({"images": scored} | metrics),
+        "basis": f"They rest on {scored:,} images: {_BASES.get(metrics['split'])}.",
+        "phases": [_phase(rows, len(history)) for rows in phases],
+        "curves": [
+            _curve(phases, name, len(history))
+            for name in columns
+            if any(row.get(name) for row in history)
+        ],
         "settings": _settings(run),
     }
 
 
-def _curve(history: list[dict[str, Any]], name: str) -> dict[str, Any]:
-    """Points in a square of side 100."""
-    rows = [(row["epoch"], row[name]) for row in history if name in row]
-    epochs, values = np.array(rows).T
-    low, high, last = values.min(), values.max(), len(history)
-    across = 100 * (epochs - 1) / max(last - 1, 1)
-    down = 100 * (high - values) / (high - low) if high > low else np.full(len(values), 50)
-    kept = np.linspace(0, len(values) - 1, min(max(len(values), 2), _MOST_POINTS)).astype(int)
-    return {
-        "name": name.replace("val_", "validation_").replace("_", " "),
-        "points": " ".join(f"{across[at]:.1f},{down[at]:.1f}" for at in kept),
-        "epochs": last,
-        **{
-            key: f"{value:.3g}"
-            for key, value in (("low", low), ("high", high), ("last", values[-1]))
-        },
-    }
+def _phase(rows: list[dict[str, Any]], epochs: int) -> dict[str, Any]:
+    first, last = rows[0]["epoch"], rows[-1]["epoch"]
+    start, width = (round(100 * each / epochs, 2) for each in (first - 1, len(rows)))
+    return {"name": rows[0]["phase"], "first": first, "last": last, "start": start, "width": width}
 
 
-def _confusion(run: FinishedRun) -> dict[str, Any] | None:
-    if (split := scored_split(run.data)) is None:
-        return None
-    rows, count = run.data.scorable_rows(split).numpy(), len(run.data.classes)
-    pairs = (run.data.truth.numpy()[rows], run.predicted[rows])
-    matrix = coo_array((np.ones(len(rows), int), pairs), shape=(count, count)).tocsr()
-    totals = matrix.sum(1)
-    shown = np.sort(np.argsort(matrix.diagonal() - totals, kind="stable")[:_MOST_CLASSES])
-    counts = matrix[shown][:, shown].toarray()
-    return {
-        "classes": [run.data.classes[number] for number in shown],
-        "counts": counts.tolist(),
-        "shares": (counts / np.maximum(totals[shown, None], 1)).tolist(),
-        "left_out": count - len(shown),
-    }
+def _curve(phases: list[list[dict[str, Any]]], name: str, epochs: int) -> dict[str, Any]:
+    """A line for each phase, in a square of side 100."""
+    parts = [np.array([(r["epoch"], r[name]) for r in rows if name in r]) for rows in phases]
+    parts = [part for part in parts if len(part)]
+    values = np.concatenate(parts)[:, 1]
+    low, high, lines = values.min(), values.max(), []
+    for part in parts:
+        kept = np.linspace(0, len(part) - 1, min(max(len(part), 2), _MOST_POINTS)).astype(int)
+        across = 100 * (part[kept, 0] - 0.5) / epochs
+        down = 100 * (high - part[kept, 1]) / (high - low) if high > low else 0 * across + 50
+        lines.append(" ".join(map("{:.1f},{:.1f}".format, across, down)))
+    ends = {"low": low, "high": high, "last": values[-1]}
+    title = name.replace("val_", "validation_").replace("_", " ")
+    return {"name": title, "lines": lines, **{key: f"{end:.3g}" for key, end in ends.items()}}
 
 
 def _settings(run: FinishedRun) -> list[tuple[str, Any]]:
-    """The run's flags. Paths lose their folders, since the page is made to be passed on."""
+    """The flags that the run used. Paths lose their folders, as the page may be passed on."""
     given = run.settings.given
+    paths = (*PATHS, "backbone") if "local-dir:" in given["backbone"] else PATHS
     return [
-        (flag(name), Path(given[name]).name if name in PATHS else given[name]) for name in given
+        (flag(name), Path(value).name if name in paths else value)
+        for name, value in given.items()
+        if run.data.classes or name not in _FOR_LABELS
     ]

@@ -1,0 +1,61 @@
+"""The clusters, and the images that stand for each."""
+
+from typing import Any
+
+import numpy as np
+
+from fuzzykernels.data.image_set import UNKNOWN
+from fuzzykernels.report.finished import FinishedRun
+from fuzzykernels.report.page.cluster_map import arrange
+
+_PER_KIND, _MOST_OTHERS, _MOST_IMAGES = 12, 36, 8192
+_MIX_CLASSES = 4
+
+
+def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
+    """Those in use, the ones that need most attention first."""
+    if (assigned := run.cluster) is None:
+        return []
+    sure = run.sure_labels()
+    numbers, sizes = np.unique(assigned, return_counts=True)
+    by_sureness = np.lexsort((-run.cluster_confidence, assigned))
+    room, random = _MOST_IMAGES // len(numbers), np.random.RandomState(0)
+    clusters = []
+    similar, positions = arrange(run.cluster_directions[numbers])
+    for place, members in enumerate(np.split(by_sureness, sizes.cumsum()[:-1])):
+        number = numbers[place]
+        each = min(_PER_KIND, room // 2, -(-len(members) // 2))
+        typical, rest = members[:each], members[each:][::-1]
+        others = random.permutation(rest[each:])[: min(_MOST_OTHERS, room - 2 * each)]
+        mix, unsure = _vote_mix(run, members, sure), int((sure[members] == UNKNOWN).sum())
+        agreement = mix[0][1] if mix else 0 if run.data.classes else 1
+        confidence = float(run.cluster_confidence[members].mean())
+        guesses = np.bincount(run.predicted[members] + 1)  # UNKNOWN is counted first.
+        clusters.append(
+            {
+                "number": int(number),
+                "size": len(members),
+                "unsure": unsure,
+                "mapped": run.mapped_class(number),
+                "mix": mix,
+                "suggested": mix[0][0] if mix else int(guesses.argmax()) - 1,
+                "similar": numbers[similar[place]].tolist(),
+                "position": [round(float(each), 3) for each in positions[place]],
+                "attention": round(unsure * (1 - agreement * confidence), 2),
+                "typical": typical.tolist(),
+                "borderline": rest[:each].tolist(),
+                "others": others.tolist(),
+            }
+        )
+    return sorted(clusters, key=lambda each: (-each["attention"], -each["size"]))
+
+
+def _vote_mix(run: FinishedRun, members: np.ndarray, sure: np.ndarray) -> list[tuple[int, float]]:
+    """The leading classes and their shares. Each image with any vote has the same weight."""
+    if run.data.votes is None:
+        totals = np.bincount(sure[members][sure[members] != UNKNOWN]).astype(float)
+    else:
+        votes = run.data.votes.numpy()[members]
+        totals = (votes / np.maximum(votes.sum(1, keepdims=True), 1e-30)).sum(0)
+    leading = np.argsort(-totals, kind="stable")[:_MIX_CLASSES]
+    return [(int(at), round(float(totals[at] / totals.sum()), 3)) for at in leading if totals[at]]

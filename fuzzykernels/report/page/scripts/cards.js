@@ -1,0 +1,112 @@
+// A cluster's card. It draws the decisions, and leaves changing them to actions.js.
+const ARROWS = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 };
+const FIELDS = ["name", "class", "merge"];
+
+function describe(card, cluster) {
+  const unsure = cluster.unsure.toLocaleString("en");
+  find(".facts", card).textContent = `${counted(cluster.size, "image")}; ${unsure} without a sure label`;
+  for (const [number, share] of cluster.mix.filter(([, share]) => share >= 0.005)) {
+    find(".mix", card).append(make("span", { style: `width: ${100 * share}%; background: ${colour(number)}` }));
+    const text = `${content.classes[number]} ${percent(share)}`;
+    find(".legend", card).append(make("span", { style: `--class: ${colour(number)}` }, text));
+  }
+  if (!cluster.mix.length && content.classes.length) find(".legend", card).append("No votes; the class is the model's guess.");
+}
+
+function verdict(own, ruling) {
+  const parts = own.merged_into === null ? [] : [`Merged into ${own.merged_into}`];
+  if (isDecided(ruling)) parts.push(ruling.rejected ? "Rejected" : `Class: ${ruling.class}`);
+  if (own.struck.length) parts.push(`${own.struck.length} struck`);
+  return parts.join("; ");
+}
+
+function makeCard(cluster, goTo) {
+  const card = find("#card").content.firstElementChild.cloneNode(true);
+  const part = (name) => find(`.${name}`, card);
+  const { number } = cluster;
+  const [tiles, suggested] = [new Map(), content.classes[cluster.suggested]];
+  const act = actionsOn(number, () => [...tiles.keys()]);
+  const striking = {
+    isStruck: (row) => entryOf(review.decisions, number).struck.includes(row),
+    toggle: (row) => act("strike", row),
+  };
+
+  const addTiles = (kind) => {
+    for (const row of cluster[kind]) {
+      const image = enlargeable(row, () => view([...tiles.keys()], row, striking));
+      const title = `Strike ${content.images[row].name}`;
+      const strike = make("button", { className: "strike", tabIndex: -1, title, onclick: () => striking.toggle(row) }, "✕");
+      image.tabIndex = tiles.size ? -1 : 0;
+      image.onkeyup = (event) => event.key === " " && event.preventDefault();
+      image.onkeydown = (event) => {
+        const rows = [...tiles.keys()];
+        if (event.key === " ") striking.toggle(row);
+        else if (event.key in ARROWS) tiles.get(rows[rows.indexOf(row) + ARROWS[event.key]])?.firstChild.focus();
+        else return;
+        event.preventDefault();
+      };
+      tiles.set(row, part(kind).appendChild(make("div", { className: "tile" }, image, strike)));
+    }
+  };
+  const showOthers = () => {
+    if (!tiles.has(cluster.others[0])) addTiles("others");
+    part("more").textContent = "Random members";
+  };
+  const similar = cluster.similar.map((other) => {
+    const rows = clusterOf.get(other).typical;
+    const link = make("button", { className: "link", onclick: () => goTo(other) }, make("span"));
+    const join = make("button", { className: "join", title: `Merge this cluster into ${other}` }, "Merge");
+    join.onclick = () => act("merge", String(other));
+    part("similar").append(make("div", {}, enlargeable(rows[0], () => view(rows, rows[0])), link, join));
+    return [other, link.firstChild];
+  });
+
+  Object.assign(card, { id: `cluster-${number}`, number, act, suggested });
+  describe(card, cluster);
+  addTiles("typical");
+  addTiles("borderline");
+  Object.assign(part("more"), { hidden: !cluster.others.length, onclick: showOthers });
+  const accept = `Accept ${suggested}`;
+  Object.assign(part("accept"), { hidden: suggested === undefined, textContent: accept, title: accept });
+  part("accept").onclick = () => act("class", suggested);
+  part("reject").onclick = () => act("reject");
+  for (const name of FIELDS) {
+    const field = part(name);
+    // `isTyped` marks text that is no decision yet.
+    field.oninput = () => (field.isTyped = true);
+    field.onkeydown = (event) => event.key === "Enter" && !event.isComposing && field.finish();
+    field.onblur = () => document.activeElement !== field && field.finish(); // not for another window
+    field.finish = () => {
+      if (!field.isTyped) return;
+      field.isTyped = false;
+      const text = field.value.trim().normalize();
+      if (text !== field.decided) act(name, text);
+    };
+  }
+
+  card.refresh = () => {
+    const [own, ruling] = [entryOf(review.decisions, number), rulingOf(review.decisions, number)];
+    if (own.shown.includes(cluster.others[0])) showOthers();
+    find("h3", card).textContent = `Cluster ${number}${ruling.name ? `: ${ruling.name}` : ""}`;
+    part("verdict").textContent = verdict(own, ruling);
+    for (const [name, value] of [["name", ruling.name], ["class", ruling.class], ["merge", own.merged_into ?? ""]]) {
+      part(name).decided = String(value);
+      if (!part(name).isTyped) part(name).value = value;
+    }
+    part("reject").setAttribute("aria-pressed", ruling.rejected);
+    for (const name of ["name", "class", "accept", "reject"]) part(name).disabled = own.merged_into !== null;
+    card.classList.toggle("decided", isDecided(ruling));
+    card.classList.toggle("rejected", ruling.rejected);
+    tiles.forEach((tile, row) => {
+      tile.classList.toggle("struck", own.struck.includes(row));
+      tile.lastChild.setAttribute("aria-pressed", own.struck.includes(row));
+    });
+    for (const [other, text] of similar) {
+      const its = rulingOf(review.decisions, other);
+      const guess = content.classes[clusterOf.get(other).suggested];
+      text.textContent = `${other}: ${its.name || (isDecided(its) || !guess ? inWords(its) : `${guess}?`)}`;
+    }
+  };
+  card.refresh();
+  return card;
+}

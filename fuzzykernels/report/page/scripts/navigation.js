@@ -1,0 +1,100 @@
+// Which cards are on the page, and which one is marked. They come a page at a time, so that
+// thousands cost no wait. A decided card stays until the filter is set again.
+const CARDS_AT_ONCE = 20;
+const FILTERS = ["#status", "#of-class", "#search"].map((name) => find(name));
+const cards = () => [...find("#cards").children];
+let [listed, first, current] = [[], 0, null];
+
+function passes({ number, suggested }) {
+  const [status, ofClass, search] = FILTERS.map((each) => each.value);
+  const ruling = rulingOf(review.decisions, number);
+  const name = ruling.class || (content.classes[suggested] ?? "");
+  const is = { "": true, undecided: !isDecided(ruling), decided: isDecided(ruling), rejected: ruling.rejected };
+  return is[status] && (!ofClass || name === ofClass) && `${ruling.name}\n${name}`.toLowerCase().includes(search.trim().toLowerCase());
+}
+
+function showFrom(place) {
+  first = Math.max(place - (place % CARDS_AT_ONCE), 0);
+  const page = listed.slice(first, first + CARDS_AT_ONCE);
+  if (document.activeElement.isTyped) document.activeElement.finish();
+  find("#cards").replaceChildren(...page.map((cluster) => makeCard(cluster, goTo)));
+  find("#earlier").disabled = !first;
+  find("#further").disabled = first + page.length >= listed.length;
+  find("#range").textContent = page.length ? `${first + 1} to ${first + page.length} of ${listed.length}` : "No cluster fits the filter.";
+}
+
+function applyFilters() {
+  listed = content.clusters.filter(passes);
+  showFrom(0);
+}
+
+function mark(card) {
+  current = card.number;
+  for (const each of cards()) each.classList.toggle("current", each === card);
+}
+
+function goTo(number) {
+  if (!listed.includes(clusterOf.get(number))) {
+    FILTERS.forEach((each) => (each.value = ""));
+    applyFilters();
+  }
+  if (!find(`#cluster-${number}`)) showFrom(listed.indexOf(clusterOf.get(number)));
+  const card = find(`#cluster-${number}`);
+  card.focus({ preventScroll: true });
+  card.scrollIntoView();
+  mark(card);
+}
+
+function isInView(card) {
+  const { top, bottom } = card.getBoundingClientRect();
+  return bottom > find(".toolbar").getBoundingClientRect().bottom + 60 && top < innerHeight - 60;
+}
+
+// No key decides a card that cannot be seen.
+const cardInView = () => cards().filter(isInView).find((card, _, all) => card.number === current || !all.some((each) => each.number === current));
+
+function goToUndecided() {
+  const isOpen = ({ number }) => !isDecided(rulingOf(review.decisions, number));
+  const order = listed.some(isOpen) ? listed : content.clusters;
+  const after = order.findIndex(({ number }) => number === current) + 1;
+  const next = [...order.slice(after), ...order.slice(0, after)].find(isOpen);
+  next ? goTo(next.number) : say("Every cluster is decided.");
+}
+
+function keepPlace() {
+  const field = document.activeElement;
+  const typed = field.isTyped ? [field.closest(".cluster").number, field.className, field.value] : null;
+  storage.write("place", { filters: FILTERS.map((each) => each.value), cluster: cardInView()?.number, typed });
+}
+
+function restorePlace() {
+  const { filters = [], cluster, typed } = storage.read("place", {});
+  filters.forEach((value, place) => (FILTERS[place].value = value));
+  FILTERS[1].selectedIndex = Math.max(FILTERS[1].selectedIndex, 0);
+  applyFilters();
+  if (!clusterOf.has(typed?.[0] ?? cluster)) return;
+  history.scrollRestoration = "manual";
+  const order = content.clusters.slice(content.clusters.indexOf(clusterOf.get(cluster)));
+  const place = typed?.[0] ?? (order.find((each) => listed.includes(each)) ?? listed[0])?.number;
+  if (place !== undefined) goTo(place);
+  if (typed) Object.assign(find(`#cluster-${place} .${typed[1]}`), { value: typed[2], isTyped: true }).focus();
+}
+
+FILTERS.forEach((each) => (each.oninput = applyFilters));
+find("#earlier").onclick = () => goTo(listed[first - CARDS_AT_ONCE].number);
+find("#further").onclick = () => goTo(listed[first + CARDS_AT_ONCE].number);
+find("#next").onclick = () => inTurn(goToUndecided);
+find("#jump").onkeydown = ({ key, target }) => {
+  if (key !== "Enter") return;
+  const text = target.value.trim();
+  /^\d+$/.test(text) && clusterOf.has(Number(text)) ? goTo(Number(text)) : say(`There is no cluster ${text}.`);
+};
+for (const name of ["focusin", "pointerdown"]) {
+  find("#cards").addEventListener(name, ({ target }) => target.closest(".cluster") && mark(target.closest(".cluster")));
+}
+addEventListener("beforeunload", keepPlace);
+addEventListener("pagehide", keepPlace);
+listeners.push(() => {
+  cards().forEach((card) => card.refresh());
+  viewer.refresh?.();
+});
