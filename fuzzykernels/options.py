@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import MISSING, Field, field, fields
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,14 @@ def check_names(given: dict[str, Any], known: Collection[str]) -> None:
 
 def given_values(given: dict[str, Any]) -> dict[str, Any]:
     """The settings that were given a value."""
-    return {name: python_value(value) for name, value in given.items() if value is not None}
+    values = {name: python_value(value) for name, value in given.items() if value is not None}
+    if isinstance(share := values.get("certain"), str | Fraction):
+        try:
+            above, slash, below = str(share).partition("/")
+            values["certain"] = float(above) / float(below if slash else 1)
+        except (ValueError, ZeroDivisionError):
+            raise UserError(f"--certain is {share!r}; give a share, as 0.9 or 2/3") from None
+    return values
 
 
 def python_value(value: Any) -> Any:

@@ -14,6 +14,7 @@ from typing import NoReturn
 import fuzzykernels
 from fuzzykernels import machine
 from fuzzykernels.cli import (
+    audit,
     bench,
     check,
     doctor,
@@ -28,7 +29,7 @@ from fuzzykernels.cli import (
 from fuzzykernels.errors import UserError
 
 # Each module has add_parser(commands), which sets `run`: arguments -> exit status.
-_COMMANDS = (train, check, predict, export, report, review, select, study, bench, doctor)
+_COMMANDS = (train, check, audit, predict, export, report, review, select, study, bench, doctor)
 _SECONDS_TO_BE_ENDED = 30
 
 

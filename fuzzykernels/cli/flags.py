@@ -16,7 +16,7 @@ def add_flags(parser: argparse.ArgumentParser, names: Iterable[str], switch: Any
         text, how = rules["help"], {"action": switch}
         if rules["kind"] is not bool:
             metavar = rules.get("metavar", "NAME" if rules["kind"] is str else "N")
-            how = {"type": rules["kind"], "metavar": metavar}
+            how = {"type": str if metavar == "FRACTION" else rules["kind"], "metavar": metavar}
         if "choices" in rules:
             text = f"{', '.join(rules['choices'])}: {text}"
         if default not in (None, MISSING):

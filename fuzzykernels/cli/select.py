@@ -6,24 +6,29 @@ from typing import Any
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import select
 
-_SETTINGS = ("seed", "backbone", "augmentation", "image_size", "device", "skip_unreadable")
+_SETTINGS = (
+    *("seed", "backbone", "augmentation", "image_size", "device", "skip_unreadable", "labels"),
+    *("label_format", "image_column", "label_column", "annotator_column", "encoding", "classes"),
+)
 
 
 def add_parser(commands: Any) -> None:
     """Add the command to argparse's subparsers."""
-    summary = "pick the images that are most worth labelling, without reading any label"
+    summary = "pick the images that are most worth labelling first, or with --labels next"
     parser = commands.add_parser("select", help=summary, description=summary, allow_abbrev=False)
     parser.add_argument(
         "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
     )
     parser.add_argument("--budget", metavar="N", type=int, required=True, help="how many to pick")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="the table to fill in")
+    parser.add_argument("--sheet", metavar="FILE.xlsx", help="also a workbook with thumbnails")
     add_flags(parser, _SETTINGS, "store_true")
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
     given = given_flags(arguments, _SETTINGS)
-    names = select(arguments.data, arguments.budget, arguments.out, **given)
-    print(f"{arguments.out}: {len(names):,} images. Fill in `label`, then give it to --labels")
+    names = select(arguments.data, arguments.budget, arguments.out, sheet=arguments.sheet, **given)
+    then = "give it to --labels" if arguments.labels is None else "add its rows to the label file"
+    print(f"{arguments.out}: {len(names):,} images. Fill in `label`, then {then}")
     return 0

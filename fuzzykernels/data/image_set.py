@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.data.labels.provenance import Provenance
+from fuzzykernels.data.labels.votes import Votes
 from fuzzykernels.data.store import ImageStore
 
 UNKNOWN = -1
@@ -60,6 +61,8 @@ class ImageSet:
     provenance: dict[int, Provenance] = field(default_factory=dict)  # by row, where it is known
     intensity_range: tuple[float, float] | None = None  # that deep images were scaled from
     skipped: dict[str, str] = field(default_factory=dict)  # why each file was left out
+    named_votes: Votes | None = None  # ``votes`` one by one, if any annotator is named
+    is_soft: bool = False  # whether training reads the labelled images' votes
     scoring: str | None = None  # the setting of that name, once the splits are complete
 
     def __post_init__(self) -> None:
@@ -77,6 +80,7 @@ class ImageSet:
             images=self.images.reordered(rows),
             names=tuple(self.names[row] for row in rows),
             provenance={new: known[old] for new, old in enumerate(rows) if old in known},
+            named_votes=self.named_votes and self.votes_on(torch.tensor(rows)),
             **tensors,
         )
 
@@ -94,8 +98,24 @@ class ImageSet:
         return (self.labels != UNKNOWN).nonzero().flatten()
 
     def targets(self, rows: Tensor) -> Tensor:
-        """``(rows, classes)``: the distributions that predictions on these should have."""
+        """``(rows, classes)``: each image's class as a distribution, and zeros for none."""
         return (self.truth[rows, None] == torch.arange(len(self.classes))).float()
+
+    def votes_on(self, rows: Tensor) -> Votes:
+        """With those images numbered in that order. A folder's class is one anonymous vote."""
+        if self.named_votes is not None:
+            return self.named_votes.on(rows, len(self.names))
+        return Votes.anonymous(self.targets(rows) if self.votes is None else self.votes[rows])
+
+    def counts(self, row: int) -> dict[str, float]:
+        """An image's votes by class. A folder's class is one vote."""
+        votes = self.targets(torch.tensor([row]))[0] if self.votes is None else self.votes[row]
+        pairs = zip(self.classes, votes.tolist(), strict=True)
+        return {name: int(n) if n.is_integer() else round(n, 6) for name, n in pairs if n}
+
+    def counts_as_json(self, row: int) -> str:
+        """For the column ``people_voted``."""
+        return json.dumps(self.counts(row), ensure_ascii=False)
 
     def labelled_classes(self) -> int:
         """How many classes training has a label of."""
@@ -113,7 +133,10 @@ class ImageSet:
 
     def _digest(self, images: Iterable[bytes | memoryview]) -> str:
         digest = hashlib.sha256(json.dumps([self.classes, self.images.shape]).encode())
-        tensors = self.splits, self.labels, self.truth[self.rows(Split.VAL)]
+        tensors = [self.splits, self.labels, self.truth[self.rows(Split.VAL)]]
+        if self.is_soft:
+            votes = self.votes_on(self.rows(Split.TRAIN, Split.VAL))
+            tensors += [votes.rows, votes.voters, votes.labels, votes.weights]
         for part in chain(images, (tensor.contiguous().numpy().data for tensor in tensors)):
             digest.update(part)
         return digest.hexdigest()

@@ -30,7 +30,7 @@ class DataOptions:
     annotator_column: str | None = option(str, "its column that says who gave each label", None)
     certain: float = option(
         float,
-        "share of its votes that must agree for an image to be certain",
+        "share of its votes that must agree for an image to be certain, as 0.9 or 2/3",
         1.0,
         metavar="FRACTION",
     )
@@ -49,6 +49,9 @@ class DataOptions:
     )
     fuzzy_labels: bool = option(
         bool, "train on fuzzy images too, labelled with their top class", False
+    )
+    soft_labels: bool = option(
+        bool, "train on every image that has votes, with their estimated distribution", False
     )
     scoring: str | None = option(
         str,

@@ -72,7 +72,8 @@ def describe(
     source = identify(data)
     _check_options(data, source, options)
     if source is Source.GENERATED:
-        return syn_ce.generate(str(data).removeprefix("syn-ce-"), options.fuzzy_labels)
+        subset, is_soft = str(data).removeprefix("syn-ce-"), options.soft_labels
+        return replace(syn_ce.generate(subset, options.fuzzy_labels or is_soft), is_soft=is_soft)
     if source is Source.IMAGE_FOLDER:
         side = options.image_size or FOLDER_IMAGE_SIZE
         names = folders.find_images(Path(data), problems, options.labels, options.image_reader > 1)
@@ -96,6 +97,7 @@ def describe(
         folder = Path(data) if source is Source.IMAGE_FOLDER else None
         tally = read_label_file(images, folder, options, problems)
         images, groups = with_votes(images, tally, options, problems), tally.groups
+    images = replace(images, is_soft=options.soft_labels and bool(images.classes))
     if options.groups is None:
         return images
     groups = groups or groups_in_paths(options.groups, images.names)

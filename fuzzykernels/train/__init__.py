@@ -130,11 +130,15 @@ def select(
     image_size: int | None = None,
     device: str = "auto",
     skip_unreadable: bool = False,
+    labels: str | Path | None = None,
+    sheet: str | Path | None = None,
+    **reading: Any,
 ) -> list[str]:
-    """The names of the ``budget`` images most worth labelling, the most typical first.
+    """The names of the ``budget`` images most worth labelling, the best first.
 
-    No label is read. ``out`` gets them as a table that works as ``labels`` once it is filled in.
-    The other arguments are those of the training that is to follow.
+    With no ``labels`` they are the most typical, and else those where one more vote tells most.
+    ``out`` gets them as a table that is a label file once it is filled in, and ``sheet`` as such a
+    workbook with thumbnails. The other arguments are those of the training that is to follow.
 
     Example::
 
@@ -146,4 +150,6 @@ def select(
     path = None if out is None else Path(out).expanduser()
     given = {"seed": seed, "backbone": backbone, "augmentation": augmentation}
     given |= {"image_size": image_size, "device": device, "skip_unreadable": skip_unreadable}
-    return select_images(expand_data(data), python_value(budget), path, given)
+    workbook = None if sheet is None else Path(sheet).expanduser()
+    given |= reading | {"labels": labels}
+    return select_images(expand_data(data), python_value(budget), path, workbook, given)

@@ -14,6 +14,7 @@ from fuzzykernels.data.splits import complete_splits, keep_labels
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.crowd.soft_labels import SoftLabels
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH, BatchShard
 from fuzzykernels.train.features.frozen import bare_architecture
 from fuzzykernels.train.methods import METHODS
@@ -88,7 +89,8 @@ def new_method(
     known = data.labels[rows] != UNKNOWN
     tensors = (tensor.to(device) for tensor in (data.labels, rows[known], rows[~known]))
     labels, labelled, unlabelled = tensors
-    training = TrainingData(labels, labelled, unlabelled, len(data.classes), shard)
+    soft = SoftLabels(data).to(device) if data.is_soft else None
+    training = TrainingData(labels, labelled, unlabelled, len(data.classes), shard, soft)
     return METHODS[settings.method](training, settings)
 
 

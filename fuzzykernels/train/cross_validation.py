@@ -32,5 +32,5 @@ def cross_validate(final: Trained, backbone: nn.Module | None) -> HeldOut | None
         with torch.enable_grad():
             loop.run(final.progress.track)
         trained = Trained(state, loop.features, loop.graphs, rest, Progress(quiet=True))
-        parts.append(trained.held_out(rows))
-    return HeldOut.joined(parts) if parts else None
+        parts.append(trained.held_out(rows[data.truth[rows] != UNKNOWN]))
+    return HeldOut.joined(parts) if any(len(part.rows) for part in parts) else None

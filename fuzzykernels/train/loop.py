@@ -141,6 +141,9 @@ class Loop:
         method = self.state.method
         if epoch.in_phase == 0:
             self.state.optimiser.state.clear()
+            if method.soft is not None and not epoch.in_run:
+                self.progress.note("Estimating the distributions of the votes")
+                method.soft.learn(self.graph(epoch))
             method.start_phase(epoch, partial(self.graph, epoch))
             self.context.sync_modules(method)
         if (

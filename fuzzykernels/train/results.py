@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.splits import CROSS_VALIDATION, scored_split, unscored_classes
+from fuzzykernels.train.crowd.distributions import vote_distributions
 from fuzzykernels.train.graph.spectral import spectral_control
 from fuzzykernels.train.held_out import HeldOut, Trained
 from fuzzykernels.train.metrics import scores
@@ -18,6 +19,7 @@ from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.runs.folder import RunFolder
 
 _HANDFUL = 100  # images
+_CALIBRATION_ROUNDS = 6
 
 
 def write_results(
@@ -28,15 +30,17 @@ def write_results(
 ) -> dict[str, Any]:
     """Write the weights and the predictions, and return the scores."""
     data, state, prediction = trained.data, trained.state, trained.prediction
-    split, val = scored_split(data), data.scorable_rows(Split.VAL)
+    split, val = scored_split(data), data.rows(Split.VAL)
+    val = val[data.votes_on(val).rows.unique()] if data.is_soft else data.scorable_rows(Split.VAL)
     held = None if split is None else trained.held_out(data.scorable_rows(split))
     out_of_fold = None
     if data.classes and (split is None or (not len(val) and trained.is_cheap)):
         out_of_fold = cross_validate()
     heads = trained.heads
-    if len(rows := val if len(val) or out_of_fold is None else out_of_fold.rows):
-        logits = prediction.logits[val] if len(val) or out_of_fold is None else out_of_fold.logits
-        heads = heads._replace(temperature=fit_temperature(logits, data.targets(rows)))
+    if len(val):
+        heads = heads._replace(temperature=_temperature(trained, val, prediction.logits[val]))
+    elif out_of_fold is not None:
+        heads = heads._replace(temperature=_temperature(trained, *out_of_fold[:2]))
     folder.write_history(state.history)
     folder.write_weights(state.network, heads)
     folder.write_predictions(prediction, heads, data)
@@ -52,7 +56,10 @@ def write_results(
     elif data.classes:
         warnings.append("there is no score, as no label can be held out; give a class a second one")
     if split is not None:
-        results |= _against_votes(prediction.logits / heads.temperature, data, data.rows(split))
+        rows = data.rows(split)
+        results |= _against_votes(prediction.logits[rows] / heads.temperature, data, rows)
+    elif held is not None:
+        results |= _against_votes(held.logits / heads.temperature, data, held.rows)
     if heads.cluster is not None:
         assigned = prediction.cluster.output[:, heads.cluster]
         results["overcluster"] = _of_clusters(trained, assigned, held)
@@ -67,6 +74,18 @@ def write_results(
         earlier = scores.with_intervals(data.truth[rows], predicted[:, heads.normal])
         results["lowest_loss"] = {"epoch": state.lowest_loss_epoch(), **earlier}
     return results
+
+
+def _temperature(trained: Trained, rows: Tensor, logits: Tensor) -> float:
+    data, soft = trained.data, trained.state.method.soft
+    if soft is None:
+        return fit_temperature(logits, data.targets(rows))
+    votes, temperature = data.votes_on(rows), 1.0
+    for _ in range(_CALIBRATION_ROUNDS):  # Which votes seem careless depends on the temperature.
+        predicted = (logits / temperature).softmax(1)
+        targets = vote_distributions(votes, predicted, soft.carelessness.cpu())
+        temperature = fit_temperature(logits, targets)
+    return temperature
 
 
 def _rests_on_few(images: int) -> str | None:
@@ -84,10 +103,14 @@ def _of_classes(held: HeldOut, data: ImageSet, temperature: float) -> dict[str, 
 
 
 def _against_votes(logits: Tensor, data: ImageSet, rows: Tensor) -> dict[str, Any]:
-    rows = rows[data.fuzzy[rows]]
-    if data.votes is None or not len(rows):
+    if data.votes is None:
         return {}
-    return {"fuzzy": scores.vote_distances(logits[rows].softmax(1), data.votes[rows])}
+    chosen = {"fuzzy": data.fuzzy[rows], "votes": data.votes[rows].any(1) & data.is_soft}
+    return {
+        name: scores.vote_distances(logits[mask].softmax(1), data.votes[rows[mask]])
+        for name, mask in chosen.items()
+        if mask.any()
+    }
 
 
 def _of_clusters(trained: Trained, assigned: Tensor, held: HeldOut | None) -> dict[str, Any]:

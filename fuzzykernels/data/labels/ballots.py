@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 
 from fuzzykernels.data.labels.match import MISSING
 from fuzzykernels.data.labels.provenance import Provenance
+from fuzzykernels.data.labels.votes import ANONYMOUS, Votes
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
@@ -28,6 +30,7 @@ class Tally:
     doubted: Sequence[int] = ()  # images that are fuzzy whatever their votes
     groups: list[str | None] | None = None
     provenance: dict[int, Provenance] = field(default_factory=dict)  # where the file has any
+    named_votes: Votes | None = None  # each vote, if the file names any annotator
 
 
 def empty_votes(images: int, classes: int) -> np.ndarray:
@@ -59,7 +62,8 @@ class Ballots:
         self.groups: dict[int, str] | None = None
         self._first_lines = array("q")
         self._labels: dict[str, int] = {}
-        self._annotators: dict[str, int] = {"": 0}
+        self._annotators: dict[str, int] = {ANONYMOUS: 0}
+        self._repeating: set[int] = set()  # annotators whose repeated votes all count
         self._votes = array("i")  # name, label, annotator and line of each
         self._weights = array("f")
 
@@ -97,6 +101,10 @@ class Ballots:
             self._votes.extend((image, number, voter, line))
             self._weights.append(weight)
 
+    def count_repeats(self, annotator: str) -> None:
+        """Let every vote of ``annotator`` on an image count."""
+        self._repeating.add(self._annotators.setdefault(annotator, len(self._annotators)))
+
     def place(self, name: str) -> str:
         """Where the file first has ``name``."""
         number = self.names[name]
@@ -116,14 +124,20 @@ class Ballots:
         cells = (voted[counts], columns[labels[counts]])
         np.add.at(votes, cells, np.asarray(self._weights)[counts])
 
+        named = None
+        if voters[counts].any():
+            present, places = np.unique(voters[counts], return_inverse=True)
+            everybody, weights = list(self._annotators), np.asarray(self._weights)[counts]
+            each = map(torch.from_numpy, (cells[0], places, cells[1], weights))
+            named = Votes(tuple(everybody[number] for number in present), *each)
         doubted = [int(rows[name]) for name in self.doubted if rows[name] != MISSING]
         provenance = {int(rows[name]): each for name, each in self.provenance.items()}
         provenance.pop(MISSING, None)
         if self.groups is None:
-            return Tally(tuple(classes), votes, doubted, None, provenance)
+            return Tally(tuple(classes), votes, doubted, None, provenance, named)
         groups = {int(rows[name]): group for name, group in self.groups.items()}
         of_images = list(map(groups.get, range(len(images))))
-        return Tally(tuple(classes), votes, doubted, of_images, provenance)
+        return Tally(tuple(classes), votes, doubted, of_images, provenance, named)
 
     def _with_whole_numbers_merged(self) -> list[str]:
         """The labels. pandas writes 1 as 1.0 in a column with gaps, and as 1 in a full one."""
@@ -143,7 +157,7 @@ class Ballots:
     ) -> np.ndarray:
         """Which votes the same annotator cast again, later, on the same image."""
         pairs = voted * len(self._annotators) + voters
-        superseded = (voters != 0) & (voted != MISSING)
+        superseded = ~np.isin(voters, [0, *self._repeating]) & (voted != MISSING)
         superseded[len(pairs) - 1 - np.unique(pairs[::-1], return_index=True)[1]] = False
         annotators = list(self._annotators)
         for vote in superseded.nonzero()[0]:

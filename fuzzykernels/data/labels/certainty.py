@@ -14,6 +14,7 @@ from fuzzykernels.data.problems import Problems
 
 # Shares stored as float32 miss their value by up to 6e-8, and 0.9 must still reach 0.9.
 _ROUNDING = 1e-7
+_MOST_UNUSED = 1 / 3
 _LIKE_NO_LABEL = ("na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "-1")
 
 
@@ -30,8 +31,15 @@ def with_votes(data: ImageSet, tally: Tally, options: DataOptions, problems: Pro
     certain = (truth != UNKNOWN) & (top >= total * (options.certain - _ROUNDING))
     certain[list(tally.doubted)] = False
     trains = truth != UNKNOWN if options.fuzzy_labels else certain
-    classes = tally.classes if voted.any() else ()
-    _note_classes(classes, truth[trains], problems)
+    classes, top_classes = (tally.classes, votes.argmax(1)) if voted.any() else ((), truth)
+    if options.soft_labels:
+        trains = voted
+    elif (unused := total[~trains].sum()) > _MOST_UNUSED * total.sum():
+        problems.note(
+            f"{unused / total.sum():.0%} of the votes are left unused, as they are on images that "
+            "people disagree on; --soft-labels trains on them all"
+        )
+    _note_classes(classes, top_classes[trains], problems)
 
     splits = torch.from_numpy(np.where(trains, Split.TRAIN, Split.UNLABELED))
     return replace(
@@ -39,10 +47,11 @@ def with_votes(data: ImageSet, tally: Tally, options: DataOptions, problems: Pro
         classes=classes,
         splits=splits,
         truth=torch.from_numpy(truth),
-        labels=training_labels(torch.from_numpy(truth), splits),
+        labels=training_labels(torch.from_numpy(top_classes), splits),
         votes=torch.from_numpy(votes) if classes else None,
         fuzzy=torch.from_numpy(voted & ~certain),
         provenance=tally.provenance,
+        named_votes=tally.named_votes,
     )
 
 

@@ -1,4 +1,4 @@
-"""The file that the report exports. report/page/decisions.js writes it."""
+"""The file that the report exports. report/page/scripts/decisions.js writes it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from fuzzykernels.data.labels.formats.ecotaxa import CATEGORY, STATUS
 from fuzzykernels.data.labels.provenance import PEOPLE
-from fuzzykernels.report.reviewing.labels import Label
+from fuzzykernels.report.reviewing.labels import JUDGED, Label
 from fuzzykernels.tables import write_csv
 
 # With these empty, EcoTaxa credits whoever imports. Without them, the earlier annotator.
@@ -33,6 +33,8 @@ def _rows(labels: list[Label]) -> Iterator[tuple[str, str, str, str]]:
         is_as_exported = is_by_people and each.label == origin.exported_label
         if is_as_exported and origin.exported_status in ("validated", "dubious"):
             continue
+        if origin.exported_status in JUDGED and not (is_by_people or origin.shown):
+            continue  # such as an audit's consensus
         if each.label and (origin.exported_status or not is_export):
             identity = origin.object_id or (stem if counts[stem] == 1 else each.image)
             status = "validated" if is_by_people or origin.shown else "predicted"

@@ -1,6 +1,5 @@
 """Each image's label after a review."""
 
-import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from fuzzykernels.data.labels.provenance import CLUSTER, NONE, PEOPLE, Provenanc
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.reviewing.decisions import Decision
 
-_JUDGED = ("validated", "dubious", "discarded")
+JUDGED = ("validated", "dubious", "discarded")
 
 
 class Label(NamedTuple):
@@ -42,7 +41,7 @@ def reviewed_labels(run: FinishedRun, decisions: dict[int, Decision]) -> Iterato
             row in decision.shown,
         )
         is_sure = origin.source == PEOPLE and not data.fuzzy[row]
-        is_judged = origin.source == PEOPLE or origin.shown or origin.exported_status in _JUDGED
+        is_judged = origin.source == PEOPLE or origin.shown or origin.exported_status in JUDGED
         applies = bool(new) and row not in decision.struck
         if is_sure:
             applies &= new not in known and label == run.mapped_class(cluster)
@@ -50,7 +49,7 @@ def reviewed_labels(run: FinishedRun, decisions: dict[int, Decision]) -> Iterato
             label, origin = "", origin._replace(source=NONE, shown="")
         elif applies and (is_shown or not is_judged) and (new != label or origin.is_by_machine):
             if is_sure and not origin.people_voted:
-                origin = origin._replace(people_voted=_votes(data, row))
+                origin = origin._replace(people_voted=data.counts_as_json(row))
             label, origin = new, origin._replace(source=CLUSTER, shown="yes" * is_shown)
         outcome = is_sure and applies and is_shown, is_sure and applies and not is_shown
         yield Label(data.names[row], label, origin, cluster, decision.name, *outcome)
@@ -66,16 +65,8 @@ def _before(data: ImageSet, sure: list[int]) -> Iterator[tuple[str, Provenance]]
         if origin.is_by_machine or is_dubious:
             number = truth[row]
         elif not origin.people_voted and (fuzzy[row] or totals[row] > 1):
-            origin = origin._replace(people_voted=_votes(data, row))
+            origin = origin._replace(people_voted=data.counts_as_json(row))
         if number == UNKNOWN:
             yield "", origin._replace(source=NONE)
         else:
             yield data.classes[number], origin
-
-
-def _votes(data: ImageSet, row: int) -> str:
-    if data.votes is None:
-        return json.dumps({data.classes[data.truth[row]]: 1}, ensure_ascii=False)
-    pairs = zip(data.classes, data.votes[row].tolist(), strict=True)
-    counts = {name: int(n) if n.is_integer() else round(n, 6) for name, n in pairs if n}
-    return json.dumps(counts, ensure_ascii=False)

@@ -27,6 +27,8 @@ _OF_FEATURES = {
     "preset": "default",
 }
 _SCRATCH_SIDE = 64
+# It learnt on larger images, and sees better the nearer it gets. Fewer images leave time for that.
+_LARGER_SIDES, _PIXEL_BUDGET = (128, 160), 9000 * _PRETRAINED_SIDE**2
 
 
 def with_image_size(request: Request, source: Source) -> Request:
@@ -75,6 +77,9 @@ def complete(request: Request, source: Source, data: ImageSet) -> Settings:
     side = max(data.images.shape[2:])
     if pretrained and source is not Source.IMAGE_FOLDER:
         side = max(side, _PRETRAINED_SIDE)
+    if backbone == _PRETRAINED and pretrained and not finetune and side == _PRETRAINED_SIDE:
+        fitting = (each for each in _LARGER_SIDES if len(data.names) * each**2 <= _PIXEL_BUDGET)
+        side = max([side, *fitting])
     images = len(data.rows(Split.TRAIN, Split.UNLABELED))
     setup = Setup(bool(paper), pretrained, finetune, source, len(data.classes), images)
     defaults: dict[str, Any] = request.recipe.defaults(setup) | {

@@ -11,13 +11,16 @@ from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.features.cached import CachedFeatures
 from fuzzykernels.train.features.computed import Features, Images
-from fuzzykernels.train.features.descriptors import RandomFilters
+from fuzzykernels.train.features.descriptors import Descriptors
 from fuzzykernels.train.features.orientation import has_an_up
+from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.graph.points import FeatureFn
 from fuzzykernels.train.models.backbones import CUSTOM, is_timm, normalisation
 from fuzzykernels.train.models.network import Architecture, Network
 from fuzzykernels.train.models.timm_models import timm_configs
+from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
+from fuzzykernels.train.seeds import seeded
 
 _NORMALISATION_PIXELS = 2**22
 
@@ -54,11 +57,11 @@ def bare_architecture(data: ImageSet, settings: Settings) -> Architecture:
 def describer(
     data: ImageSet, request: Request, source: Source, progress: Progress, caches: bool = True
 ) -> FeatureFn:
-    """The features that training would cache, or random filters if it has no pretrained ones."""
+    """The features that training would cache, or descriptors if it has no pretrained ones."""
     settings = recipes.complete(request, source, data)
     images = Images(data.images, machine.choose_device(settings.device))
     if not settings.pretrained or settings.backbone == CUSTOM:
-        return RandomFilters(images)
+        return Descriptors(images)
     network = Network(bare_architecture(data, settings), download=True).to(images.device)
     if recipes.looks_for_an_up(request, source, settings) and has_an_up(
         Features(network, images), data, getattr(torch, settings.precision)
@@ -68,3 +71,10 @@ def describer(
     if caches and is_timm(settings.backbone):
         features = CachedFeatures(features, settings, progress, keep=True)
     return features.in_chunks
+
+
+def whole_graph(data: ImageSet, request: Request, source: Source, progress: Progress) -> Graph:
+    """Of every image, as ``describer`` sees them."""
+    device = machine.choose_device(request.device)
+    with seeded(device, "graph"), ieee_float32(device):
+        return Graph.of(describer(data, request, source, progress), torch.arange(len(data.names)))

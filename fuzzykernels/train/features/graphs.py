@@ -5,7 +5,7 @@ from torch import Tensor
 
 from fuzzykernels.train.features.cached import CachedFeatures
 from fuzzykernels.train.features.computed import Features
-from fuzzykernels.train.features.descriptors import RandomFilters
+from fuzzykernels.train.features.descriptors import Descriptors
 from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.seeds import seeded
 
@@ -17,7 +17,7 @@ class Graphs:
         self._kept: list[tuple[object, Graph]] = []
 
     def of(self, features: Features, rows: Tensor, is_untrained: bool = False) -> Graph:
-        """A network that ``is_untrained`` cannot say which images are alike; random filters can."""
+        """A network that ``is_untrained`` cannot say which images are alike; descriptors can."""
         identity = features.identity if isinstance(features, CachedFeatures) else object()
         identity = features.images if is_untrained else identity
         self._kept = [each for each in self._kept if each[0] is identity]
@@ -25,6 +25,6 @@ class Graphs:
             if torch.equal(graph.rows, rows.sort().values.cpu()):
                 return graph
         with seeded(features.images.device, "graph"):
-            describe = RandomFilters(features.images) if is_untrained else features.in_chunks
+            describe = Descriptors(features.images) if is_untrained else features.in_chunks
             self._kept.append((identity, graph := Graph.of(describe, rows)))
         return graph

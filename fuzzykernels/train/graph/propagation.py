@@ -9,7 +9,9 @@ from torch.nn import functional
 
 from fuzzykernels.train.graph.neighbours import Graph
 
-_REACH, _NEARBY = 0.99, 0.75
+_REACH, _NEARBY, _CLOSE = 0.99, 0.75, 0.6
+_FEW, _MANY = 20, 100  # labels a class
+_KERNEL_RIDGE, _KERNEL_CONTRAST, _MOST_CENTRES = 0.05, 8.0, 4096
 _PROBE_RIDGE = 0.01
 _ROUNDS = 6
 _SHRINKAGE = 0.3  # of the mean variance, added to each axis's
@@ -30,7 +32,40 @@ def propagated(graph: Graph, known: Tensor) -> Tensor:
     return _rows(functional.normalize(spread, p=1, dim=0))
 
 
-def refined(graph: Graph, known: Tensor) -> Tensor:
+def refined(graph: Graph, known: Tensor, fitted: Tensor | None = None) -> Tensor:
+    """The best belief that is cheap. The more labels, the less it leans on the data's shape.
+
+    ``fitted`` is what ``kernel_probe`` gives, if that is at hand.
+    """
+    is_labelled = known.any(1, keepdim=True)
+    per_class = int(is_labelled.sum()) / max(int(known.any(0).sum()), 1)
+    share = min(max((per_class - _FEW) / (_MANY - _FEW), 0), 1)
+    belief = torch.zeros_like(known)
+    if share < 1:
+        belief += (1 - share) * _from_few(graph, known)
+    if share > 0:
+        fitted = kernel_probe(graph.points, known) if fitted is None else fitted
+        belief += share * graph.edges.smoothed(fitted.where(~is_labelled, known), _CLOSE)
+    return _rows(belief**_SHARPENING).where(~is_labelled, known)
+
+
+def kernel_probe(points: Tensor, known: Tensor) -> Tensor:
+    """Every point's probabilities under Gaussian-kernel ridge regression on labelled ones."""
+    labelled = known.any(1).nonzero().flatten()
+    order = torch.randperm(len(labelled), generator=torch.Generator().manual_seed(0))
+    centres = labelled[order[:_MOST_CENTRES]]
+
+    def kernel(some: Tensor) -> Tensor:
+        return (some @ points[centres].T).sub_(1).exp_()
+
+    gram = kernel(points[centres])
+    gram.diagonal().add_(_KERNEL_RIDGE)
+    weights = torch.cholesky_solve(known[centres], torch.linalg.cholesky(gram))
+    logits = _KERNEL_CONTRAST * torch.cat([kernel(some) @ weights for some in points.split(1024)])
+    return logits.masked_fill(~known.any(0), -torch.inf).softmax(1)
+
+
+def _from_few(graph: Graph, known: Tensor) -> Tensor:
     """Propagation and a linear probe together, then rounds of discriminant analysis on all nodes.
 
     Propagation follows the data's shape, and fails where a class has parts with no label. A linear
@@ -47,7 +82,7 @@ def refined(graph: Graph, known: Tensor) -> Tensor:
         logits = _discriminant(graph.points, belief.where(~is_labelled, weight * known), is_absent)
         belief = (logits + 0.25 * first + 0.5 * _log(belief.mean(0))).softmax(1)
         belief = edges.smoothed(belief.where(~is_labelled, known), _NEARBY)
-    return _rows(belief**_SHARPENING).where(~is_labelled, known)
+    return belief
 
 
 def linear_probe(points: Tensor, known: Tensor) -> Tensor:

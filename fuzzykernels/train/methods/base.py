@@ -11,8 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+import fuzzykernels as fk
 from fuzzykernels import backends
 from fuzzykernels.train.config.settings import Recipe, Settings
+from fuzzykernels.train.crowd.soft_labels import SoftLabels
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH, BatchShard
 from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.graph.points import FeatureFn
@@ -22,6 +24,7 @@ from fuzzykernels.train.models.network import Logits, Network
 
 _DECAY_SHARE = 0.4  # of a phase, at its end, over which the learning rate falls to 0
 _FINETUNE_RATE = 0.1  # of the learning rate, which is set for layers that start at random
+_SURE = 0.8
 _MIN_STEPS = 20  # an epoch, so that having few images does not also mean taking few steps
 
 GraphFn = Callable[[], Graph]  # of the images that train, as the backbone now sees them
@@ -48,6 +51,7 @@ class TrainingData:
     unlabelled: Tensor  # and of those that train without
     classes: int
     shard: BatchShard = WHOLE_BATCH  # this process's, of each batch
+    soft: SoftLabels | None = None  # with ``--soft-labels``
 
     @property
     def everything(self) -> Tensor:
@@ -56,7 +60,13 @@ class TrainingData:
 
     def known(self, rows: Tensor) -> Tensor:
         """``(rows, classes)``: each label as a distribution, and zeros for none."""
+        if self.soft is not None:
+            return self.soft.targets[rows]
         return one_hot(self.labels[rows], self.classes)
+
+    def is_sure(self, rows: Tensor) -> Tensor:
+        """Whether each has a label that holds it to one class."""
+        return self.known(rows).amax(-1) >= _SURE
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,7 @@ class Method(nn.Module, Recipe, ABC):
         super().__init__()
         self.data, self.shard = data, data.shard
         self.settings = settings
+        self.soft = data.soft  # as a part of the state
         self.epochs, self.learning_rate = settings.epochs, settings.learning_rate
         self.batch_size = settings.batch_size
         self.served: set[str] = set()  # the backends that have computed its losses
@@ -176,9 +187,16 @@ class Method(nn.Module, Recipe, ABC):
         self.served.add(backend)
         return {"backend": backend, "group": self.shard.group}
 
-    def mean_cross_entropy(self, logits: Tensor, labels: Tensor, rows: int) -> Tensor:
-        """Over the ``rows`` that all processes have together."""
-        return self.shard.mean(functional.cross_entropy(logits, labels, reduction="none"), rows)
+    def soft_cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """The mean over the rows of all processes, less those of zeros."""
+        return fk.soft_cross_entropy(logits, targets, **self.fused("soft_cross_entropy", logits))
+
+    def mean_cross_entropy(self, logits: Tensor, rows: Tensor, count: int) -> Tensor:
+        """To the labels of ``rows``, of which all processes together have ``count``."""
+        if self.soft is not None:
+            return self.soft_cross_entropy(logits, self.data.known(rows))
+        each = functional.cross_entropy(logits, self.data.labels[rows], reduction="none")
+        return self.shard.mean(each, count)
 
     def kinds_of_step(self) -> int:
         """``loss`` reads ``step`` only as its remainder by this."""

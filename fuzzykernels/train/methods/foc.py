@@ -177,25 +177,34 @@ class Foc(Method, name="foc"):
                 anchor,
                 positive if pairs_normal else anchor.detach(),
                 labels,
-                supervised_weight=supervised,
+                supervised_weight=supervised if self.soft is None else 0.0,
                 unsupervised_weight=unsupervised if pairs_normal else 0.0,
                 **self.fused("classification_loss", anchor),
             )
             total += normal.total
             terms["cross_entropy"] = normal.supervised
+            if self.soft is not None and supervised:
+                known = self.data.known(batch[0, : counts[0]])
+                terms["cross_entropy"] = self.soft_cross_entropy(anchor, known)
+                total += supervised * terms["cross_entropy"]
             if teacher is not None:
-                terms["propagated_cross_entropy"] = teacher.loss(self, anchor, batch[0])
-                total += settings.propagation_weight * terms["propagated_cross_entropy"]
+                taught = self.soft_cross_entropy(anchor, teacher.targets[batch[0]])
+                total += settings.propagation_weight * taught
+                terms["propagated_cross_entropy"] = taught
             if pairs_normal:
                 terms["class_information"] = -normal.unsupervised
         if trains_cluster:
             anchor, positive, negative = logits.cluster.split(counts)
+            opposed = torch.arange(rows, device=labels.device) < counts[2]
+            if self.soft is not None:  # A fuzzy image is of no one class, and may join its like.
+                is_fuzzy = (self.data.labels[batch] >= 0) & ~self.data.is_sure(batch)
+                opposed &= ~(is_fuzzy[0] | is_fuzzy[2])
             cluster = fk.overclustering_loss(
                 anchor,
                 positive,
                 functional.pad(negative, (0, 0, 0, 0, 0, rows - counts[2])),
                 unsupervised_weight=unsupervised,
-                mask=torch.arange(rows, device=labels.device) < counts[2],
+                mask=opposed,
                 **self.fused("overclustering_loss", anchor),
             )
             total += cluster.total

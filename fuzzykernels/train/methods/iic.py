@@ -40,7 +40,7 @@ class Iic(Method, name="iic"):
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         if epoch.phase.name != _INFORMATION:
             logits = forward(batch).normal[:, 0]
-            loss = self.mean_cross_entropy(logits, self.data.labels[batch], self.batch_size)
+            loss = self.mean_cross_entropy(logits, batch, self.batch_size)
             return {"loss": loss, "cross_entropy": loss}
         hidden = forward.hidden(batch.repeat(2))
         main, overclustering = (

@@ -29,7 +29,7 @@ class LabelPropagation(Method, name="label-propagation"):
         return self.shuffled_batches(self.data.everything, epoch)
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
-        loss = self.teacher.loss(self, forward(batch).normal[:, 0], batch)
+        loss = self.soft_cross_entropy(forward(batch).normal[:, 0], self.teacher.targets[batch])
         return {"loss": loss, "propagated_cross_entropy": loss}
 
 

@@ -29,5 +29,5 @@ class Supervised(Method, name="supervised"):
 
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         logits = forward(batch).normal[:, 0]
-        loss = self.mean_cross_entropy(logits, self.data.labels[batch], self.batch_size)
+        loss = self.mean_cross_entropy(logits, batch, self.batch_size)
         return {"loss": loss, "cross_entropy": loss}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import fuzzykernels as fk
-from fuzzykernels.data.image_set import Source
+from fuzzykernels.data.image_set import UNKNOWN, Source
 from fuzzykernels.options import option
 from fuzzykernels.train.config.settings import PaperPreset, Setup
 from fuzzykernels.train.methods.base import Epoch, Forward, GraphFn, Method, Phase, TrainingData
@@ -120,12 +120,17 @@ class TemporalEnsembling(Method, name="temporal-ensembling"):
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         logits = forward(batch).normal[:, 0]
         self.ensemble.backend = self.fused("TemporalEnsemble", logits)["backend"]
-        terms = self.ensemble(logits, batch, self.data.labels[batch], weight=self.weight(epoch))
+        labels = self.data.labels[batch] if self.soft is None else torch.full_like(batch, UNKNOWN)
+        terms = self.ensemble(logits, batch, labels, weight=self.weight(epoch))
+        total = terms.total
         found = {"cross_entropy": terms.supervised, "consistency": terms.unsupervised}
+        if self.soft is not None:
+            found["cross_entropy"] = self.soft_cross_entropy(logits, self.data.known(batch))
+            total = total + found["cross_entropy"]
         if self.teacher is None:
-            return {"loss": terms.total, **found}
-        taught = self.teacher.loss(self, logits, batch)
-        total = terms.total + self.settings.propagation_weight * taught
+            return {"loss": total, **found}
+        taught = self.soft_cross_entropy(logits, self.teacher.targets[batch])
+        total = total + self.settings.propagation_weight * taught
         return {"loss": total, **found, "propagated_cross_entropy": taught}
 
     def end_epoch(self, epoch: Epoch) -> dict[str, float]:

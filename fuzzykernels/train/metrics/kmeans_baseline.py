@@ -12,10 +12,12 @@ from torch import Tensor
 _MOST_FITTED = 8192
 
 
-def fit_clusters(kmeans: KMeans, points: Tensor) -> np.ndarray:
+def fit_clusters(kmeans: KMeans, points: Tensor, weights: Tensor | None = None) -> np.ndarray:
     """Each point's cluster. Duplicate images can leave some empty, which does no harm."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return kmeans.fit_predict(points.numpy())
+        return kmeans.fit_predict(
+            points.numpy(), sample_weight=None if weights is None else weights.numpy()
+        )
 
 
 def kmeans_clusters(

@@ -24,6 +24,11 @@ class Score(NamedTuple):
     images: int | None
     is_distance: bool = False  # so that lower is better
 
+    @property
+    def reads_answers(self) -> bool:
+        """Whether it names each cluster after the very images that it is scored on."""
+        return self.name.endswith("mapped on this split")
+
     def basis(self) -> str:
         """What it rests on."""
         parts = [] if self.interval is None else ["{:.1f} to {:.1f}".format(*self.interval)]
@@ -50,10 +55,10 @@ def score_lines(metrics: dict[str, Any]) -> list[Score]:
     for key, name in _OF_CLUSTERS.items() if clusters else ():
         if key in clusters or key != "macro_f1_spectral":  # That needs a frozen backbone.
             lines.append(score(name, clusters, key))
-    if fuzzy := metrics.get("fuzzy"):
-        lines.append(
-            score("distance from the votes on fuzzy images", fuzzy, "total_variation", True)
-        )
+    for key, where in (("votes", "the votes"), ("fuzzy", "the votes on fuzzy images")):
+        if far := metrics.get(key):
+            lines.append(score(f"total variation from {where}", far, "total_variation", True))
+            lines.append(score(f"KL from {where}, 100 × nats", far, "kl_divergence", True))
     if lowest := metrics.get("lowest_loss"):
         name = f"accuracy at the lowest training loss (epoch {lowest['epoch']})"
         lines.append(score(name, lowest, "accuracy"))

@@ -1,6 +1,5 @@
 """A step that is recorded once and replayed gives what eager steps give."""
 
-
 import pytest
 import torch
 from blank_data import described

@@ -13,18 +13,24 @@ from fuzzykernels.errors import UserError
 def _read(file: LabelFile) -> tuple[str, Ballots]:
     """Every annotation of every set is a vote, repeats included. A null label is none."""
     ballots, sets = Ballots(file.problems, unit="annotation"), _sets(file.path, file.json)
-    annotations = (each for group in sets for each in group["annotations"])
-    for position, annotation in enumerate(annotations, 1):
+    annotations = ((_person(group), each) for group in sets for each in group["annotations"])
+    for group in sets:
+        ballots.count_repeats(_person(group))
+    for position, (person, annotation) in enumerate(annotations, 1):
         match annotation:
             case {"image_path": str() | None as name, "class_label": str() | None as label}:
                 if (number := ballots.image(clean(name or ""), position)) is not None:
-                    ballots.vote(number, clean(label or ""), position)
+                    ballots.vote(number, clean(label or ""), position, person)
             case _:
                 file.problems.error(
                     "Annotations that lack an image_path or a class_label as text; mend them",
                     f"annotation {position}: {json.dumps(annotation)[:100]}",
                 )
     return "dcic", ballots
+
+
+def _person(group: dict[str, Any]) -> str:
+    return clean(str(group.get("user_mail") or ""))
 
 
 def _sets(path: Path, content: Any) -> list[dict[str, Any]]:

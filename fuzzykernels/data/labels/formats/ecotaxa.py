@@ -36,6 +36,7 @@ class _Row(NamedTuple):
     status: str
     category: str
     ancestors: tuple[str, ...]  # the parent first
+    person: str
 
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:
@@ -69,7 +70,8 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
     for row, number in objects.values():
         label, votes = names.get((row.category, row.ancestors), row.category), row.status in _VOTING
         if votes:
-            ballots.vote(number, label, row.line)
+            ballots.count_repeats(row.person)  # Several objects may share an image.
+            ballots.vote(number, label, row.line, row.person)
         if row.status == "dubious":
             ballots.doubted.add(number)
         if votes or number not in ballots.provenance:
@@ -116,6 +118,7 @@ def _rows(file: LabelFile, number: int, ballots: Ballots) -> Iterator[_Row]:
     category = table.require(needs, file.flags.label_column or CATEGORY)
     if (image := file.given_column("image")) is None:
         image = table.require(needs, "img_file_name", "object_id")
+    person = table.column("object_annotation_person_name")
     ballots.columns = {"image": table.titles([image]), "label": table.titles([category])}
     if file.group_column is not None and ballots.groups is None:
         ballots.groups = {}
@@ -137,7 +140,8 @@ def _rows(file: LabelFile, number: int, ballots: Ballots) -> Iterator[_Row]:
         if file.flags.label_column is not None and table.column(CATEGORY) != category:
             ancestors = ()
         place = number, line, cells[image], file.group_of(cells), identity, _rank(rank)
-        yield _Row(*place, _STATUSES.get(state, ""), cells[category], ancestors)
+        name = "" if person is None else cells[person]
+        yield _Row(*place, _STATUSES.get(state, ""), cells[category], ancestors, name)
 
 
 def _rank(cell: str) -> float:

@@ -59,7 +59,11 @@ def _read_counts(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
 def _read_annotators(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
     """``columns`` are the annotators. An empty cell is no vote."""
     table, image = file.table, file.image_column
-    annotators = {column: f"{table.header[column]} (column {column + 1})" for column in columns}
+    titles = Counter(table.header[column] for column in columns)
+    annotators = {
+        column: title if titles[title] == 1 and title else f"{title} (column {column + 1})".strip()
+        for column, title in ((column, table.header[column]) for column in columns)
+    }
     for line, cells in table.rows(ballots.problems):
         number = ballots.image(cells[image], line, file.group_of(cells))
         if number is not None:

@@ -63,5 +63,5 @@ class SemiSupervised(Method):
 
     def cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
         """The mean over the batch's labelled half."""
-        labels = self.data.labels[batch[: self.own_labelled]]
-        return self.mean_cross_entropy(logits[: len(labels)], labels, self.labelled_rows)
+        rows = batch[: self.own_labelled]
+        return self.mean_cross_entropy(logits[: len(rows)], rows, self.labelled_rows)

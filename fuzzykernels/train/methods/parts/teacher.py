@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-import fuzzykernels as fk
 from fuzzykernels.options import option
 from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.graph.propagation import refined
-from fuzzykernels.train.methods.base import Method, TrainingData
+from fuzzykernels.train.methods.base import TrainingData
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +36,3 @@ class Teacher(nn.Module):
         found = spread(graph, self._data.known(rows).cpu())
         self.targets[rows] = found.to(self.targets.device)
         return found
-
-    def loss(self, method: Method, logits: Tensor, rows: Tensor) -> Tensor:
-        """The cross-entropy of these rows' logits to their targets."""
-        how = method.fused("soft_cross_entropy", logits)
-        return fk.soft_cross_entropy(logits, self.targets[rows], **how)

@@ -64,6 +64,9 @@ class Triplets(nn.Module):
             positives = self.neighbours[anchors, torch.randint_like(anchors, count)]
         else:
             positives = self._partners.same_class(anchors) if by_label else anchors
+            if by_label and self._data.soft is not None:
+                is_sure = self._data.is_sure(anchors) & self._data.is_sure(positives)
+                positives = positives.where(is_sure, anchors)
         if by_label:
             return torch.stack([anchors, positives, self._partners.other_class(anchors)])
         return torch.stack([anchors, positives, draw(self._everything, like=anchors)])

@@ -1,0 +1,38 @@
+"""``fuzzykernels audit``."""
+
+import argparse
+from typing import Any
+
+from fuzzykernels.audit import SETTINGS, audit
+from fuzzykernels.cli.flags import add_flags, given_flags
+
+_LISTED = 5
+
+
+def add_parser(commands: Any) -> None:
+    """Add the command to argparse's subparsers."""
+    summary = "find each image's consensus label, and the labels and annotators to doubt"
+    parser = commands.add_parser("audit", help=summary, description=summary, allow_abbrev=False)
+    parser.add_argument(
+        "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
+    )
+    parser.add_argument("--out", metavar="FOLDER", required=True, help="the folder to write")
+    add_flags(parser, SETTINGS, "store_true")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    found = audit(arguments.data, arguments.out, **given_flags(arguments, SETTINGS))
+    line = "Of {voted:,} labelled images, about {expected_wrong:,.0f} have a wrong top vote"
+    print(f"{line}; the consensus changes {{changed:,}}".format(**found))
+    if found["annotators"]:
+        print("The least reliable annotators, by their accuracy against the consensus:")
+    for each in found["annotators"][:_LISTED]:
+        line = "  {annotator!r}: {accuracy:.1%} ({low:.1%} to {high:.1%}, {votes:,} votes)"
+        print(line.format(**each))
+    if found["confusions"]:
+        print("The classes most often taken for each other:")
+    for each in found["confusions"][:_LISTED]:
+        print("  {class!r} and {other_class!r}: {share:.1%} of {votes:,} votes".format(**each))
+    print(f"{arguments.out}: labels.csv, annotators.csv, confusions.csv and report.html")
+    return 0

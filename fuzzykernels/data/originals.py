@@ -1,0 +1,33 @@
+"""Images for people to look at: from their own files where there are any, and not padded."""
+
+from pathlib import Path
+
+import torch
+from PIL import Image
+
+from fuzzykernels.data.decode import open_image
+from fuzzykernels.data.image_set import ImageSet, Source
+from fuzzykernels.data.pixels.intensity import Scaling
+from fuzzykernels.data.sources import identify
+
+
+class Originals:
+    """A data set's pictures. A user's own features have none."""
+
+    def __init__(self, source: str | Path, data: ImageSet, scaling: Scaling) -> None:
+        self._folder = Path(source) if identify(source) is Source.IMAGE_FOLDER else None
+        self.data, self._scaling = data, scaling._replace(range=data.intensity_range)
+
+    def picture(self, row: int, side: int) -> Image.Image | None:
+        """At most ``side`` pixels a side. A small one is made from the copy that training read."""
+        store = self.data.images
+        if not store.holds_pixels:
+            return None
+        image: Image.Image | str = ""
+        if self._folder is not None and side > max(store.shape[2:]):
+            image = open_image(self._folder / self.data.names[row], self._scaling)
+        if isinstance(image, str):
+            pixels = store[torch.tensor([row])][0]
+            image = Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
+        image.thumbnail((side, side))
+        return image

@@ -1,0 +1,37 @@
+"""The distributions that ``--soft-labels`` trains on."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.train.crowd.consensus import consensus
+from fuzzykernels.train.crowd.distributions import carelessness, vote_distributions
+from fuzzykernels.train.graph.neighbours import Graph
+
+
+class SoftLabels(nn.Module):
+    """A module, so that the estimates go into the checkpoint. It has no vote but the labelled's."""
+
+    targets: Tensor  # (images, classes), with zeros where training may read no vote
+    carelessness: Tensor  # of each annotator
+
+    def __init__(self, data: ImageSet) -> None:
+        super().__init__()
+        rows = data.labelled_rows()
+        self._rows, self._votes, self._groups = rows, data.votes_on(rows), data.groups
+        targets = torch.zeros(len(data.names), len(data.classes))
+        targets[rows] = functional.normalize(self._votes.counts(len(rows), len(data.classes)), p=1)
+        self.register_buffer("targets", targets)
+        self.register_buffer("carelessness", torch.zeros(len(self._votes.annotators)))
+
+    def learn(self, graph: Graph) -> None:
+        """Replace the votes' plain shares, which copy a careless annotator's noise."""
+        votes = self._votes
+        votes = replace(votes, rows=graph.nodes(self._rows)[votes.rows])
+        groups = None if self._groups is None else self._groups[graph.rows]
+        predicted = consensus(graph, votes, self.targets.shape[1], groups).predicted
+        self.carelessness.copy_(shares := carelessness(votes, predicted))
+        self.targets[graph.rows] = vote_distributions(votes, predicted, shares).to(self.targets)
