@@ -1,9 +1,8 @@
-import json
-import re
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from pages import content_of
 from PIL import Image
 
 from fuzzykernels import tables
@@ -32,8 +31,7 @@ def voted(tmp_path_factory):
     tables.write_csv(root / "votes.csv", ["image", "label"], votes)
     network = {"backbone": "small-cnn", "image_size": 8, "clusters": 6}
     train("foc", images, root / "run", labels=root / "votes.csv", **SMALL | network)
-    page = (root / "run" / "report.html").read_text("utf-8")
-    content = json.loads(re.search(r'application/json">(.*?)</script>', page)[1])
+    content = content_of(root / "run" / "report.html")
     return SimpleNamespace(run=root / "run", images=images, truth=truth, content=content)
 
 
