@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from fuzzykernels.report.page.confusion import describe_confusion
+from fuzzykernels.report.page.names import short_names
 
 
 @pytest.mark.parametrize("classes", [40, 300])
@@ -21,3 +22,11 @@ def test_the_matrix_drops_no_error(classes):
     assert sum(cell["count"] for cell in errors) == shown["errors"] == classes + 6
     assert shown["largest"][0]["title"] == f"class {classes - 1}, predicted as class 0"
     assert max(errors, key=lambda cell: cell["shade"]) is shown["largest"][0]
+
+
+def test_long_names_keep_the_part_that_tells_them_apart():
+    stem = "Crustacea>Maxillopoda>Copepoda>Calanoida>"
+    names = [f"{stem}Acartia", f"{stem}Calanus", "an unrelated and rather long name", "a b", "a c"]
+    assert short_names(names) == ["…Calanoida>Acartia", "…Calanoida>Calanus", *names[2:]]
+    alike = [f"{genus} of the upper water column {stage}" for genus in "AB" for stage in "12"]
+    assert short_names(alike) == alike

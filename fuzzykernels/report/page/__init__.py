@@ -12,6 +12,7 @@ from fuzzykernels.report.page import summary
 from fuzzykernels.report.page.clusters import describe_clusters
 from fuzzykernels.report.page.confusion import describe_confusion
 from fuzzykernels.report.page.images import describe_images
+from fuzzykernels.report.page.names import short_names
 from fuzzykernels.report.page.render import render
 from fuzzykernels.train.runs.folder import RunFolder
 
@@ -35,6 +36,7 @@ def write_page(run: FinishedRun) -> Path:
         "run": run.identity,
         "size": len(run.data.names),
         "classes": classes,
+        "short": short_names(classes),
         "doubtful": doubtful,
         "clusters": clusters,
         "cells": cells,

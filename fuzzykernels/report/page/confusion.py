@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fuzzykernels.report.finished import FinishedRun
+from fuzzykernels.report.page.names import short_names
 
 _MOST_SIDES, _LARGEST = 60, 10
 _PICTURES, _PICTURES_A_CELL = 1200, 24
@@ -32,6 +33,7 @@ def describe_confusion(run: FinishedRun) -> tuple[dict[str, Any] | None, _Cells]
         involved = np.argsort(2 * hits - true - claimed, kind="stable")[: _MOST_SIDES - 1]
         sides = [*sorted(involved.tolist()), _OTHERS]
     names = dict(enumerate(classes)) | {_OTHERS: f"{len(classes) - len(sides) + 1:,} other classes"}
+    short = names | dict(enumerate(short_names(classes)))
     side_of = np.where(np.isin(np.arange(len(classes)), sides), np.arange(len(classes)), _OTHERS)
 
     errors = _grouped(rows[~is_right], truth[~is_right], predicted[~is_right])
@@ -63,7 +65,10 @@ def describe_confusion(run: FinishedRun) -> tuple[dict[str, Any] | None, _Cells]
             for name, right, images, guessed in zip(classes, hits, true, claimed, strict=True)
         ],
         "largest": [cells[pair] for pair in largest],
-        "sides": [{"number": "…" if at == _OTHERS else at + 1, "name": names[at]} for at in sides],
+        "sides": [
+            {"number": "…" if at == _OTHERS else at + 1, "name": names[at], "short": short[at]}
+            for at in sides
+        ],
         "matrix": [[cells.get((known, guess)) for guess in sides] for known in sides],
     }
     parts = ("title", "count", "rows", "names")

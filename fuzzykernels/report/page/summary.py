@@ -71,6 +71,8 @@ def _curve(phases: list[list[dict[str, Any]]], name: str, epochs: int) -> dict[s
     for part in parts:
         kept = np.linspace(0, len(part) - 1, min(max(len(part), 2), _MOST_POINTS)).astype(int)
         across = 100 * (part[kept, 0] - 0.5) / epochs
+        if len(part) == 1:  # A lone point would hardly show.
+            across += np.array([-30, 30]) / epochs
         down = 100 * (high - part[kept, 1]) / (high - low) if high > low else 0 * across + 50
         lines.append(" ".join(map("{:.1f},{:.1f}".format, across, down)))
     ends = {"low": low, "high": high, "last": values[-1]}

@@ -53,7 +53,7 @@ def varied(tmp_path_factory):
             for number in range(count):
                 pixels = np.tile(colour + random.randint(-30, 30, 3), (24, 40, 1))
                 Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
-    network = {"backbone": "small-cnn", "image_size": 8, "clusters": 40, "augmentation": "none"}
-    settings = {"epochs": 2, "steps": 10, "warm_up": True, "spectral_weight": 1, "device": "cpu"}
+    network = {"backbone": "small-cnn", "image_size": 8, "clusters": 50, "augmentation": "none"}
+    settings = {"epochs": 3, "steps": 30, "warm_up": True, "spectral_weight": 1, "device": "cpu"}
     train("foc", root / "images", run := root / "run", **network | settings)
     return SimpleNamespace(run=run, content=content_of(run / "report.html"))

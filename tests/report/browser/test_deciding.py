@@ -69,6 +69,7 @@ def test_undo_takes_back_a_whole_step_wherever_the_cursor_is(page, numbers):
     enter(first, "Merge into", numbers[1])
     expect(page.locator("#message")).to_contain_text("which takes its class =1+1")
     second.get_by_label("Name").press_sequentially("half a wo")
+    expect(second.get_by_label("Name")).to_have_value("half a wo")
     page.keyboard.press("Control+z")
     expect(second.get_by_label("Name")).to_have_value("")
     expect(page.locator("#progress")).to_contain_text("2 of")

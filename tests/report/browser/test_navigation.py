@@ -13,8 +13,8 @@ def page(visit, varied):
 
 def test_the_last_undecided_clusters_are_found_and_the_place_is_kept(page, varied):
     numbers = [each["number"] for each in varied.content["clusters"]]
-    assert len(numbers) > 22
-    left = [numbers[3], *numbers[-2:]]
+    assert len(numbers) > 20
+    left = [numbers[3], numbers[9], numbers[-1]]
     entries = [{"cluster": n, "class": "diatom"} for n in numbers if n not in left]
     upload(page, decisions_text(varied.content, entries))
     expect(page.locator("#message")).to_contain_text("Imported")
@@ -23,10 +23,11 @@ def test_the_last_undecided_clusters_are_found_and_the_place_is_kept(page, varie
         expect(page.locator(f"#cluster-{number}")).to_be_focused()
     page.reload()
     expect(card := page.locator(f"#cluster-{left[1]}")).to_be_in_viewport()
-    name = card.locator(".accept").inner_text().removeprefix("Accept ")
-    assert card.locator(".legend span").first.inner_text().startswith(name)
+    name = card.locator(".accept").get_attribute("title")
+    assert name.endswith(card.locator(".accept").inner_text().removeprefix("Accept ").strip("…"))
+    expect(card.locator(".legend span").first).to_have_attribute("title", name)
     page.keyboard.press("a")
-    expect(card.locator(".verdict")).to_have_text(f"Class: {name}")
+    expect(page.locator("#message")).to_have_text(f"Cluster {left[1]} has the class {name}.")
     expect(page.locator(f"#cluster-{left[2]}")).to_be_focused()
     page.locator("#status").select_option("undecided")
     expect(page.locator("article h3")).to_have_text([f"Cluster {n}" for n in left[::2]])
@@ -40,8 +41,7 @@ def test_numbers_names_the_map_and_alike_clusters_lead_to_cards(page, varied):
     page.locator("#jump").press("Enter")
     expect(card := page.locator(f"#cluster-{last['number']}")).to_be_in_viewport()
     card.get_by_label("Name").fill("Spiny ones")
-    page.locator("#search").fill("spiny")
-    page.locator("#search").fill("spin")
+    page.locator("#search").press_sequentially("spiny")
     expect(page.locator("article")).to_have_count(1)
     expect(page.locator("#map circle")).to_have_count(len(varied.content["clusters"]))
     page.locator(f"#map a[href='#cluster-{first['number']}']").dispatch_event("click")

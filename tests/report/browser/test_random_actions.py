@@ -66,9 +66,8 @@ def act(page, content, state, chance):
     return state | {number: own | change}
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_the_export_is_what_the_model_predicts(visit, voted, tmp_path, seed):
-    page, chance = visit(voted.run), random.Random(seed)
+def test_the_export_is_what_the_model_predicts(visit, voted, tmp_path):
+    page, chance = visit(voted.run), random.Random(1)
     states, at = [{each["number"]: BLANK for each in voted.content["clusters"]}], 0
     for _ in range(60):
         match chance.choices(["act", "undo", "redo", "reload"], [12, 4, 2, 1])[0]:

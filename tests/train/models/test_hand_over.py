@@ -38,7 +38,8 @@ def test_every_way_out_gives_the_stored_probabilities(quick, squares, tmp_path, 
     images, stored = stacked(model, squares, rows), table(rows, model)
     torch.testing.assert_close(model(images).softmax(1), stored, atol=1e-4, rtol=0)
 
-    assert main(["export", str(run), "--out", str(onnx := tmp_path / "model.onnx")]) == 0
+    onnx = tmp_path / "model.onnx"
+    assert main(["export", str(run), "--out", str(onnx)]) == 0
     session = onnxruntime.InferenceSession(onnx)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
     for count in (1, len(rows)):
@@ -78,7 +79,7 @@ def test_a_matrix_of_features_stands_in_for_images(tmp_path, read_csv):
     found = model(torch.tensor(np.load(data))).softmax(1)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     assert predict(run, data)["predicted"] == [f"c{n % 3}" for n in range(90)]
-    with pytest.raises(UserError, match="trained on a .npy file"):
+    with pytest.raises(UserError, match=r"trained on a \.npy file"):
         predict(run, tmp_path)
     features[7, 2] = np.nan
     for content, message in ((features, "row 7 "), (features[0], "shape"), ([{}], "plain numbers")):

@@ -7,8 +7,8 @@ function describe(card, cluster) {
   find(".facts", card).textContent = `${counted(cluster.size, "image")}; ${unsure} without a sure label`;
   for (const [number, share] of cluster.mix.filter(([, share]) => share >= 0.005)) {
     find(".mix", card).append(make("span", { style: `width: ${100 * share}%; background: ${colour(number)}` }));
-    const text = `${content.classes[number]} ${percent(share)}`;
-    find(".legend", card).append(make("span", { style: `--class: ${colour(number)}` }, text));
+    const key = { style: `--class: ${colour(number)}`, title: content.classes[number] };
+    find(".legend", card).append(make("span", key, `${percent(share)} ${content.short[number]}`));
   }
   if (!cluster.mix.length && content.classes.length) find(".legend", card).append("No votes; the class is the model's guess.");
 }
@@ -37,7 +37,7 @@ function makeCard(cluster, goTo) {
       const title = `Strike ${content.images[row].name}`;
       const strike = make("button", { className: "strike", tabIndex: -1, title, onclick: () => striking.toggle(row) }, "✕");
       image.tabIndex = tiles.size ? -1 : 0;
-      image.onkeyup = (event) => event.key === " " && event.preventDefault();
+      image.addEventListener("keyup", (event) => event.key === " " && event.preventDefault());
       image.onkeydown = (event) => {
         const rows = [...tiles.keys()];
         if (event.key === " ") striking.toggle(row);
@@ -57,7 +57,7 @@ function makeCard(cluster, goTo) {
     const link = make("button", { className: "link", onclick: () => goTo(other) }, make("span"));
     const join = make("button", { className: "join", title: `Merge this cluster into ${other}` }, "Merge");
     join.onclick = () => act("merge", String(other));
-    part("similar").append(make("div", {}, enlargeable(rows[0], () => view(rows, rows[0])), link, join));
+    part("similar").append(make("div", {}, enlargeable(rows[0], () => view(rows, rows[0])), join, link));
     return [other, link.firstChild];
   });
 
@@ -66,15 +66,15 @@ function makeCard(cluster, goTo) {
   addTiles("typical");
   addTiles("borderline");
   Object.assign(part("more"), { hidden: !cluster.others.length, onclick: showOthers });
-  const accept = `Accept ${suggested}`;
-  Object.assign(part("accept"), { hidden: suggested === undefined, textContent: accept, title: accept });
+  const textContent = `Accept ${content.short[cluster.suggested]}`;
+  Object.assign(part("accept"), { hidden: suggested === undefined, textContent, title: suggested });
   part("accept").onclick = () => act("class", suggested);
   part("reject").onclick = () => act("reject");
   for (const name of FIELDS) {
     const field = part(name);
     // `isTyped` marks text that is no decision yet.
     field.oninput = () => (field.isTyped = true);
-    field.onkeydown = (event) => event.key === "Enter" && !event.isComposing && field.finish();
+    field.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && field.finish());
     field.onblur = () => document.activeElement !== field && field.finish(); // not for another window
     field.finish = () => {
       if (!field.isTyped) return;
@@ -103,7 +103,7 @@ function makeCard(cluster, goTo) {
     });
     for (const [other, text] of similar) {
       const its = rulingOf(review.decisions, other);
-      const guess = content.classes[clusterOf.get(other).suggested];
+      const guess = content.short[clusterOf.get(other).suggested];
       text.textContent = `${other}: ${its.name || (isDecided(its) || !guess ? inWords(its) : `${guess}?`)}`;
     }
   };

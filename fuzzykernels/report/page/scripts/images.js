@@ -1,6 +1,6 @@
 // Images, by their position in the data, and what is known of them in words.
 const tally = (pairs, shown = String) =>
-  pairs.map(([number, value]) => `${content.classes[number]} ${shown(value)}`).join(", ");
+  pairs.map(([number, value]) => `${content.classes[number]}: ${shown(value)}`).join(", ");
 const voters = (image) =>
   image.voters.map(([name, number]) => `${content.classes[number]} (${name})`).join(", ");
 

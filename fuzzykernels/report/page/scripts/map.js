@@ -31,7 +31,7 @@ function drawMap() {
       title.textContent = `Cluster ${cluster.number}, ${inWords(ruling)}: ${counted(cluster.size, "image")}. ${tally(cluster.mix, percent)}`;
     }
     const keys = byClass
-      ? [...used].sort((a, b) => a - b).map((number) => (number < 0 ? [GREY, "no class"] : [colour(number), names[number]]))
+      ? [...used].sort((a, b) => a - b).map((number) => (number < 0 ? [GREY, "no class"] : [colour(number), content.short[number] ?? names[number]]))
       : [[mixColour(0), "all votes agree"], [mixColour(0.5), "three in four"], [mixColour(1), "half or fewer"], [GREY, "no votes"]];
     const spans = keys.map(([tint, text]) => make("span", { style: `--class: ${tint}` }, text));
     find("#map .legend").replaceChildren(...spans, "Decided clusters have an outline.");

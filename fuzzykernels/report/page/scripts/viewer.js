@@ -31,5 +31,7 @@ function view(rows, row, striking) {
   viewer.refresh();
   strike.hidden = !striking;
   strike.onclick = () => striking.toggle(row);
-  if (!viewer.open) viewer.showModal();
+  if (viewer.open) return;
+  viewer.showModal();
+  find(".primary", viewer).focus();
 }
