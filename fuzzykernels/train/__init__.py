@@ -148,7 +148,7 @@ def select(
     from fuzzykernels.train.selection.to_label import select_images
 
     path = None if out is None else Path(out).expanduser()
-    given = {"seed": seed, "backbone": backbone, "augmentation": augmentation}
+    given: dict[str, Any] = {"seed": seed, "backbone": backbone, "augmentation": augmentation}
     given |= {"image_size": image_size, "device": device, "skip_unreadable": skip_unreadable}
     workbook = None if sheet is None else Path(sheet).expanduser()
     given |= reading | {"labels": labels}

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 from PIL import Image
+from simulated_votes import CLASSES, simulate
 
 from fuzzykernels import tables
 from fuzzykernels.audit import audit
@@ -11,7 +12,6 @@ from fuzzykernels.cli import main
 from fuzzykernels.data import check
 from fuzzykernels.data.labels.text import clean
 from fuzzykernels.errors import UserError
-from simulated_votes import CLASSES, simulate
 
 
 def read(path):

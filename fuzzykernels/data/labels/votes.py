@@ -32,7 +32,7 @@ class Votes:
         each = self.voters[kept], self.labels[kept], self.weights[kept]
         return type(self)(self.annotators, places[kept], *each)
 
-    def counts(self, images: int, classes: int, weights: Tensor | None = None) -> Tensor:
+    def counts(self, images: int, classes: int, *, weights: Tensor | None = None) -> Tensor:
         """``(images, classes)``: the sums of their ``weights``, or of their own."""
         weights = self.weights if weights is None else weights
         return torch.zeros(images, classes).index_put_((self.rows, self.labels), weights, True)

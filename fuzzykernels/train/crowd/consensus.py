@@ -20,6 +20,7 @@ _PASSES, _ROUNDS = 2, 12
 _USUAL_ACCURACY = 0.9
 _ACCURACY_PRIOR = 6.0  # votes' worth of the crowd's accuracy in each annotator's
 _HABIT_PRIOR = 10.0  # mistakes' worth of the crowd's in each row of a confusion matrix
+_VOTE_WEIGHT = 0.75  # People and predictions err on the same images, which the model does not know.
 _MOST_CELLS = 100_000_000  # votes times classes
 
 
@@ -49,7 +50,7 @@ def consensus(graph: Graph, votes: Votes, classes: int, groups: Tensor | None = 
             posterior = (prior + likelihoods).softmax(1)
             each = votes.weights[:, None] * _chances(votes, posterior).log()
             likelihoods = torch.zeros_like(posterior).index_add_(0, votes.rows, each)
-    return Consensus(prior.exp(), posterior)
+    return Consensus(prior.exp(), (prior + _VOTE_WEIGHT * likelihoods).softmax(1))
 
 
 def _chances(votes: Votes, posterior: Tensor) -> Tensor:

@@ -34,14 +34,15 @@ def vote_distributions(votes: Votes, predicted: Tensor, shares: Tensor) -> Tenso
     careful = torch.ones_like(votes.weights)
     for _ in range(_ROUNDS):
         careful = _careful(votes, predicted, shares, careful)
-    counts = votes.counts(*predicted.shape, careful * votes.weights)
+    counts = votes.counts(*predicted.shape, weights=careful * votes.weights)
     is_voted = votes.counts(*predicted.shape).any(1, keepdim=True)
     return functional.normalize(counts + _CONCENTRATION * predicted, p=1) * is_voted
 
 
 def _careful(votes: Votes, predicted: Tensor, shares: Tensor, careful: Tensor) -> Tensor:
     """The probability that each vote was a careful one, given the image's other votes."""
-    counts = votes.counts(*predicted.shape, careful * votes.weights) + _CONCENTRATION * predicted
+    counts = votes.counts(*predicted.shape, weights=careful * votes.weights)
+    counts += _CONCENTRATION * predicted
     own = careful * votes.weights.clamp(max=1)
     chance = (counts[votes.rows, votes.labels] - own).clamp(min=1e-8)
     chance /= counts.sum(1)[votes.rows] - own

@@ -3,7 +3,6 @@
 import json
 import random
 
-import pytest
 from pages import decisions_text, enter, export, press, upload
 
 BLANK = {"name": "", "class": "", "rejected": False, "merged_into": None, "struck": []}

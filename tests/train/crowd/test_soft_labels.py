@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from simulated_votes import simulate
 
 from fuzzykernels import tables
 from fuzzykernels.cli import main
@@ -8,7 +9,6 @@ from fuzzykernels.data import check
 from fuzzykernels.report import page
 from fuzzykernels.train import train
 from fuzzykernels.train.methods import METHODS
-from simulated_votes import simulate
 
 SMALL = {"epochs": 3, "device": "cpu"}
 

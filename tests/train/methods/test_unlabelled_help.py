@@ -27,9 +27,12 @@ SWITCHED_OFF = {
 
 @pytest.fixture
 def accuracy(tmp_path, monkeypatch, read_csv, method):
-    """On three clouds in noise, with a label for two points of each."""
+    """On three clouds in noise, or for a graph three curves. Each has a label for two points."""
     random = np.random.RandomState(3)
-    np.save(tmp_path / "x.npy", 0.6 * random.randn(3, 48)[TRUTH] + random.randn(300, 48))
+    points = 0.6 * random.randn(3, 48)[TRUTH] + random.randn(300, 48)
+    if method == "label-propagation":
+        points = np.cos(np.c_[np.linspace(0, 6, 300), 3 * np.eye(3)[TRUTH]] @ random.randn(4, 48))
+    np.save(tmp_path / "x.npy", points)
     (tmp_path / "y.csv").write_text("image,label\n" + "".join(f"{n},c{n % 3}\n" for n in range(6)))
     monkeypatch.setattr(run, "cross_validate", lambda *arguments: None)
     monkeypatch.setattr(page, "write_report", lambda *arguments: None)
