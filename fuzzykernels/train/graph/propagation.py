@@ -13,10 +13,10 @@ _REACH, _NEARBY, _CLOSE = 0.99, 0.75, 0.6
 _FEW, _MANY = 20, 100  # labels a class
 _KERNEL_RIDGE, _KERNEL_CONTRAST, _MOST_CENTRES = 0.05, 8.0, 4096
 _PROBE_RIDGE = 0.01
-_ROUNDS = 6
-_SHRINKAGE = 0.3  # of the mean variance, added to each axis's
-_LABELLED_WEIGHT = 0.1  # of all nodes together, at least
-_CONTRAST = 6.0  # the deviation of the discriminant's logits
+_ROUNDS = 4
+_SHRINKAGE = 0.05  # of the mean variance, added to each axis's
+_LABELLED_WEIGHT = 0.12  # of all nodes together, at least
+_CONTRAST = 5.0  # the deviation of the discriminant's logits
 _SHARPENING = 1.35  # Smoothing leaves the beliefs less sure than they are right.
 _SMALLEST = 1e-12
 
