@@ -118,8 +118,8 @@ class Loop:
             is_untouched = all(earlier.phase.frozen for earlier in epochs[: epoch.in_run])
             settings = self.state.method.settings
             keep = settings.pretrained and is_untouched and is_timm(settings.backbone)
-            strong = self.state.method.reads_strong_views
-            cache = partial(CachedFeatures, self.features, settings, self.progress, keep, strong)
+            views = self.state.method.reads_strong_views, self.state.method.compares_views()
+            cache = partial(CachedFeatures, self.features, settings, self.progress, keep, *views)
             if keep:
                 self.features = self.context.local_rank0_first(cache)
             else:

@@ -4,7 +4,6 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,13 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
 from fuzzykernels.train import assemble, memory
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.request import PATHS, PER_MACHINE, own_backbone, resume_overrides
+from fuzzykernels.train.config.request import (
+    PATHS,
+    PER_MACHINE,
+    Request,
+    own_backbone,
+    resume_overrides,
+)
 from fuzzykernels.train.cross_validation import cross_validate
 from fuzzykernels.train.distributed.context import DistributedContext
 from fuzzykernels.train.features.computed import Features, Images
@@ -113,7 +118,20 @@ class Job:
 
     def _initial_state(self, images: ImageSet) -> State:
         """The network and the method, with completed settings."""
-        context, request, device = self.context, self.request, self.device
+        state = self._state_for(self.request, images)
+        settings = state.method.settings
+
+        def look() -> bool:
+            features = Features(state.network, Images(images.images, self.device))
+            return has_an_up(features, images, getattr(torch, settings.precision))
+
+        is_open = recipes.looks_for_an_up(self.request, self.source, settings)
+        if is_open and self.context.run_on_rank0(look):
+            return self._state_for(recipes.with_an_up(self.request), images)
+        return state
+
+    def _state_for(self, request: Request, images: ImageSet) -> State:
+        context, device = self.context, self.device
         shard = context.shard(device)
         with context.sync_errors():
             settings = recipes.complete(request, self.source, images)
@@ -125,12 +143,6 @@ class Job:
         shapes = [tensor.shape for tensor in network.state_dict().values()]
         layout = zlib.crc32(repr(shapes).encode())
         context.require_same({"--precision": settings.precision, "the network's layout": layout})
-        precision = getattr(torch, settings.precision)
-        if recipes.looks_for_an_up(request, self.source, settings) and context.run_on_rank0(
-            lambda: has_an_up(Features(network, Images(images.images, device)), images, precision)
-        ):
-            network.architecture = replace(network.architecture, augmentation="mirror")
-            state.method.settings = replace(settings, augmentation="mirror")
         return state
 
     def _train(self, state: State, images: ImageSet, held: ExitStack) -> None:

@@ -91,8 +91,8 @@ class _Stopwatch(Loop):
 
     def _cache(self, whole: Features) -> None:
         method = self.state.method
-        strong = method.reads_strong_views
-        self.features = CachedFeatures(whole, method.settings, self.progress, False, strong)
+        views = method.reads_strong_views, method.compares_views()
+        self.features = CachedFeatures(whole, method.settings, self.progress, False, *views)
 
     def _step(self, epoch: Epoch) -> float:
         seconds, steps = 0.0, 0

@@ -29,6 +29,9 @@ _OF_FEATURES = {
 _SCRATCH_SIDE = 64
 # It learnt on larger images, and sees better the nearer it gets. Fewer images leave time for that.
 _LARGER_SIDES, _PIXEL_BUDGET = (128, 160), 9000 * _PRETRAINED_SIDE**2
+# Images with an up gain little from a second view, so its time goes to a second backbone.
+_PAIR = f"{_PRETRAINED}+vit_small_patch14_dinov2.lvd142m"
+_PAIR_SIDES = {3500: 128, 6000: _PRETRAINED_SIDE}  # by the most images
 
 
 def with_image_size(request: Request, source: Source) -> Request:
@@ -45,6 +48,11 @@ def looks_for_an_up(request: Request, source: Source, settings: Settings) -> boo
     """Whether the images themselves are to decide the augmentation."""
     is_open = source is Source.IMAGE_FOLDER and "augmentation" not in request.given
     return is_open and settings.preset == "default" and settings.pretrained
+
+
+def with_an_up(request: Request) -> Request:
+    """The request for images that turned out to have one."""
+    return Request.of(request.recipe, request.given | {"augmentation": "mirror"})
 
 
 def complete(request: Request, source: Source, data: ImageSet) -> Settings:
@@ -77,9 +85,6 @@ def complete(request: Request, source: Source, data: ImageSet) -> Settings:
     side = max(data.images.shape[2:])
     if pretrained and source is not Source.IMAGE_FOLDER:
         side = max(side, _PRETRAINED_SIDE)
-    if backbone == _PRETRAINED and pretrained and not finetune and side == _PRETRAINED_SIDE:
-        fitting = (each for each in _LARGER_SIDES if len(data.names) * each**2 <= _PIXEL_BUDGET)
-        side = max([side, *fitting])
     images = len(data.rows(Split.TRAIN, Split.UNLABELED))
     setup = Setup(bool(paper), pretrained, finetune, source, len(data.classes), images)
     defaults: dict[str, Any] = request.recipe.defaults(setup) | {
@@ -94,4 +99,15 @@ def complete(request: Request, source: Source, data: ImageSet) -> Settings:
         "image_size": data.images.shape[2] if source is Source.IMAGE_FOLDER else None,
         "intensity_range": data.intensity_range and ",".join(map(repr, data.intensity_range)),
     }
+    if backbone == _PRETRAINED and pretrained and not finetune and side == _PRETRAINED_SIDE:
+        has_an_up = given.get("augmentation", augmentation) != "any-orientation"
+        may_pair = has_an_up and not given.keys() & {"backbone", "input_size", "views"}
+        defaults |= _for_fewer_images(len(data.names), may_pair)
     return request.recipe.settings_type(**defaults | given)
+
+
+def _for_fewer_images(images: int, may_pair: bool) -> dict[str, Any]:
+    if may_pair and (sides := [side for most, side in _PAIR_SIDES.items() if images <= most]):
+        return {"backbone": _PAIR, "input_size": max(sides), "views": 1}
+    fitting = (side for side in _LARGER_SIDES if images * side**2 <= _PIXEL_BUDGET)
+    return {"input_size": max(fitting, default=_PRETRAINED_SIDE)}

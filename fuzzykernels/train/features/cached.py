@@ -34,8 +34,9 @@ _READ_ROWS = 256
 class CachedFeatures(Features):
     """The fixed views of every image, and a random one if there is only one of those.
 
-    With ``strong``, a second file has two strong views. With ``keep``, the files stay in the cache
-    folder for other runs on the same images and weights.
+    ``--views 1`` spares that one, except for a method that ``compares`` two. With ``strong``, a
+    second file has two strong views. With ``keep``, the files stay in the cache folder for other
+    runs on the same images and weights.
     """
 
     def __init__(
@@ -45,10 +46,12 @@ class CachedFeatures(Features):
         progress: Progress,
         keep: bool,
         strong: bool = False,
+        compares: bool = False,
     ) -> None:
         super().__init__(source.network, source.images)
         _, self._fixed_views, width = source.fixed(torch.arange(1)).shape
-        views = 1 if self.network.architecture.augmentation == "none" else _FEWEST_VIEWS
+        varies = self.network.architecture.augmentation != "none"
+        views = _FEWEST_VIEWS if varies and (compares or settings.views > 1) else 1
         views = max(views, self._fixed_views)
         # Views that only train can bear rounding that a prediction must not have.
         exact, rough = (getattr(torch, p) for p in (settings.feature_precision, settings.precision))

@@ -1,7 +1,5 @@
 """A backbone with no heads, for the commands that only look at images through it."""
 
-from dataclasses import replace
-
 import torch
 
 from fuzzykernels import machine
@@ -66,7 +64,7 @@ def describer(
     if recipes.looks_for_an_up(request, source, settings) and has_an_up(
         Features(network, images), data, getattr(torch, settings.precision)
     ):
-        network.architecture = replace(network.architecture, augmentation="mirror")
+        return describer(data, recipes.with_an_up(request), source, progress, caches)
     features = Features(network, images)
     if caches and is_timm(settings.backbone):
         features = CachedFeatures(features, settings, progress, keep=True)

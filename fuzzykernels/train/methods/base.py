@@ -198,6 +198,10 @@ class Method(nn.Module, Recipe, ABC):
         each = functional.cross_entropy(logits, self.data.labels[rows], reduction="none")
         return self.shard.mean(each, count)
 
+    def compares_views(self) -> bool:
+        """Whether a loss needs two ordinary views of one image to differ."""
+        return False
+
     def kinds_of_step(self) -> int:
         """``loss`` reads ``step`` only as its remainder by this."""
         return 1

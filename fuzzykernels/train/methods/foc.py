@@ -99,6 +99,9 @@ class Foc(Method, name="foc"):
         """Whether any loss reads unlabelled images."""
         return True
 
+    def compares_views(self) -> bool:
+        return self.reads_unlabelled() and not self.settings.neighbours
+
     def phases(self) -> list[Phase]:
         is_paper, short = self.settings.preset == "paper", math.ceil(self.epochs / 5)
         main = Phase("main", self.epochs, self.learning_rate, decays=not is_paper)

@@ -37,6 +37,9 @@ class Iic(Method, name="iic"):
             self.data.everything if is_unsupervised else self.data.labelled, epoch
         )
 
+    def compares_views(self) -> bool:
+        return True
+
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         if epoch.phase.name != _INFORMATION:
             logits = forward(batch).normal[:, 0]

@@ -34,6 +34,9 @@ class MeanTeacher(SemiSupervised, name="mean-teacher"):
     def ramp(self, progress: float) -> float:
         return published_ramp(progress)
 
+    def compares_views(self) -> bool:
+        return True
+
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         with torch.no_grad():  # In training mode, as the teacher has noise of its own.
             teacher = forward(batch, network=self.teacher.train()).normal[:, 0]

@@ -15,6 +15,9 @@ class Pi(SemiSupervised, name="pi"):
     def ramp(self, progress: float) -> float:
         return published_ramp(progress)
 
+    def compares_views(self) -> bool:
+        return True
+
     def loss(self, forward: Forward, batch: Tensor, epoch: Epoch, step: int) -> dict[str, Tensor]:
         first, second = forward(batch.repeat(2)).normal[:, 0].chunk(2)
         supervised, consistency = self.cross_entropy(first, batch), self.consistency(first, second)

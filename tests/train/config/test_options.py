@@ -2,13 +2,18 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
+import torch
 from sklearn.metrics import homogeneity_score
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from fuzzykernels.data.image_set import Source
 from fuzzykernels.errors import UserError
 from fuzzykernels.train import predict
+from fuzzykernels.train.config import recipes
+from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.runs.folder import RunFolder
 
 
@@ -87,3 +92,23 @@ def test_tensorboard_has_the_history(quick, tmp_path, read_csv):
     assert [event.step for event in events] == [1, 2]
     expected = [float(row["loss"]) for row in history]
     assert [event.value for event in events] == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("images", "given", "expected"),
+    [
+        (3000, {}, (False, 160, 2)),
+        (3000, {"augmentation": "mirror"}, (True, 128, 1)),
+        (6000, {"augmentation": "upright"}, (True, 96, 1)),
+        (6001, {"augmentation": "mirror"}, (False, 96, 2)),
+        (3000, {"augmentation": "mirror", "input_size": 224}, (False, 224, 2)),
+    ],
+)
+def test_fewer_images_get_a_costlier_backbone(images, given, expected):
+    rows = torch.zeros(images, dtype=torch.long)
+    store = SimpleNamespace(shape=(images, 3, 96, 96))
+    data = SimpleNamespace(images=store, names=rows, classes="ab", rows=lambda *splits: rows)
+    data.scoring = data.intensity_range = None
+    request = parse_request({"method": "foc", "device": "cpu"} | given)
+    settings = recipes.complete(request, Source.IMAGE_FOLDER, data)
+    assert ("+" in settings.backbone, settings.input_size, settings.views) == expected
