@@ -27,6 +27,7 @@ class FinishedRun:
 
     folder: RunFolder
     source: str | Path  # the folder or name of the data
+    data_name: str  # as it was at training
     data: ImageSet
     settings: Request
     identity: str  # a digest of the weights and the data, which ties a review to this run
@@ -91,7 +92,8 @@ class FinishedRun:
                 f"{folder.predictions} is damaged, or images were renamed ({error!r})"
             ) from error
         found = (predicted, confidence, cluster, sureness, heads.cluster_classes, directions)
-        return cls(folder, source, data, stored.request, digest.hexdigest()[:32], *found)
+        name, identity = Path(stored.data).name, digest.hexdigest()[:32]
+        return cls(folder, source, name, data, stored.request, identity, *found)
 
     def scored_table(self) -> Path:
         """The file of the predictions that the scores rest on."""

@@ -34,7 +34,8 @@ def run_on(images, labels, chance, **settings):
     data = load_data(images, request, lambda text: None)
     cluster = np.array([chance.randrange(CLUSTERS) for _ in range(COUNT)])
     mapped = [chance.randrange(len(data.classes)) for _ in range(CLUSTERS)]
-    return FinishedRun(None, images, data, request, "", None, None, cluster, None, mapped, None)
+    predictions = (None, None, cluster, None, mapped, None)
+    return FinishedRun(None, images, "images", data, request, "", *predictions)
 
 
 def decide(run, chance):

@@ -38,7 +38,7 @@ def describe(run: FinishedRun) -> dict[str, Any]:
     scored = len(run.scored()[0])
     return {
         "title": run.folder.path.resolve().name,
-        "data": Path(run.source).resolve().name,
+        "data": run.data_name,
         "day": date.fromtimestamp(run.folder.metrics.stat().st_mtime),
         "release": formats.read_json(run.folder.settings).get("version", ""),
         "metrics": metrics,
