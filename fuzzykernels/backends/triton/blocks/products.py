@@ -122,7 +122,7 @@ def times_coupling(
     highs = tl.full((2 * T.rows, T.high), 0, tl.float32) if T.high > 0 else lows
     coupling = saved + _HEADER + head * (T.classes * T.classes)
     upcoming = _load_coupling(coupling, 0, T)
-    for first in tl.static_range(0, T.classes, _DEPTH):
+    for first in tl.static_range(0, tl.constexpr(T.classes), _DEPTH):
         blocks = upcoming
         if first + _DEPTH < T.classes:
             upcoming = _load_coupling(coupling, first + _DEPTH, T)
@@ -131,5 +131,6 @@ def times_coupling(
         lows = _add_product(lows, both, blocks[0])
         if T.high > 0:
             highs = _add_product(highs, both, blocks[1])
-    (p_low, q_low), (p_high, q_high) = _alternate_rows(lows), _alternate_rows(highs)
+    p_low, q_low = _alternate_rows(lows)
+    p_high, q_high = _alternate_rows(highs)
     return _as_tile(p_low, p_high, saved, T), _as_tile(q_low, q_high, saved, T)

@@ -37,7 +37,8 @@ def add_tallies(tallies: tl.tensor, parts: tl.tensor) -> tl.tuple:
         sums += tl.load(tallies + part * _TALLY_SIZE + field[None, :], part < parts, 0.0)
         first += _TALLIES_AT_ONCE
     totals, counts = tl.split(tl.reshape(tl.sum(sums, 0), (2, 2)))
-    (supervised, unsupervised), (labelled, compared) = tl.split(totals), tl.split(counts)
+    supervised, unsupervised = tl.split(totals)
+    labelled, compared = tl.split(counts)
     return supervised, labelled, unsupervised, compared
 
 

@@ -15,7 +15,7 @@ _IS_INTERPRETED = tl.constexpr(is_interpreted)
 @triton.jit
 def columns(T: tl.constexpr) -> tl.tensor:
     # The hint sets how many neighbours a lane holds, and with that the layout of every tile.
-    within = tl.max_contiguous(tl.arange(0, T.width), T.vector)
+    within = tl.max_contiguous(tl.arange(0, T.width), tl.constexpr(T.vector))
     return tl.arange(0, T.chunks)[:, None, None] * T.width + within[None, None, :]
 
 
