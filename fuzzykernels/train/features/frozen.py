@@ -75,4 +75,5 @@ def whole_graph(data: ImageSet, request: Request, source: Source, progress: Prog
     """Of every image, as ``describer`` sees them."""
     device = machine.choose_device(request.device)
     with seeded(device, "graph"), ieee_float32(device):
-        return Graph.of(describer(data, request, source, progress), torch.arange(len(data.names)))
+        describe = describer(data, request, source, progress)
+        return Graph.of(describe, torch.arange(len(data.names)), device)

@@ -26,5 +26,6 @@ class Graphs:
                 return graph
         with seeded(features.images.device, "graph"):
             describe = Descriptors(features.images) if is_untrained else features.in_chunks
-            self._kept.append((identity, graph := Graph.of(describe, rows)))
+            graph = Graph.of(describe, rows, features.images.device)
+        self._kept.append((identity, graph))
         return graph

@@ -15,21 +15,24 @@ _MOST_STEPS, _TOLERANCE = 100, 1e-4  # of conjugate gradients
 
 
 class Graph:
-    """Edges weigh cosine³ and go both ways. A node is a place in ``rows``; all is on the CPU."""
+    """Edges weigh cosine³ and go both ways. A node is a place in ``rows``.
 
-    def __init__(self, rows: Tensor, points: Tensor) -> None:
-        self.rows, self.points = rows, points
+    The search for neighbours runs on ``device``. Everything else is on the CPU.
+    """
+
+    def __init__(self, rows: Tensor, points: Tensor, device: torch.device | str = "cpu") -> None:
+        self.rows, self.points, self._device = rows, points, device
 
     @classmethod
-    def of(cls, features_of: FeatureFn, rows: Tensor) -> Self:
+    def of(cls, features_of: FeatureFn, rows: Tensor, device: torch.device | str = "cpu") -> Self:
         """The graph of these images, in the order of their positions. It reads no label."""
         rows = rows.sort().values
-        return cls(rows.cpu(), whitened_points(features_of, rows))
+        return cls(rows.cpu(), whitened_points(features_of, rows), device)
 
     @cached_property
     def edges(self) -> "Edges":
         """Its edges, found when they are first needed."""
-        return Edges(*nearest(self.points, NEIGHBOURS))
+        return Edges(*self._search(NEIGHBOURS))
 
     def nodes(self, rows: Tensor) -> Tensor:
         """The nodes of the images at these positions."""
@@ -37,8 +40,12 @@ class Graph:
 
     def nearest_rows(self, count: int) -> Tensor:
         """The positions of each node's ``count`` nearest images."""
-        found = self.edges.found if count <= NEIGHBOURS else nearest(self.points, count)[1]
+        found = self.edges.found if count <= NEIGHBOURS else self._search(count)[1]
         return self.rows[found[:, :count]]
+
+    def _search(self, count: int) -> tuple[Tensor, Tensor]:
+        cosines, found = nearest(self.points.to(self._device), count)
+        return cosines.cpu(), found.cpu()
 
 
 class Edges:

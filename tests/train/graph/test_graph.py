@@ -49,13 +49,10 @@ def test_eigenvalues_are_the_largest(nodes):
     torch.testing.assert_close(eigenvectors(graph, 8)[0], expected, atol=2e-3, rtol=0)
 
 
-def test_the_library_finds_what_exact_search_does(monkeypatch):
-    points = blobs([100] * 20)[0].points
-    _, exact = search.nearest(points, 10)
-    monkeypatch.setattr(search, "_MOST_EXACT", 0)
-    monkeypatch.setattr(search, "_PROBED_CELLS", 8)
-    _, found = search.nearest(points, 10)
-    assert (found[:, :, None] == exact[:, None]).any(2).float().mean() > 0.97
+def test_a_search_in_blocks_finds_the_nearest_of_all():
+    points = normalize(torch.randn(600, 16, dtype=torch.float64))
+    expected = (points @ points.T).fill_diagonal_(-2).topk(10)
+    torch.testing.assert_close(search.nearest(points, 10), tuple(expected))
 
 
 def test_a_point_is_its_own_neighbour_only_where_there_is_no_other():
