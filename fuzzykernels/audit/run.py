@@ -33,6 +33,7 @@ def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, A
     request = Request.of(Recipe, as_stored(given | {"soft_labels": True}))  # Every vote counts.
     request = recipes.with_image_size(request, source)
     machine.choose_device(request.device)
+    recipes.check_weights(request, source)
     images = sources.read(data, request, progress.note)
     if len(images.classes) < 2:
         raise UserError(

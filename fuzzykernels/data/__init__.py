@@ -1,11 +1,10 @@
 """Image sets for the trainers. ``check`` is the one public name; it needs the ``train`` extra."""
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from fuzzykernels.errors import UserError
+from fuzzykernels.data.packages import require
 
 __all__ = ["check"]
 
@@ -22,11 +21,7 @@ def check(data: str | Path, **options: Any) -> dict[str, Any]:
         report = check("my-images", labels="votes.csv", certain=0.8)
         print(report["certain"], report["fuzzy"], report["ready"])
     """
-    if not find_spec("PIL"):
-        raise UserError(
-            "reading images needs pillow; "
-            'in your clone of fuzzykernels, run: pip install ".[train]"'
-        )
+    require("reading images", "pillow")
     from fuzzykernels.data.dry_run import dry_run
 
     if isinstance(options.get("labels"), os.PathLike):

@@ -15,6 +15,7 @@ from fuzzykernels.data.pixels import deep, intensity
 from fuzzykernels.data.pixels.intensity import Extent, Scaling
 from fuzzykernels.data.pixels.kinds import why_unreadable
 from fuzzykernels.data.store import ImageStore, Shape
+from fuzzykernels.errors import UserError
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
 _BEHIND_TRANSPARENCY = (128, 128, 128, 255)  # Both dark and light objects show against grey.
@@ -65,6 +66,8 @@ def _reading(path: Path, read: Callable[[BinaryIO], _Result]) -> _Result | str:
             file.seek(0)
             try:
                 return read(file)
+            except UserError:  # A package is missing, which is no reason to skip the file.
+                raise
             except deep.Unsupported as error:
                 return str(error)
             except Image.DecompressionBombError:

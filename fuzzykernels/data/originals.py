@@ -1,5 +1,6 @@
 """Images for people to look at: from their own files where there are any, and not padded."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from fuzzykernels.data.decode import open_image
 from fuzzykernels.data.image_set import ImageSet, Source
 from fuzzykernels.data.pixels.intensity import Scaling
 from fuzzykernels.data.sources import identify
+from fuzzykernels.errors import UserError
 
 
 class Originals:
@@ -25,7 +27,8 @@ class Originals:
             return None
         image: Image.Image | str = ""
         if self._folder is not None and side > max(store.shape[2:]):
-            image = open_image(self._folder / self.data.names[row], self._scaling)
+            with suppress(UserError):  # Its decoder is missing, and the copy came from the cache.
+                image = open_image(self._folder / self.data.names[row], self._scaling)
         if isinstance(image, str):
             pixels = store[torch.tensor([row])][0]
             image = Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())

@@ -1,10 +1,9 @@
 """The runs behind the three questions of Vohra and Ravikiran's study of temporal ensembling."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import NamedTuple
 
-from fuzzykernels.errors import UserError
+from fuzzykernels.data.packages import require
 from fuzzykernels.studies.plans import Arm, Plan, Request, by_name
 from fuzzykernels.studies.published import DRAW_EPOCHS, DRAW_LABELS, ENSEMBLING_DATA
 
@@ -30,11 +29,7 @@ _REDUCED = {
 
 def plan(request: Request) -> Plan:
     """A run's folder names its data, labels and epochs and not its study, so studies share it."""
-    if not find_spec("matplotlib"):
-        raise UserError(
-            f"the study {request.name} needs matplotlib; "
-            'in your clone of fuzzykernels, run: pip install ".[train]"'
-        )
+    require(f"the study {request.name}", "matplotlib")
     full = _FULL[request.name]
     grid = _REDUCED[request.name] if request.reduced else full
     labels, epochs = request.labeled or grid.labels, request.epochs or grid.epochs

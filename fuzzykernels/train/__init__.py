@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
+from fuzzykernels.data.packages import require
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import expand_data
 from fuzzykernels.options import given_values, python_value
@@ -111,7 +112,8 @@ def export(run: str | Path, out: str | Path, *, backbone: nn.Module | None = Non
 
     Returns the largest gap between their probabilities, on a few random images.
     """
-    require_extra("onnx", "onnxruntime", "onnxscript")
+    require_extra()
+    require("`export`", "onnx", "onnxruntime", "onnxscript")
     from fuzzykernels.train.onnx_export import write_onnx
 
     if (path := Path(out).expanduser()).exists():

@@ -13,6 +13,7 @@ import torch
 import fuzzykernels as fk
 from fuzzykernels import machine
 from fuzzykernels.data.image_set import ImageSet, Split
+from fuzzykernels.data.packages import require
 from fuzzykernels.data.sources import identify
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
@@ -66,8 +67,12 @@ class Job:
             self.source = identify(data)
             request = parse_request(self.config.settings | resume_overrides(given))
             self.request = recipes.with_image_size(request, self.source)
+            if request.tensorboard and context.is_rank0:
+                require("--tensorboard", "tensorboard")
             self.device = machine.choose_device(request.device, context.local_rank)
             self.backend = assemble.choose_backend(request.backend, self.device)
+            if context.is_rank0 and not (self.config.fingerprint or request.start_from):
+                recipes.check_weights(request, self.source)
         context.require_same({"the device": self.device.type, "the backend": self.backend})
 
     def run(self, write_report: ReportWriter) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from PIL import Image
@@ -70,7 +71,7 @@ def test_no_labels_at_all(folder):
 def test_mistakes_in_the_call_are_named(folder, monkeypatch):
     with pytest.raises(UserError, match="unknown settings label;"):
         check(folder, label="votes.csv")
-    monkeypatch.setattr("fuzzykernels.data.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "PIL", None)
     with pytest.raises(UserError, match=r"pip install .*\[train\]"):
         check(folder)
 

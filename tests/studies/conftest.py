@@ -1,30 +1,9 @@
-import struct
-
-import numpy as np
 import pytest
+from idx_files import write_idx
 
 
 @pytest.fixture(scope="session")
-def write_idx():
-    """Three classes of noisy bars, hard enough that seeds differ in accuracy."""
-
-    def write(folder, seed=0):
-        folder.mkdir(parents=True, exist_ok=True)
-        random = np.random.RandomState(seed)
-        for prefix, count in (("train", 120), ("t10k", 90)):
-            labels = (np.arange(count) % 3).astype(np.uint8)
-            images = random.randint(0, 200, (count, 8, 8)).astype(np.uint8)
-            images[np.arange(count), 3 * labels] += 55
-            for name, array in (("images-idx3", images), ("labels-idx1", labels)):
-                header = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
-                (folder / f"{prefix}-{name}-ubyte").write_bytes(header + array.tobytes())
-        return folder
-
-    return write
-
-
-@pytest.fixture(scope="session")
-def bars(write_idx, tmp_path_factory):
+def bars(tmp_path_factory):
     return write_idx(tmp_path_factory.mktemp("data") / "bars")
 
 

@@ -5,6 +5,7 @@ import statistics
 
 import numpy as np
 import pytest
+from idx_files import write_idx
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -40,7 +41,7 @@ def test_the_full_studies_cover_the_paper_and_share_their_runs():
 
 
 @pytest.mark.usefixtures("no_pictures")
-def test_published_figures_stand_only_beside_their_own_setting(tmp_path, write_idx, read_csv):
+def test_published_figures_stand_only_beside_their_own_setting(tmp_path, read_csv):
     data = str(write_idx(tmp_path / "Fashion_MNIST"))
     command = ["--out", str(tmp_path), "--labeled", "100", "--seeds", "0"]
     assert main(["study", "epochs", *command, "--data", data, "--epochs", "100", "2"]) == 0
@@ -63,7 +64,7 @@ def test_published_figures_stand_only_beside_their_own_setting(tmp_path, write_i
 
 
 @pytest.mark.usefixtures("no_pictures")
-def test_seed_images_stands_beside_the_papers_draws(tmp_path, write_idx, monkeypatch):
+def test_seed_images_stands_beside_the_papers_draws(tmp_path, monkeypatch):
     monkeypatch.setattr(published, "DRAW_LABELS", 6)
     monkeypatch.setattr(published, "DRAW_EPOCHS", 1)
     data = write_idx(tmp_path / "KMNIST")
@@ -71,9 +72,7 @@ def test_seed_images_stands_beside_the_papers_draws(tmp_path, write_idx, monkeyp
     assert "| 70.74 |" in table and "| 60.79 to 77.40 |" in table
 
 
-def test_pictures_and_classes_show_the_runs_and_keep_text_as_text(
-    tmp_path, write_idx, monkeypatch, read_csv
-):
+def test_pictures_and_classes_show_the_runs_and_keep_text_as_text(tmp_path, monkeypatch, read_csv):
     drawn, save = [], Figure.savefig
     monkeypatch.setattr(
         Figure, "savefig", lambda self, *a, **k: (drawn.append(self), save(self, *a, **k))

@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from idx_files import write_idx
 
 from fuzzykernels.cli import main
 from fuzzykernels.errors import UserError
@@ -85,7 +86,7 @@ def test_a_run_from_train_is_adopted_and_then_skipped_without_loading(
     assert study("epochs", tmp_path, data=bars, **TINY) == first
 
 
-def test_runs_of_other_settings_or_data_are_refused(tmp_path, write_idx):
+def test_runs_of_other_settings_or_data_are_refused(tmp_path):
     data = write_idx(tmp_path / "bars")
     table = study("epochs", tmp_path, data=data, average="logits", **TINY)
     assert "**Changed settings:** --average logits." in table

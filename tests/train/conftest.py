@@ -35,3 +35,9 @@ def quick(squares):
         return train(method, data, out, **small | settings)
 
     return run
+
+
+@pytest.fixture
+def answering_hub(monkeypatch):
+    """For a test that stands in for the download itself, so that the real hub is never asked."""
+    monkeypatch.setattr("fuzzykernels.train.models.hub._knock", lambda timeout: None)

@@ -13,6 +13,7 @@ from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.match import is_file_name
 from fuzzykernels.data.labels.table import Rows, Table
 from fuzzykernels.data.labels.text import File, check_size, clean, heading, open_lines
+from fuzzykernels.data.packages import require
 from fuzzykernels.errors import UserError
 
 _SEPARATORS = ",;\t|"
@@ -32,6 +33,7 @@ def read_delimited(path: File, encoding: str, wanted: Collection[str]) -> Table:
 
 def read_workbook(path: Path, wanted: Collection[str]) -> Table:
     """The first sheet, with the values that its formulas last had."""
+    require(f"reading {path}", "openpyxl")
     import openpyxl
 
     try:

@@ -4,6 +4,8 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from fuzzykernels.data.packages import require
+
 MAX_PIXELS = 50_000_000
 
 _PNG, _PNG_DEPTH = b"\x89PNG", 24
@@ -47,6 +49,7 @@ def read_samples(file: BinaryIO) -> Samples | None:
 
 
 def _png(file: BinaryIO) -> Samples:
+    require(f"the 16-bit PNG {file.name}", "imagecodecs")
     import imagecodecs
 
     values = np.atleast_3d(imagecodecs.png_decode(file.read()))
@@ -56,6 +59,7 @@ def _png(file: BinaryIO) -> Samples:
 
 
 def _tiff(file: BinaryIO) -> Samples | None:
+    require(f"the TIFF {file.name}", "tifffile")
     import tifffile
 
     with tifffile.TiffFile(file) as tiff:
@@ -72,7 +76,13 @@ def _tiff(file: BinaryIO) -> Samples | None:
         if channels > 3:
             raise Unsupported(f"it is a TIFF of {channels} channels, and at most 3 are read")
         check_pixels(page.imagewidth, page.imagelength)
-        values = page.asarray(maxworkers=1)
+        try:
+            values = page.asarray(maxworkers=1)
+        except (ImportError, NotImplementedError, ValueError) as error:
+            # tifffile has a few codecs of its own. Only its words tell a lacking one from damage.
+            if isinstance(error, ImportError) or "imagecodecs" in str(error):
+                require(f"the encoding of {file.name}", "imagecodecs")
+            raise
         values = np.moveaxis(values, 0, 2) if page.axes == "SYX" else np.atleast_3d(values)
         colour = values[..., :channels]
         if page.photometric == _WHITE_IS_ZERO:

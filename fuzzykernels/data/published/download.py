@@ -1,8 +1,10 @@
 """Fetch one file whose size and checksum are known."""
 
 import hashlib
+import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +12,7 @@ from urllib.error import HTTPError, URLError
 from urllib.request import urlopen
 
 TIMEOUT_SECONDS = 30.0  # of silence, not for the whole file
+PATIENCE_SECONDS = 2.0  # for a first answer, after which the user is told
 PROGRESS_SECONDS = 10.0
 
 _CHUNK_BYTES = 2**16
@@ -27,12 +30,23 @@ class DownloadError(Exception):
     """The network or the server failed. A failure of the local disk stays an ``OSError``."""
 
 
+@contextmanager
+def noting_silence(note: Callable[[str], None], message: str) -> Iterator[None]:
+    """A context that notes ``message`` if it lasts, and waits on: the network may only be slow."""
+    timer = threading.Timer(PATIENCE_SECONDS, note, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 def download(address: str, expected: RemoteFile, path: Path, note: Callable[[str], None]) -> None:
     """Write ``address`` to ``path``, which holds the expected file only if this returns."""
     note(f"Downloading {address} ({expected.size:,} bytes)")
     digest, received, noted = hashlib.sha256(), 0, time.monotonic()
     with path.open("wb") as file:
-        for chunk in _chunks(address):
+        for chunk in _chunks(address, note):
             received += len(chunk)
             if received > expected.size:
                 raise DownloadError(f"it is larger than the published {expected.size:,} bytes")
@@ -47,9 +61,12 @@ def download(address: str, expected: RemoteFile, path: Path, note: Callable[[str
         raise DownloadError(f"its SHA-256 is {digest.hexdigest()}, not {expected.sha256}")
 
 
-def _chunks(address: str) -> Iterator[bytes]:
+def _chunks(address: str, note: Callable[[str], None]) -> Iterator[bytes]:
+    cure = "give DATA as a folder of the files, or set FUZZYKERNELS_MIRROR"
     try:
-        with urlopen(address, timeout=TIMEOUT_SECONDS) as response:
+        with noting_silence(note, f"Waiting for an answer. With no network, {cure}"):
+            response = urlopen(address, timeout=TIMEOUT_SECONDS)
+        with response:
             while chunk := response.read1(_CHUNK_BYTES):
                 yield chunk
     except HTTPError as error:

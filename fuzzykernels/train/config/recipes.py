@@ -8,6 +8,7 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.config.settings import Settings, Setup
+from fuzzykernels.train.models import timm_models
 from fuzzykernels.train.models.backbones import BUILT_IN, CUSTOM, GIVEN, is_timm
 
 _PRETRAINED, _PRETRAINED_SIDE = "convnext_tiny.fb_in22k", 96
@@ -55,19 +56,33 @@ def with_an_up(request: Request) -> Request:
     return Request.of(request.recipe, request.given | {"augmentation": "mirror"})
 
 
-def complete(request: Request, source: Source, data: ImageSet) -> Settings:
-    """Spell out every default that the method reads."""
+def check_weights(request: Request, source: Source) -> None:
+    """Refuse a backbone that cannot be had, before minutes go into reading the images."""
+    backbone, pretrained = _backbone(request, source)
+    if pretrained and is_timm(backbone):
+        timm_models.check_weights(backbone)
+
+
+def _backbone(request: Request, source: Source) -> tuple[str, bool]:
+    """Its name and whether it is pretrained. A second one may join it, once images are counted."""
     given, paper = request.given, request.recipe.published(request)
     for name, value in _OF_FEATURES.items() if source is Source.FEATURES else ():
         if given.get(name, value) != value:
             raise UserError(f"{flag(name)} is for images, and DATA holds features; drop it")
-    backbone, augmentation = paper[:2] if paper else _BACKBONE_AND_AUGMENTATION[source]
+    backbone = (paper or _BACKBONE_AND_AUGMENTATION[source])[0]
     if paper and given.get("pretrained") is False:
         backbone = paper.backbone_from_scratch or backbone
     backbone = given.get("backbone", backbone)
     if backbone == GIVEN and source is not Source.FEATURES:
         raise UserError("that backbone is for a .npy file of features, and DATA holds images")
-    pretrained = given.get("pretrained", backbone not in (*BUILT_IN, CUSTOM))
+    return backbone, given.get("pretrained", backbone not in (*BUILT_IN, CUSTOM))
+
+
+def complete(request: Request, source: Source, data: ImageSet) -> Settings:
+    """Spell out every default that the method reads."""
+    given, paper = request.given, request.recipe.published(request)
+    backbone, pretrained = _backbone(request, source)
+    augmentation = (paper or _BACKBONE_AND_AUGMENTATION[source])[1]
     finetune = given.get("finetune", bool(paper and paper.finetunes and pretrained))
     if pretrained and backbone in BUILT_IN:
         raise UserError(f"{backbone} has no pretrained weights; choose a timm model")

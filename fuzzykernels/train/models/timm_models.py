@@ -1,5 +1,6 @@
 """timm's models as backbones: by name, from the hub or from a folder, alone or side by side."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -7,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fuzzykernels.data.packages import require
 from fuzzykernels.errors import UserError
+from fuzzykernels.train.models import hub
 
 _HUB, _LOCAL = "hf-hub:", "local-dir:"
 _WEIGHTS = "model.safetensors"  # timm's other formats are pickles.
@@ -86,6 +89,13 @@ def timm_configs(backbone: str) -> list[TimmConfig]:
     return [_config(name) for name in _names(backbone)]
 
 
+def check_weights(backbone: str) -> None:
+    """Refuse pretrained weights that can be neither downloaded nor read from the hub's cache."""
+    require(f"the backbone {backbone}", "timm")
+    for repository in filter(None, map(_repository, _names(backbone))):
+        hub.check_available(repository)
+
+
 def build_timm(
     backbone: str, configs: list[TimmConfig], download: bool, all_stages: bool, side: int
 ) -> nn.Module:
@@ -104,13 +114,34 @@ def _names(backbone: str) -> list[str]:
     return [*names, local + folder] if local else names or [""]
 
 
+def _repository(name: str) -> str | None:
+    """Where on the hub a model's files are, if they are there."""
+    import timm
+
+    if name.startswith(_HUB):
+        return name.removeprefix(_HUB)
+    return timm.get_pretrained_cfg_value(name, "hf_hub_id") if _is_listed(name) else None
+
+
+def _is_listed(name: str) -> bool:
+    import timm
+
+    return name in {*timm.list_models(), *timm.list_pretrained()}
+
+
+def _reading_files_of(name: str) -> AbstractContextManager[None]:
+    return hub.reading(repository) if (repository := _repository(name)) else nullcontext()
+
+
 def _config(name: str) -> TimmConfig:
+    require(f"the backbone {name}", "timm")
     import timm  # It takes seconds to import, which runs on a small backbone are spared.
 
     arguments: dict[str, Any] = {}
     if name.startswith((_HUB, _LOCAL)):
-        published, name, arguments = _read_config(name)
-    elif name in {*timm.list_models(), *timm.list_pretrained()}:
+        with _reading_files_of(name):
+            published, name, arguments = _read_config(name)
+    elif _is_listed(name):
         published = (timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()).to_dict()
     else:
         raise UserError(
@@ -139,6 +170,7 @@ def _read_config(name: str) -> tuple[dict[str, Any], str, dict[str, Any]]:
 
 
 def _create(name: str, config: TimmConfig, download: bool) -> Any:
+    require(f"the backbone {name}", "timm")
     import timm
 
     options = config["arguments"] | {"pretrained": download, "num_classes": 0}
@@ -148,10 +180,11 @@ def _create(name: str, config: TimmConfig, download: bool) -> Any:
         options["pretrained_cfg_overlay"] = {"hf_hub_filename": _WEIGHTS, "custom_load": False}
     elif not timm.is_model_pretrained(name.partition(".")[0]):
         raise UserError(f"timm has no weights for {name}; add --no-pretrained, or choose another")
-    try:
-        return timm.create_model(name, **options)
-    except Exception as error:
-        raise UserError(
-            f"cannot load the pretrained weights of {name} ({error}); check the network, "
-            "or use --backbone small-cnn, which needs no download"
-        ) from error
+    with _reading_files_of(name) if download else nullcontext():
+        try:
+            return timm.create_model(name, **options)
+        except Exception as error:
+            raise UserError(
+                f"cannot load the pretrained weights of {name} ({error}); "
+                f"check the network, or {hub.CURE}"
+            ) from error

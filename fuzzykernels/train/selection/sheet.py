@@ -5,9 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import openpyxl
-from openpyxl.drawing.image import Image as Drawing
-from openpyxl.worksheet.datavalidation import DataValidation
 from PIL import Image
 
 from fuzzykernels.files import atomic
@@ -19,6 +16,10 @@ def write_sheet(
     path: Path, names: Sequence[str], pictures: Iterable[Image.Image | None], classes: Sequence[str]
 ) -> None:
     """``label`` offers the classes, and takes a new one too. Once filled in, it is a label file."""
+    import openpyxl
+    from openpyxl.drawing.image import Image as Drawing
+    from openpyxl.worksheet.datavalidation import DataValidation
+
     book = openpyxl.Workbook()
     sheet, choices = book.active, book.create_sheet("classes")
     sheet.append(["image", "label"])

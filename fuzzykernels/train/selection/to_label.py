@@ -10,6 +10,7 @@ from fuzzykernels import machine
 from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import ImageSet, Source
 from fuzzykernels.data.originals import Originals
+from fuzzykernels.data.packages import require
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import check_names, options_of
 from fuzzykernels.tables import write_csv
@@ -34,12 +35,15 @@ def select_images(
             raise UserError(f"{path} exists, and may hold labels; choose another {name}")
     if workbook is not None and (workbook.suffix.lower() != ".xlsx" or workbook == out):
         raise UserError(f"--sheet is {workbook}, but must be a .xlsx file of its own")
+    if workbook is not None:
+        require(f"writing {workbook}", "openpyxl")
     check_budget(budget)
     check_names(given, options_of(Settings))
     source, progress = sources.identify(data), Progress()
     request = Request.of(Recipe, as_stored(given | {"soft_labels": True}))  # Every vote counts.
     request = recipes.with_image_size(request, source)
     machine.choose_device(request.device)
+    recipes.check_weights(request, source)
     images, rows = sources.read_without_labels(data, request, progress.note)
     if request.labels is not None:
         names = {images.names[row] for row in rows.tolist()}

@@ -175,6 +175,17 @@ def test_a_silent_server_times_out(server, tmp_path, monkeypatch):
     assert not stored(tmp_path)
 
 
+def test_a_server_that_does_not_answer_is_noted_before_it_times_out(server, monkeypatch):
+    monkeypatch.setattr(download, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
+    notes = []
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("FUZZYKERNELS_MIRROR", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(UserError, match="timed out"):
+            read("mnist", notes.append)
+    assert "With no network" in notes[-1]
+
+
 def test_without_a_mirror_the_addresses_are_tried_in_turn(server, tmp_path, monkeypatch):
     addresses = (f"{server.url}/gone", f"{server.url}/kmnist")
     monkeypatch.setitem(ORIGINS, "mnist", ORIGINS["mnist"]._replace(addresses=addresses))

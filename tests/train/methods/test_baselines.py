@@ -311,6 +311,7 @@ def test_the_teacher_is_what_a_run_keeps(quick, tmp_path, monkeypatch, frozen):
         assert torch.equal(value, saved[("network/" if is_shared else "method/teacher.") + name])
 
 
+@pytest.mark.usefixtures("answering_hub")
 def test_strong_features_are_kept_apart_from_the_others(quick, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("FUZZYKERNELS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(cached, "_KEPT_FILES", 1)

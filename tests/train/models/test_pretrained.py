@@ -17,7 +17,7 @@ BACKBONE = "test_resnet"
 
 
 @pytest.fixture
-def downloaded(monkeypatch):
+def downloaded(monkeypatch, answering_hub):
     """The weights that each 'download' gave."""
     create, weights = timm.create_model, []
 
@@ -82,7 +82,7 @@ def test_nothing_is_downloaded_without_pretrained_weights(quick, tmp_path, downl
     assert RunFolder(tmp_path).read_network()[0].architecture.dropout == 0.5
 
 
-def test_failed_download_names_the_way_out(quick, tmp_path, monkeypatch):
+def test_failed_download_names_the_way_out(quick, tmp_path, monkeypatch, answering_hub):
     def offline(*arguments, **options):
         raise ConnectionError("no route")
 

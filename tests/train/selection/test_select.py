@@ -72,7 +72,7 @@ def test_identical_images_still_fill_the_budget(tmp_path, copies):
     assert len(set(select(tmp_path, copies, **SMALL))) == copies
 
 
-def test_a_pretrained_backbone_describes_the_images(squares, monkeypatch):
+def test_a_pretrained_backbone_describes_the_images(squares, monkeypatch, answering_hub):
     create, asked = timm.create_model, []
 
     def create_offline(name, pretrained, **options):

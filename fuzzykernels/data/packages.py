@@ -1,0 +1,16 @@
+"""Say which package of the ``train`` extra to install, before its import would fail."""
+
+from importlib.util import find_spec
+
+from fuzzykernels.errors import UserError
+
+_MODULES = {"pillow": "PIL", "scikit-learn": "sklearn"}  # where the two names differ
+
+
+def require(use: str, *packages: str) -> None:
+    """Refuse ``use`` unless all ``packages``, by their names for pip, are installed."""
+    if missing := [name for name in packages if not find_spec(_MODULES.get(name, name))]:
+        raise UserError(
+            f"{use} needs {', '.join(missing)}; run: pip install {' '.join(missing)} "
+            '(or, in your clone of fuzzykernels: pip install ".[train]")'
+        )
