@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fuzzykernels.data.packages import require
+
 
 class Sobel(nn.Module):
     """The horizontal and vertical slopes of the grey image, so that colour alone cannot cluster."""
@@ -20,6 +22,13 @@ class Sobel(nn.Module):
         return functional.conv2d(grey, self.kernels)
 
 
+class GlobalMaxPool(nn.Module):
+    """Each map's maximum. torch 2.11 cannot export ``nn.AdaptiveMaxPool2d`` to ONNX."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return functional.max_pool2d(maps, maps.shape[2:]).flatten(1)
+
+
 def small_cnn(channels: int) -> nn.Module:
     """Strided, since on a CPU pooling large maps costs more than the convolutions do."""
     layers: list[nn.Module] = []
@@ -28,11 +37,12 @@ def small_cnn(channels: int) -> nn.Module:
         layers += [convolution, nn.BatchNorm2d(maps), nn.ReLU(inplace=True)]
         channels = maps
     # The maximum, not the mean, which mostly measures a small object's area and hides its shape.
-    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    return nn.Sequential(*layers, GlobalMaxPool())
 
 
 def iic_resnet34(channels: int) -> nn.Module:
     """ResNet34 as IIC has it for small images: Sobel input, a 3×3 stem and a 2×2 max-pool."""
+    require("the backbone iic-resnet34", "timm")
     import timm
 
     resnet = timm.create_model("resnet34", pretrained=False, num_classes=0)
