@@ -1,4 +1,4 @@
-"""The runs whose replayed steps are compared with eager ones, on the CPU and on a GPU."""
+"""The runs whose replayed steps are compared with eager ones, on a pretend GPU and a real one."""
 
 import numpy as np
 from torch import nn
@@ -9,6 +9,8 @@ from fuzzykernels.train.methods import METHODS
 from fuzzykernels.train.methods.base import Phase
 from fuzzykernels.train.runs import formats
 from fuzzykernels.train.runs.folder import RunFolder
+from fuzzykernels.train.steps.cuda_graph import CudaGraphStep
+from fuzzykernels.train.steps.cuda_graphs import _syncs_refused
 from fuzzykernels.train.steps.eager import Step
 
 SHORT = {"epochs": 2, "steps": 5, "batch_size": 9}
@@ -38,6 +40,21 @@ def interrupt_steps(patch, interruption):
         return terms
 
     patch.setattr(Step, "_differentiate", interrupted)
+
+
+def refuse_syncs_in_replays(patch):
+    """Nothing in a step that has its graph may wait for the GPU. Returns a list of such steps."""
+    take, watched = CudaGraphStep._take, []
+
+    def take_with_no_sync(step, rows, number):
+        if number % step.state.method.kinds_of_step() not in step._replays:
+            return take(step, rows, number)
+        watched.append(number)
+        with _syncs_refused():
+            return take(step, rows, number)
+
+    patch.setattr(CudaGraphStep, "_take", take_with_no_sync)
+    return watched
 
 
 def replayed_and_eager(quick, folder, patch, method, settings):

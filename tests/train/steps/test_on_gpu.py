@@ -1,40 +1,35 @@
-"""Training steps as real CUDA graphs. `make gpu-check` rehearses these with a recording."""
+"""Training steps as real CUDA graphs. `make gpu-check` rehearses these on a pretend GPU."""
 
-import contextlib
 import os
 
 import pytest
 import torch
 from torch import nn
-from train.recording import act_as_a_gpu
-from train.replay_cases import CASES, SHORT, interrupt_steps, replayed_and_eager
+from train.pretend_device import pretend_gpu
+from train.replay_cases import (
+    CASES,
+    SHORT,
+    interrupt_steps,
+    refuse_syncs_in_replays,
+    replayed_and_eager,
+)
 
 from fuzzykernels.train import predict
-from fuzzykernels.train.steps.cuda_graph import CudaGraphStep
 
 pytestmark = pytest.mark.traces
+PRETEND = {"device": "cuda", "backend": "reference"}
 
 
 @pytest.fixture
 def where(target, monkeypatch):
     """The settings for the target's device and backend."""
     if target.fused and target.device == "cuda":
-        return {"device": "cuda", "backend": target.backend}
-    if not os.environ.get("GPU_CHECK_REHEARSAL"):
+        yield {"device": "cuda", "backend": target.backend}
+    elif os.environ.get("GPU_CHECK_REHEARSAL"):
+        with pretend_gpu(monkeypatch):
+            yield PRETEND
+    else:
         pytest.skip("needs a fused backend on a GPU")
-    act_as_a_gpu(monkeypatch)
-    return {"device": "cpu"}
-
-
-@contextlib.contextmanager
-def no_sync(device):
-    if device == "cuda":
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        if device == "cuda":
-            torch.cuda.set_sync_debug_mode("default")
 
 
 @pytest.fixture
@@ -72,12 +67,12 @@ FAILURES = {
 
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_failed_capture_leaves_eager_steps(where, compare, quick, tmp_path, capsys, failure):
-    if where["device"] == "cpu" and "refuses" not in failure:
+    if where is PRETEND and "refuses" not in failure:
         pytest.skip("needs CUDA")
     with pytest.MonkeyPatch.context() as patch:
         interrupt_steps(patch, FAILURES[failure])
         assert "the capture failed" in compare("pi", {}, patch)
-    if where["device"] == "cuda":
+    if where is not PRETEND:
         assert torch.cuda.current_stream() == torch.cuda.default_stream()
         assert torch.cuda.get_sync_debug_mode() == 0
         torch.cuda.empty_cache()
@@ -87,23 +82,14 @@ def test_a_failed_capture_leaves_eager_steps(where, compare, quick, tmp_path, ca
 
 @pytest.mark.parametrize("case", CASES)
 def test_no_replayed_step_waits_for_the_gpu(where, quick, tmp_path, monkeypatch, case):
-    (method, settings, captures), take, watched = CASES[case], CudaGraphStep._take, []
-
-    def take_with_no_sync(step, rows, number):
-        if number % step.state.method.kinds_of_step() not in step._replays:
-            return take(step, rows, number)
-        watched.append(number)
-        with no_sync(where["device"]):
-            return take(step, rows, number)
-
-    monkeypatch.setattr(CudaGraphStep, "_take", take_with_no_sync)
+    (method, settings, captures), watched = CASES[case], refuse_syncs_in_replays(monkeypatch)
     quick(method, tmp_path, **SHORT | settings | where)
     assert len(watched) >= captures
 
 
 def test_a_module_that_waits_for_the_gpu_trains_eagerly(where, quick, tmp_path, capsys):
-    if where["device"] == "cpu":
-        pytest.skip("the CPU waits for nothing")
+    if where is PRETEND:
+        pytest.skip("needs CUDA")
     # With no momentum, batch norm reads its count of batches on the host.
     backbone = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8, momentum=None), nn.ReLU())
     assert quick("supervised", tmp_path, backbone=backbone, **where)["accuracy"] > 90
@@ -123,4 +109,4 @@ def test_float32_convolutions_keep_their_bits(where, quick, squares, tmp_path):
     backbone.register_forward_hook(lambda _, __, output: probe() if output.is_cuda else None)
     quick("supervised", tmp_path, backbone=backbone, precision="float32", **SHORT | where)
     predict(tmp_path, squares / "val", device=where["device"], backbone=backbone)
-    assert where["device"] == "cpu" or max(errors) < 2**-14
+    assert max(errors) < 2**-14

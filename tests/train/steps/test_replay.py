@@ -1,17 +1,25 @@
-"""A step that is recorded once and replayed gives what eager steps give."""
+"""On the pretend GPU, a step that is recorded once and replayed gives what eager steps give."""
 
 import pytest
 import torch
 from blank_data import described
 from torch import nn
-from train.recording import RecordedGraphs, act_as_a_gpu
-from train.replay_cases import CASES, SHORT, interrupt_steps, replayed_and_eager
+from train.pretend_device import pretend_gpu
+from train.recording import RecordedGraphs
+from train.replay_cases import (
+    CASES,
+    SHORT,
+    interrupt_steps,
+    refuse_syncs_in_replays,
+    replayed_and_eager,
+)
 
 from fuzzykernels import backends, machine
 from fuzzykernels.data.sources import Source
 from fuzzykernels.train.config import recipes
 from fuzzykernels.train.features import computed
 from fuzzykernels.train.methods import parse_request
+from fuzzykernels.train.steps.cuda_graph import CudaGraphStep
 
 
 class Counting(nn.Conv2d):
@@ -24,12 +32,14 @@ class Counting(nn.Conv2d):
 
 @pytest.fixture
 def graphs(monkeypatch):
-    return act_as_a_gpu(monkeypatch)
+    with pretend_gpu(monkeypatch) as graphs:
+        yield graphs
 
 
 @pytest.fixture
 def compare(quick, tmp_path, monkeypatch):
     def run(method, **settings):
+        settings["device"] = "cuda"
         replayed, eager = replayed_and_eager(quick, tmp_path, monkeypatch, method, settings)
         torch.testing.assert_close(replayed, eager, rtol=0, atol=0)
         return len(eager["history"]) * (SHORT | settings)["steps"]
@@ -38,30 +48,28 @@ def compare(quick, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_replayed_steps_equal_eager_ones(graphs, compare, capsys, case):
-    method, settings, captures = CASES[case]
+def test_replayed_steps_equal_eager_ones(graphs, compare, monkeypatch, capsys, case):
+    (method, settings, captures), watched = CASES[case], refuse_syncs_in_replays(monkeypatch)
     steps = compare(method, **settings)
     assert "No CUDA graph" not in capsys.readouterr().err
     assert (graphs.captures, graphs.replays) == (captures, steps - 3 * captures)
+    assert len(watched) == graphs.replays - captures
 
 
-@pytest.mark.parametrize(
-    ("work", "fault"),
-    [
-        (lambda ones: ones.sum().item(), "a read by the host"),
-        (lambda ones: ones[ones > 0], "depends on the data"),
-        (lambda ones: ones.long().bincount(), "depends on the data"),
-        (lambda ones: ones + torch.tensor([1.0], device=ones.device), "from the host"),
-        (lambda ones: ones + torch.rand(2).to(ones.device), "from the host"),
-    ],
-)
-def test_the_recording_refuses_what_a_capture_would(work, fault):
-    ones = torch.ones(2)
-    with pytest.raises(RuntimeError, match=fault):
-        RecordedGraphs().capture(lambda: work(ones))
+def test_a_planted_sync_around_a_replay_is_caught(graphs, compare, monkeypatch):
+    take = CudaGraphStep._take
+
+    def take_after_a_look(step, rows, number):
+        rows.tolist()
+        return take(step, rows, number)
+
+    monkeypatch.setattr(CudaGraphStep, "_take", take_after_a_look)
+    refuse_syncs_in_replays(monkeypatch)
+    with pytest.raises(RuntimeError, match="makes the host wait"):
+        compare("supervised")
 
 
-@pytest.mark.parametrize("reason", ["too many", "Python code", "by the host", "capture failed"])
+@pytest.mark.parametrize("reason", ["too many", "Python code", "host wait", "capture failed"])
 def test_steps_stay_eager_where_a_graph_cannot_work(graphs, compare, monkeypatch, capsys, reason):
     def failing(work):
         RecordedGraphs().capture(work)
@@ -69,7 +77,7 @@ def test_steps_stay_eager_where_a_graph_cannot_work(graphs, compare, monkeypatch
 
     if reason == "too many":
         monkeypatch.setattr(computed, "fits_on", lambda device, size: False)
-    if reason == "by the host":
+    if reason == "host wait":
         interrupt_steps(monkeypatch, lambda loss: loss.item())
     if reason == "capture failed":
         monkeypatch.setattr(graphs, "capture", failing)
