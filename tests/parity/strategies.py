@@ -1,5 +1,7 @@
 """Hypothesis strategies, and a runner that gives each target the examples it has time for."""
 
+from dataclasses import replace
+
 import torch
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
@@ -34,8 +36,15 @@ def weights(target, values=(1.0, 0.0, 0.25, 30.0, -2.0, 3)):
     return numbers | numbers.map(target.tensor)
 
 
+def _with_fixed_shape(recipe):
+    dtype = torch.bfloat16 if recipe.dtype == torch.float16 else recipe.dtype
+    return replace(recipe, heads=Recipe.heads, classes=Recipe.classes, dtype=dtype)
+
+
 def for_all(target, test, **strategies):
     """Run ``test`` on seeded examples."""
+    if target.fixed_shape and "recipe" in strategies:
+        strategies["recipe"] = strategies["recipe"].map(_with_fixed_shape)
     configured = settings(
         max_examples=target.examples,
         database=None,

@@ -16,8 +16,9 @@ _INTERPRETER_SIZES = {"examples": 12, "max_elements": 2**12, "activate": interpr
 
 _EMULATOR_SIZES = {"examples": 40, "max_elements": 2**17}
 
-# On a GPU, Triton compiles about three kernels for each example.
-_COMPILER_SIZES = {"examples": 12}
+# Triton takes a second for each kernel, and a new shape needs about four. The tests of sizes and
+# strides already vary the shape, so generated examples keep to the one that most tests compile.
+_COMPILER_SIZES = {"examples": 12, "fixed_shape": True}
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Target:
     examples: int = 60
     max_elements: int = 2**21
     max_classes: int = 4096
+    # Whether generated examples all have a Recipe's own heads and classes, and no float16.
+    fixed_shape: bool = False
     # False where reading a value would cost a sync: a bad label or index then gives NaN.
     checks_values: bool = True
 
