@@ -11,7 +11,7 @@ from fuzzykernels.train.config.settings import Settings, Setup
 from fuzzykernels.train.models import timm_models
 from fuzzykernels.train.models.backbones import BUILT_IN, CUSTOM, GIVEN, is_timm
 
-_PRETRAINED, _PRETRAINED_SIDE = "convnext_tiny.fb_in22k", 96
+_PRETRAINED, _PRETRAINED_SIDE = timm_models.DEFAULT, 96
 _BACKBONE_AND_AUGMENTATION = {
     Source.GENERATED: ("small-cnn", "any-orientation"),
     Source.IDX: ("study-cnn", "centred"),

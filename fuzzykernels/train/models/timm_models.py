@@ -12,6 +12,7 @@ from fuzzykernels.data.packages import require
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.models import hub
 
+DEFAULT = "convnext_tiny.fb_in22k"
 _HUB, _LOCAL = "hf-hub:", "local-dir:"
 _WEIGHTS = "model.safetensors"  # timm's other formats are pickles.
 _EARLIER_STAGES = 3
@@ -91,7 +92,7 @@ def timm_configs(backbone: str) -> list[TimmConfig]:
 
 def check_weights(backbone: str) -> None:
     """Refuse pretrained weights that can be neither downloaded nor read from the hub's cache."""
-    require(f"the backbone {backbone}", "timm")
+    require(f"the backbone {backbone}", "timm", "huggingface_hub")
     for repository in filter(None, map(_repository, _names(backbone))):
         hub.check_available(repository)
 
@@ -116,10 +117,12 @@ def _names(backbone: str) -> list[str]:
 
 def _repository(name: str) -> str | None:
     """Where on the hub a model's files are, if they are there."""
-    import timm
-
     if name.startswith(_HUB):
         return name.removeprefix(_HUB)
+    if name == DEFAULT:  # Importing timm would add half to the time until "no network" is said.
+        return f"timm/{name}"
+    import timm
+
     return timm.get_pretrained_cfg_value(name, "hf_hub_id") if _is_listed(name) else None
 
 

@@ -15,6 +15,7 @@ from timm.models._hub import save_for_hf
 from fuzzykernels.cli import main
 from fuzzykernels.data.published import download
 from fuzzykernels.train.models.backbones import build_backbone
+from fuzzykernels.train.models.timm_models import DEFAULT
 
 
 @pytest.fixture
@@ -65,7 +66,7 @@ def test_a_default_run_names_the_cure_before_it_reads_images(
     assert main([*command.split(), str(squares), "--out", str(tmp_path / "out")]) == 1
     assert time.monotonic() - started < 10
     *notes, error = capsys.readouterr().err.splitlines()
-    assert "cannot download timm/convnext_tiny" in error
+    assert f"cannot download {timm.get_pretrained_cfg(DEFAULT).hf_hub_id} " in error
     assert notes or "timed out" not in error
     assert all("--backbone local-dir:FOLDER" in line for line in (*notes, error))
     assert not list(tmp_path.iterdir())
