@@ -38,7 +38,7 @@ def test_a_new_process_goes_on_after_a_fault(tmp_path, through):
     # The real one takes seconds to import, in each of three processes.
     (tmp_path / "torch.py").write_text("device = str\nclass cuda: is_initialized = bool\n")
     command = [sys.executable, *through.split(), "checks.py"]
-    step = runner.Step("step", [command], 120, {"PYTHONPATH": str(steps.ROOT)})
-    result = runner.run([step], tmp_path, 120, 1, lambda results: None)["step"]
+    step = runner.Step("step", [command], {"PYTHONPATH": str(steps.ROOT)})
+    result = runner.run([runner.Stage([step], 120)], tmp_path, lambda results: None)["step"]
     assert [check.outcome for check in result.checks] == ["failed", "passed"], result.log
     assert "illegal memory access" in result.checks[0].message

@@ -1,7 +1,6 @@
 """The files that `make gpu-check` writes. The timings here are made up."""
 
 import json
-import math
 from pathlib import Path
 
 import pytest
@@ -9,9 +8,10 @@ import torch
 
 from fuzzykernels.backends import gpu
 from fuzzykernels.bench.cases import LOSSES, Case
-from tools.gpu_check import goals, predictions, preferences, report
+from tools.gpu_check import goals, preferences, report
 from tools.gpu_check.journal import Check
 from tools.gpu_check.runner import Result
+from tools.gpu_check.workers.trainers import extrapolate
 from tools.gpu_model import sources
 
 
@@ -19,6 +19,7 @@ def row(loss, shape, **times):
     return {
         "loss": loss,
         "shape": list(shape),
+        "dtype": "float32",
         "two_pass_bytes": 10**9,
         "roofline": {"copy_gb_per_s": 1000.0, "empty_function_us": 50.0},
         "contenders": {
@@ -33,7 +34,7 @@ def timed(loss, shape, **times):
 
 
 def written(folder, results, rehearsal=False):
-    report.write(folder, results, ["training"], rehearsal, 12.0)
+    report.write(folder, results, rehearsal, 12.0)
     return json.loads((folder / "summary.json").read_text()), (folder / "summary.md").read_text()
 
 
@@ -45,15 +46,14 @@ def test_the_summaries_name_what_failed_and_what_never_ran(tmp_path):
         "memcheck": Result("not run", "Device not supported", log="error 999"),
     }
     summary, page = written(tmp_path, results)
-    assert (summary["format"], summary["passed"]) == (1, False)
+    assert (summary["format"], summary["passed"]) == (2, False)
     step = summary["steps"]["parity-triton"]
     assert (step["passed"], step["failed"], step["unfinished"]) == (1, {"b": "3 times off"}, ["c"])
     for text in ("NOT every", "3 times off", "unfinished: `c`", "not run: Device", "error 999"):
         assert text in page
-    assert "| training | not chosen |" in page
 
 
-@pytest.mark.parametrize("status", ["waiting", "running", "not run", "timed out", "passed"])
+@pytest.mark.parametrize("status", ["not run", "timed out", "passed"])
 def test_only_passed_steps_make_a_pass(tmp_path, status):
     summary, page = written(tmp_path, {"doctor": Result(status)}, rehearsal=True)
     assert summary["passed"] == (status == "passed")
@@ -67,10 +67,11 @@ def test_targets_are_met_missed_or_not_measured(tmp_path):
         timed("ema_update", (100, 10), cuda=100, triton=200),
         timed("ema_update", (70_000, 1000), cuda=1300, triton=1400),
         timed("overclustering_loss", (8192, 5, 70), cuda=300, triton=200, compile=299),
-        Check("ema_update 4096×1000", "unfinished"),
+        Check("ema_update 4096×1000 float32", "unfinished"),
     ]
-    summary, page = written(tmp_path, {"benchmarks": Result("timed out", checks=checks)})
-    assert [(goal["backend"], goal["reached"], goal["verdict"]) for goal in summary["goals"]] == [
+    summary, page = written(tmp_path, {"kernels": Result("timed out", checks=checks)})
+    judged = summary["steps"]["kernels"]["goals"]
+    assert [(goal["backend"], goal["reached"], goal["verdict"]) for goal in judged] == [
         ("cuda", 3, "met"),
         ("cuda", None, "not measured"),
         ("cuda", 0.769, "missed"),
@@ -88,16 +89,6 @@ def test_every_benchmark_case_has_a_target():
     assert {(goal.loss, goal.shape) for goal in goals.GOALS if goal.against == "compile"} == cases
 
 
-def test_each_kind_of_case_has_one_target():
-    for goal in goals.GOALS:
-        if goal.against == "copy":
-            assert goal.ratio == 0.8 and 4 * math.prod(goal.shape) > 256 * 2**20
-        elif len(goal.shape) == 4 or goal.loss.startswith(("soft", "consistency")):
-            assert goal.ratio == 2
-        else:
-            assert goal.ratio == (3 if goal.shape[0] < 1000 else 1.5)
-
-
 @pytest.mark.parametrize(
     ("loss", "passes"),
     [("inverse_cross_entropy", 4), ("temporal_ensembling_loss", 3), ("TemporalEnsemble", 5)],
@@ -106,39 +97,26 @@ def test_bandwidth_counts_no_second_read_where_forward_writes_the_gradients(loss
     assert Case(loss, (5, 10), torch.device("cpu")).two_pass_bytes == passes * 200
 
 
-def test_kernel_times_stand_until_the_benchmarks_replace_them(tmp_path):
-    case, times = ("ema_update", (100, 10)), {"cuda_replay": 8, "triton_replay": 5}
-    kernels = [timed(*case, cuda=50, triton=70), timed("ema_update", (4096, 1000), cuda=9)]
-    later = [timed(*case, cuda=40, triton=70, compile=160, compile_replay=10, **times)]
-    results = {"kernels": Result("passed", checks=kernels)}
-    assert written(tmp_path, results)[0]["benchmarks"] == [check.data for check in kernels]
-    assert (tmp_path / "preferences.json").exists()
-    summary, page = written(tmp_path, results | {"benchmarks": Result("running", checks=later)})
-    assert summary["benchmarks"] == [later[0].data, kernels[1].data]
-    assert "| 4.00× compile, cuda | met | 2.00× compile, triton | missed |" in page
-
-
-@pytest.mark.parametrize("stored", ["current", "older", "missing", "cut short", "a later format"])
+@pytest.mark.parametrize("stored", ["current", "older", "missing", "cut short"])
 def test_predictions_stand_beside_the_measurements(tmp_path, monkeypatch, stored):
     result = {"loss": "ema_update", "shape": [100, 10], "backend": "triton", "predicted_us": 4.0}
     model = {
-        "format": 2 if stored == "a later format" else 1,
         "sources": sources.digest() if stored == "current" else "0" * 64,
         "results": [
             result | {"dtype": "float32"},
             result | {"dtype": "bfloat16", "predicted_us": 2},
         ],
     }
-    monkeypatch.setattr(predictions, "PATH", tmp_path / "model.json")
+    monkeypatch.setattr(report, "PREDICTIONS", tmp_path / "model.json")
     if stored != "missing":
-        predictions.PATH.write_text(json.dumps(model)[: 30 if stored == "cut short" else None])
-    checks = [timed("ema_update", (100, 10), cuda=40, cuda_replay=6, triton=70, triton_replay=5)]
-    written(tmp_path, {"kernels": Result("passed", checks=checks)})
-    printed, predicted = report.overview(tmp_path), "4.0" if stored in ("current", "older") else ""
-    assert "| triton replay | triton calculated |" in printed
-    assert f"| 100×10 | 40.0 | 6.0 |  | 70.0 | 5.0 | {predicted} | cuda |" in printed
-    assert ("for older kernels" in printed) == (stored == "older")
-    assert ("no prediction" in printed) == (not predicted)
+        report.PREDICTIONS.write_text(json.dumps(model)[: 30 if stored == "cut short" else None])
+    checks = [timed("ema_update", (100, 10), cuda=40, cuda_replay=5, compile=80, compile_replay=20)]
+    page = written(tmp_path, {"kernels": Result("passed", checks=checks)})[1]
+    predicted = "4.0" if stored in ("current", "older") else ""
+    assert "| 2.00× compile, cuda | missed | 4.00× compile, cuda | met |" in page
+    assert f"| 40.0 ±0.0 | 5.0 ±0.0 | 80.0 ±0.0 | 20.0 ±0.0 |  | {predicted} |" in page
+    assert ("for older kernels" in page) == (stored == "older")
+    assert ("No time is calculated" in page) == (not predicted)
 
 
 @pytest.mark.parametrize(
@@ -172,38 +150,14 @@ def test_auto_follows_derived_preferences(monkeypatch):
     assert preferences.derive(rows[-1:], "Some GPU") is None
 
 
-@pytest.mark.parametrize(
-    ("seconds", "data", "rehearsal", "cells"),
-    [
-        (60, "my/mnist", False, "| my/mnist | 300 | 97.0 | 60.0 | 60 | met |"),
-        (61, None, False, "| generated images, NOT MNIST | 300 |  | 61.0 | 60 | missed |"),
-        (2, None, True, "| 60 | not measured |"),
-    ],
-)
-def test_the_ensembling_run_is_judged_and_names_its_data(tmp_path, seconds, data, rehearsal, cells):
-    run = {"seconds": seconds, "data": data, "epochs": 300, "timed_epochs": 300, "accuracy": 97.0}
-    checks = [Check("temporal-ensembling", "passed", data=run)]
-    assert cells in written(tmp_path, {"ensembling": Result("passed", checks=checks)}, rehearsal)[1]
-
-
-def test_a_stopped_ensembling_run_says_that_it_is_extrapolated(tmp_path):
-    run = {"data": None, "epochs": 300} | goals.extrapolate([5.0, 5.125, 5.5])
-    checks = [Check("temporal-ensembling", "passed", data=run)]
-    page = written(tmp_path, {"ensembling": Result("timed out", checks=checks)})[1]
-    assert "| 79.8, EXTRAPOLATED from 3 epochs, without the scoring | 60 | missed |" in page
-
-
-@pytest.mark.parametrize(
-    ("scores", "cells"),
-    [
-        ({"macro_f1": 90.0}, "| 90.0 | 90 | met |"),
-        ({"macro_f1": 89.9}, "| 89.9 | 90 | missed |"),
-        ({}, "|  | 90 | not measured |"),
-    ],
-)
-def test_the_whole_run_of_foc_is_judged(tmp_path, scores, cells):
-    run = {"data": "my/images", "backend": "cuda", "seconds": 30.0} | scores
-    page = written(tmp_path, {"foc": Result("passed", checks=[Check("foc", "passed", data=run)])})[
-        1
+def test_a_steps_figures_become_a_table_even_if_it_failed(tmp_path):
+    checks = [
+        Check("a", "passed", data={"share": 0.12345, "note": None}),
+        Check("b", "failed", "too far off", data={"share": 2.0, "note": "high"}),
     ]
-    assert f"| my/images | cuda | 30 {cells}" in page
+    page = written(tmp_path, {"joints": Result("failed", checks=checks)})[1]
+    assert "|  | share | note |\n| --- | --- | --- |\n| a | 0.123 |  |\n| b | 2.0 | high |" in page
+
+
+def test_the_first_epoch_of_ensembling_counts_once():
+    assert extrapolate([5.0, 5.125, 5.5]) == 5 + 299 / 4

@@ -1,15 +1,15 @@
 """The speeds that the GPU kernels aim for, and whether a benchmark reached its own."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tools.gpu_check.preferences import faster, microseconds
 
 AGAINST_COMPILE, AGAINST_COPY = "compile", "copy"
-# Temporal ensembling on MNIST, as published, on an H100.
-ENSEMBLING_CHECK, ENSEMBLING_EPOCHS, ENSEMBLING_SECONDS = "temporal-ensembling", 300, 60
-FOC_MACRO_F1 = 90
+# From so many elements, a case is bound by the GPU and not by the host, so its type matters.
+_LARGE = 2**20
 
 _CONSISTENCY, _PER_SHIFT = ("", "-kl", "-pseudo_label"), "mutual_information_loss-per_shift"
 
@@ -22,10 +22,17 @@ class Goal:
     shape: tuple[int, ...]
     against: str
     ratio: float
+    dtype: str = "float32"
 
     @property
     def name(self) -> str:
-        return f"{self.loss} {'×'.join(map(str, self.shape))}"
+        return f"{self.loss} {'×'.join(map(str, self.shape))} {self.dtype}"
+
+
+def _in_bfloat16_too(goal: Goal) -> bool:
+    # A case's bytes are counted in one type, and a moving average is always written in float32.
+    is_miscounted = goal.loss == "ema_update" and goal.against == AGAINST_COPY
+    return math.prod(goal.shape) >= _LARGE and not is_miscounted
 
 
 def _all_goals() -> list[Goal]:
@@ -37,7 +44,7 @@ def _all_goals() -> list[Goal]:
     groups: list[tuple[Sequence[str], tuple[int, ...], str, float]] = [
         (with_heads, (130, 5, 10), AGAINST_COMPILE, 3),
         (without_heads, (100, 10), AGAINST_COMPILE, 3),
-        # Each input is 280 MB or more.
+        # Each input is 280 MB or more in float32, far beyond the L2 cache.
         (["inverse_cross_entropy"], (210_000, 5, 70), AGAINST_COPY, 0.8),
         (["temporal_ensembling_loss", "ema_update"], (70_000, 1000), AGAINST_COPY, 0.8),
         (with_heads, (8192, 5, 70), AGAINST_COMPILE, 1.5),
@@ -50,19 +57,20 @@ def _all_goals() -> list[Goal]:
         ([*over_pixels, "inverse_cross_entropy"], (8, 36, 200, 200), AGAINST_COMPILE, 2),
         ([*over_pixels, *with_targets, without_heads[1]], (4, 21, 513, 513), AGAINST_COMPILE, 2),
     ]
-    return [Goal(loss, *group[1:]) for group in groups for loss in group[0]]
+    goals = [Goal(loss, *group[1:]) for group in groups for loss in group[0]]
+    return goals + [replace(goal, dtype="bfloat16") for goal in goals if _in_bfloat16_too(goal)]
 
 
-# In the order of running, so that a run that is cut short has seen every kind.
+# In the order of running, so that a run that is cut short has seen every shape in float32.
 GOALS = _all_goals()
 REHEARSED_GOALS = [
     Goal("TemporalEnsemble", (100, 10), AGAINST_COMPILE, 3),
     Goal("inverse_cross_entropy", (500, 5, 70), AGAINST_COPY, 0.8),
-    Goal("ema_update", (200, 1000), AGAINST_COPY, 0.8),
+    Goal("mutual_information_loss", (390, 5, 60), AGAINST_COMPILE, 3, "bfloat16"),
 ]
 
 
-def _verdict(is_met: bool | None) -> str:
+def verdict(is_met: bool | None) -> str:
     return "not measured" if is_met is None else "met" if is_met else "missed"
 
 
@@ -76,7 +84,7 @@ def _judge_times(goal: Goal, row: dict[str, Any] | None, replayed: bool) -> dict
     return {
         "backend": backend,
         "reached": reached and round(reached, 3),
-        "verdict": _verdict(None if reached is None else reached >= goal.ratio),
+        "verdict": verdict(None if reached is None else reached >= goal.ratio),
     }
 
 
@@ -89,25 +97,3 @@ def judge(goal: Goal, row: dict[str, Any] | None) -> dict[str, Any]:
         **_judge_times(goal, row, replayed=False),
         "graph_replay": _judge_times(goal, row, replayed=True),
     }
-
-
-def extrapolate(ends: Sequence[float]) -> dict[str, Any]:
-    """The ensembling run's seconds, from the times at which two or more of its epochs ended.
-
-    The first epoch also reads the data and captures the graph, so it counts only once.
-    """
-    each = (ends[-1] - ends[0]) / (len(ends) - 1)
-    return {"timed_epochs": len(ends), "seconds": ends[0] + each * (ENSEMBLING_EPOCHS - 1)}
-
-
-def judge_ensembling(run: dict[str, Any], rehearsal: bool) -> dict[str, Any]:
-    """A timed run's figures, and met, missed or not measured."""
-    is_met = None if rehearsal else run["seconds"] <= ENSEMBLING_SECONDS
-    return run | {"goal": ENSEMBLING_SECONDS, "verdict": _verdict(is_met)}
-
-
-def judge_foc(run: dict[str, Any], rehearsal: bool) -> dict[str, Any]:
-    """A whole run's metrics, and met, missed or not measured."""
-    score = run.get("macro_f1")
-    is_met = None if rehearsal or score is None else score >= FOC_MACRO_F1
-    return run | {"goal": FOC_MACRO_F1, "verdict": _verdict(is_met)}

@@ -26,6 +26,10 @@ class Journal:
 
     path: Path
 
+    @classmethod
+    def of(cls, step: str, folder: Path) -> "Journal":
+        return cls(folder / f"{step}.jsonl")
+
     def plan(self, names: Iterable[str]) -> None:
         """Announce checks, which count as unfinished until they are recorded."""
         self._append([Check(name, "unfinished") for name in names])

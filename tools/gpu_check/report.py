@@ -1,24 +1,35 @@
 """The files in the results folder. Each is replaced whole, so none is ever half written."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tools.gpu_check import goals, markdown, predictions, preferences
+from tools.gpu_check import goals, markdown, preferences
 from tools.gpu_check.runner import Result
+from tools.gpu_check.steps import BENCHMARK_STEPS, ROOT
+from tools.gpu_model import sources
 
-_FORMAT = 1
+PREDICTIONS = ROOT / "benchmarks" / "gpu-model.json"
+_FORMAT = 2
 _LOG_END = 3000
 
 
-def _data(results: Mapping[str, Result], step: str) -> dict[str, Any]:
-    checks = results[step].checks if step in results else ()
-    return {check.name: check.data for check in checks if check.data is not None}
+def _predictions() -> dict[str, Any] | None:
+    """The times that ``tools.gpu_model`` has calculated, if they can be read."""
+    kept = ("loss", "shape", "dtype", "backend", "predicted_us")
+    try:
+        stored = json.loads(PREDICTIONS.read_text("utf-8"))
+        return {
+            "for_these_kernels": stored["sources"] == sources.digest(),
+            "calculated": [{key: each[key] for key in kept} for each in stored["results"]],
+        }
+    except (OSError, ValueError, KeyError, TypeError):  # No reason to lose the measurements.
+        return None
 
 
-def _step(result: Result) -> dict[str, Any]:
-    return {
+def _step(name: str, result: Result, rehearsal: bool) -> dict[str, Any]:
+    step: dict[str, Any] = {
         "status": result.status,
         "reason": result.reason,
         "seconds": result.seconds,
@@ -27,40 +38,30 @@ def _step(result: Result) -> dict[str, Any]:
         "skipped": {check.name: check.message for check in result.having("skipped")},
         "unfinished": [check.name for check in result.having("unfinished")],
         "log_end": "" if result.status == "passed" else result.log[-_LOG_END:],
+        "data": {check.name: check.data for check in result.checks if check.data is not None},
     }
+    if name in BENCHMARK_STEPS:
+        planned = {check.name for check in result.checks}
+        step["goals"] = [
+            goals.judge(goal, step["data"].get(goal.name))
+            for goal in (goals.REHEARSED_GOALS if rehearsal else goals.GOALS)
+            if goal.name in planned
+        ]
+    return step
 
 
-def summarise(
-    results: Mapping[str, Result], left_out: Sequence[str], rehearsal: bool, seconds: float
-) -> dict[str, Any]:
+def summarise(results: Mapping[str, Result], rehearsal: bool, seconds: float) -> dict[str, Any]:
     """What summary.json holds."""
-    # Where a case was timed twice, the timing that was interleaved with its peers' counts.
-    rows = _data(results, "kernels") | _data(results, "benchmarks")
-    machine = rows.pop("machine", None) or _data(results, "doctor").get("machine", {})
-    timings = [results[step] for step in ("kernels", "benchmarks") if step in results]
-    planned = {check.name for result in timings for check in result.checks}
-    timed = _data(results, "ensembling").get(goals.ENSEMBLING_CHECK)
-    foc = _data(results, "foc").get("foc")
+    steps = {name: _step(name, result, rehearsal) for name, result in results.items()}
+    machines = [step["data"].pop("machine", {}) for step in steps.values()]
     return {
         "format": _FORMAT,
         "rehearsal": rehearsal,
         "passed": all(result.status == "passed" for result in results.values()),
         "seconds": round(seconds, 1),
-        "machine": machine,
-        "steps": {name: _step(result) for name, result in results.items()},
-        "left_out": list(left_out),
-        "goals": [
-            goals.judge(goal, rows.get(goal.name))
-            for goal in (goals.REHEARSED_GOALS if rehearsal else goals.GOALS)
-            if goal.name in planned
-        ],
-        "benchmarks": list(rows.values()),
-        "predictions": predictions.read(),
-        "foc": foc and goals.judge_foc(foc, rehearsal),
-        "training": _data(results, "training"),
-        "ensembling": timed and goals.judge_ensembling(timed, rehearsal),
-        "whole_steps": list(_data(results, "whole-steps").values()),
-        "studies": _data(results, "studies"),
+        "machine": max(machines, key=len),
+        "steps": steps,
+        "predictions": _predictions() if steps.keys() & BENCHMARK_STEPS else None,
     }
 
 
@@ -70,21 +71,16 @@ def _replace(path: Path, text: str) -> None:
     partial.replace(path)
 
 
-def write(
-    out: Path,
-    results: Mapping[str, Result],
-    left_out: Sequence[str],
-    rehearsal: bool,
-    seconds: float,
-) -> None:
-    """Write the two summaries, the steps' output, and the preferences if there are timings."""
-    summary = summarise(results, left_out, rehearsal, seconds)
+def write(out: Path, results: Mapping[str, Result], rehearsal: bool, seconds: float) -> None:
+    """Write the two summaries, the steps' output, and the preferences if ``kernels`` has run."""
+    summary = summarise(results, rehearsal, seconds)
     _replace(out / "summary.json", json.dumps(summary, indent=1))
     _replace(out / "summary.md", markdown.page(summary))
     logs = [f"===== {name}: {result.status}\n{result.log}" for name, result in results.items()]
     _replace(out / "log.txt", "\n".join(logs))
+    rows = list(summary["steps"]["kernels"]["data"].values()) if "kernels" in results else []
     model = "a rehearsal, with no GPU" if rehearsal else summary["machine"].get("model")
-    if table := preferences.derive(summary["benchmarks"], model):
+    if table := preferences.derive(rows, model):
         _replace(out / "preferences.json", json.dumps(table, indent=2))
     else:
         (out / "preferences.json").unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Runs steps side by side, in order as cores come free, and says what became of each."""
+"""Runs stages one after another, a stage's steps side by side, and says what became of each."""
 
 import contextlib
 import os
@@ -9,11 +9,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from tools.gpu_check.journal import Check, Journal
 
 JOURNAL_VARIABLE = "GPU_CHECK_JOURNAL"
-_POLL_SECONDS, _REPORT_SECONDS = 0.05, 10
+_POLL_SECONDS = 0.05
 _LONGEST_LOG = 200_000
 
 
@@ -23,23 +24,22 @@ class Step:
 
     name: str
     commands: Sequence[Sequence[str]]
-    budget: float
     variables: Mapping[str, str] = field(default_factory=dict)
-    # Steps that must have ended first, well or not.
-    after: Sequence[str] = ()
-    cores: int = 1
-    # It takes timings, so the other steps are paused while it runs.
-    alone: bool = False
-    # Asked when its turn comes: why it cannot run, or None.
-    obstacle: Callable[[], str | None] = lambda: None
     # Patterns in the log that mean it could not run, and that it failed.
     refusal: str | None = None
     complaint: str | None = None
 
 
+class Stage(NamedTuple):
+    """Steps that start together. They are stopped ``deadline`` seconds into the whole run."""
+
+    steps: Sequence[Step]
+    deadline: float
+
+
 @dataclass(frozen=True)
 class Result:
-    """``status`` is passed, failed, timed out, not run, or for now waiting or running."""
+    """``status`` is passed, failed, timed out or not run."""
 
     status: str
     reason: str = ""
@@ -52,17 +52,16 @@ class Result:
 
 
 class _Running:
-    def __init__(self, step: Step, folder: Path, deadline: float) -> None:
-        self.step, self._started, self._deadline = step, time.monotonic(), deadline
-        self._paused: float | None = None  # since when
-        self._log, self._journal = folder / f"{step.name}.log", folder / f"{step.name}.jsonl"
-        self._journal.unlink(missing_ok=True)
+    def __init__(self, step: Step, folder: Path) -> None:
+        self.step, self._started = step, time.monotonic()
+        self._log, self._journal = folder / f"{step.name}.log", Journal.of(step.name, folder)
+        self._journal.path.unlink(missing_ok=True)
         self._log.unlink(missing_ok=True)
         self._processes: list[subprocess.Popen[bytes]] = []
-        variables = {**os.environ, **step.variables, JOURNAL_VARIABLE: str(self._journal)}
+        variables = {**os.environ, **step.variables, JOURNAL_VARIABLE: str(self._journal.path)}
         with self._log.open("ab") as log:
-            try:
-                for command in step.commands:
+            for command in step.commands:
+                try:
                     process = subprocess.Popen(
                         command,
                         cwd=folder,
@@ -72,58 +71,32 @@ class _Running:
                         stderr=log,
                         process_group=0,
                     )
+                except OSError as error:
+                    self._journal.record(f"starting {command[0]}", "failed", str(error))
+                else:
                     self._processes.append(process)
-            except OSError:
-                self._kill()
-                raise
 
-    def is_over(self) -> bool:
-        is_late = self._seconds() > self.step.budget or time.monotonic() > self._deadline
-        return is_late or self._has_exited()
-
-    def set_paused(self, paused: bool) -> None:
-        """Stop or continue its processes. A pause does not count as its time."""
-        if paused and self._paused is None:
-            self._signal(signal.SIGSTOP)
-            self._paused = time.monotonic()
-        elif not paused and self._paused is not None:
-            self._signal(signal.SIGCONT)
-            self._started, self._paused = self._started + time.monotonic() - self._paused, None
-
-    def so_far(self) -> Result:
-        """What it has checked by now, in case the whole check is killed."""
-        return Result("running", "", round(self._seconds(), 1), self._checks())
+    def has_exited(self) -> bool:
+        return None not in [process.poll() for process in self._processes]
 
     def end(self) -> Result:
         """Stop whatever is left of the step, and judge it."""
-        has_exited = self._has_exited()
+        has_exited = self.has_exited()
         self._kill()
-        checks = self._checks()
+        checks = list(self._journal.read().values())
         log = self._log.read_text("utf-8", errors="replace")
         status, reason = self._verdict(has_exited, checks, log)
         if len(log) > _LONGEST_LOG:
             log = f"{log[: _LONGEST_LOG // 2]}\n[...]\n{log[-_LONGEST_LOG // 2 :]}"
-        return Result(status, reason, round(self._seconds(), 1), checks, log)
-
-    def _checks(self) -> list[Check]:
-        return list(Journal(self._journal).read().values())
-
-    def _seconds(self) -> float:
-        return (self._paused or time.monotonic()) - self._started
-
-    def _has_exited(self) -> bool:
-        return None not in [process.poll() for process in self._processes]
-
-    def _signal(self, number: int) -> None:
-        for process in self._processes:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, number)
+        return Result(status, reason, round(time.monotonic() - self._started, 1), checks, log)
 
     def _kill(self) -> None:
-        self._signal(signal.SIGKILL)
+        for process in self._processes:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
         # Not for long: a process that is stuck in the GPU's driver may never go.
         patience = time.monotonic() + 1
-        while not self._has_exited() and time.monotonic() < patience:
+        while not self.has_exited() and time.monotonic() < patience:
             time.sleep(_POLL_SECONDS)
 
     def _verdict(self, has_exited: bool, checks: list[Check], log: str) -> tuple[str, str]:
@@ -143,54 +116,34 @@ class _Running:
         return ("passed", "") if "passed" in outcomes else ("not run", "it checked nothing")
 
 
-def _next(waiting: list[Step], running: list[Step], cores: int) -> Step | None:
-    """The first step that waits for no other, if there is room for it. No later one overtakes."""
-    if any(step.alone for step in running):
-        return None
-    unfinished = {step.name for step in (*waiting, *running)}
-    step = next((step for step in waiting if unfinished.isdisjoint(step.after)), None)
-    if step is None or step.alone or not running:
-        return step
-    return step if step.cores + sum(other.cores for other in running) <= cores else None
-
-
 def run(
-    steps: Sequence[Step],
-    folder: Path,
-    seconds: float,
-    cores: int,
-    on_change: Callable[[dict[str, Result]], None],
+    stages: Sequence[Stage], folder: Path, save: Callable[[dict[str, Result]], None]
 ) -> dict[str, Result]:
-    """Run the steps, which come after those that they name, with ``folder`` for their files."""
-    deadline = time.monotonic() + seconds
-    results = {step.name: Result("waiting") for step in steps}
-    waiting, running = list(steps), list[_Running]()
-    shown, shown_at = None, 0.0
+    """Run the stages, with ``folder`` for their files. ``save`` is called as each step ends."""
+    started, running = time.monotonic(), list[_Running]()
+    unreached = Result("not run", "the check did not get this far")
+    results = {step.name: unreached for stage in stages for step in stage.steps}
+    save(results)
+
+    def end(each: _Running) -> None:
+        results[each.step.name] = result = each.end()
+        running.remove(each)
+        print(f"{time.monotonic() - started:4.0f} s  {each.step.name}: {result.status}", flush=True)
+        save(results)
+
     try:
-        while waiting or running:
-            for each in [each for each in running if each.is_over()]:
-                results[each.step.name] = each.end()
-                running.remove(each)
-            while step := _next(waiting, [each.step for each in running], cores):
-                waiting.remove(step)
-                obstacle = "no time was left" if time.monotonic() >= deadline else step.obstacle()
-                if obstacle is None:
-                    try:
-                        running.append(_Running(step, folder, deadline))
-                    except OSError as error:
-                        obstacle = str(error)
-                results[step.name] = Result("not run", obstacle) if obstacle else Result("running")
-            is_timing = any(each.step.alone for each in running)
-            for each in running:
-                each.set_paused(is_timing and not each.step.alone)
-            if results != shown or time.monotonic() > shown_at + _REPORT_SECONDS:
-                results |= {each.step.name: each.so_far() for each in running}
-                on_change(shown := dict(results))
-                shown_at = time.monotonic()
-            time.sleep(_POLL_SECONDS)
+        for steps, deadline in stages:
+            if time.monotonic() - started < deadline:
+                running.extend(_Running(step, folder) for step in steps)
+            while running:
+                time.sleep(_POLL_SECONDS)
+                is_late = time.monotonic() - started > deadline
+                for each in [each for each in running if is_late or each.has_exited()]:
+                    end(each)
     except KeyboardInterrupt:
-        results |= {step.name: Result("not run", "interrupted") for step in waiting}
+        pass
     finally:
+        # All are stopped before any is saved, in case it was the saving that raised.
         results |= {each.step.name: each.end() for each in running}
-    on_change(results)
+    save(results)
     return results

@@ -1,143 +1,115 @@
-"""The steps of the check: their commands, their order and their share of the cores and the time."""
+"""The three parts of the check, and each step's commands."""
 
 import os
 import shutil
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
-from tools.gpu_check import machine
-from tools.gpu_check.runner import Step
+from tools.gpu_check.runner import Stage, Step
 
 ROOT = Path(__file__).resolve().parents[2]
 REHEARSAL_VARIABLE = "GPU_CHECK_REHEARSAL"
 BACKENDS = ("cuda", "triton")
 
-# Under ten minutes, with time to stop the last step and write the results.
-SECONDS = 560
+# Under nine minutes, with time to find the GPU, stop the last step and write the results.
+SECONDS = 520
 
-# The most valuable first, which is the order in which they start.
-NAMES = (
-    "parity-triton",
-    "doctor",
-    "parity-cuda",
-    "kernels",
-    "benchmarks",
-    "gpu-only",
-    "foc",
-    "graphs",
-    "memcheck",
-    "ensembling",
-    "racecheck",
-    "training",
-    "parity-reference",
-    "two-gpus",
-    "whole-steps",
-    "studies",
-)
-_ONLY_IF_NAMED = ("whole-steps", "studies")
 
-# The most of the time that a step may take, where others wait for it or are paused by it.
-_BUDGETS = {
-    "build": 1 / 2,
-    "compile-triton": 1 / 4,
-    "parity-triton": 1 / 2,
-    "parity-cuda": 1 / 3,
-    "kernels": 1 / 10,
-    "compile-cache": 1 / 3,
-    "benchmarks": 1 / 3,
-    "ensembling": 1 / 10,
+class Part(NamedTuple):
+    """Its steps, and the second by which each of its stages ends, so that the next has its time."""
+
+    steps: tuple[str, ...]
+    deadlines: tuple[int, ...]
+
+
+# docs/gpu-check.md calculates how long each stage takes.
+PARTS = {
+    1: Part(("sample-triton", "sample-cuda", "joints", "foc", "kernels"), (240, 310, SECONDS)),
+    2: Part(("parity-triton", "doctor", "parity-cuda", "gpu-only", "graphs"), (340, SECONDS)),
+    3: Part(
+        ("memcheck", "racecheck", "training", "parity-reference", "ensembling", "benchmarks"),
+        (170, 330, 380, SECONDS),
+    ),
 }
-_ENSEMBLING_PART_SECONDS = 15
+_IN_NO_PART = ("two-gpus", "whole-steps", "studies")
+NAMES = (*(name for part in PARTS.values() for name in part.steps), *_IN_NO_PART)
 
-# They import the checkout, which has no compiled modules, and so need not wait for the build.
-_PURE_PYTHON = ("compile-triton", "parity-triton", "compile-cache")
-_INTERPRETED_IN_REHEARSAL = ("parity-triton", "doctor", "memcheck", "racecheck")
+# Triton needs no compiled module, so these import the checkout while the package builds.
+_BESIDE_THE_BUILD = ("sample-triton", "parity-triton")
+# These take timings, so each is a stage of its own.
+_ALONE = ("kernels", "ensembling", "benchmarks", "whole-steps", "studies")
+BENCHMARK_STEPS = ("kernels", "benchmarks")
 
+_ENSEMBLING_SECONDS = 8  # in a part, for each backend
+_INTERPRETED_IN_REHEARSAL = (*_BESIDE_THE_BUILD, "racecheck")
 _PARITY_FILES = ("tests/losses", "tests/test_nn.py", "tests/test_compat.py")
 # Whatever other plugins the machine has only slow every worker's start.
 _FOR_PYTEST = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
-_REHEARSED_TARGETS = {"cuda": "cpu", "triton": "triton-interpreted", "reference": "reference"}
+_REHEARSED_TARGETS = {"cuda": "cpu-portable", "triton": "triton-interpreted"}
 # Parts of the names of torch's and cuBLAS's kernels, which are slow to check and not ours to fix.
 _FOREIGN_KERNELS = ("at6native", "gemm", "gemv", "cublas", "cutlass", "nvjet")
 
 
-def usual(rehearsal: bool) -> list[str]:
-    """The steps that run unless others are named."""
-    left_out = ["studies"] if rehearsal else [*_ONLY_IF_NAMED]
-    left_out += [] if rehearsal or machine.gpu_count() > 1 else ["two-gpus"]
-    return [name for name in NAMES if name not in left_out]
+def cuda_program(name: str) -> str | None:
+    """A program of the CUDA toolkit, which is not always on the path."""
+    home = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    return shutil.which(name) or shutil.which(name, path=home / "bin")
+
+
+def _torch_has_bytecode() -> bool:
+    """Installers such as uv compile none, and a read-only environment never gets any."""
+    spec = find_spec("torch")
+    return spec is not None and spec.cached is not None and Path(spec.cached).exists()
+
+
+def _worker(name: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-m", f"tools.gpu_check.workers.{name}", *map(str, arguments)]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Where and how the steps run.
-
-    ``installed`` checks the importable package, with no build. Without ``rationed``, any step may
-    take all of the time, and ``ensembling`` runs to its end.
-    """
+    """What runs, and how. ``chosen`` steps take the part's place, and any may take all the time."""
 
     work: Path
-    cores: int
+    part: int = 1
+    chosen: Sequence[str] = ()
+    seconds: float = SECONDS
     rehearsal: bool = False
     installed: bool = False
-    losses: Collection[str] = ()
-    seconds: float = SECONDS
+    losses: Sequence[str] = ()
     idx_folders: Sequence[str] = ()
     images: str | None = None
-    rationed: bool = True
+    backbone: str | None = None
 
-    def steps(self, chosen: Collection[str]) -> list[Step]:
-        """The chosen steps and those that prepare for them, in order."""
-        is_timed = "kernels" in chosen or "benchmarks" in chosen
-        prepared = {
-            "build": not self.installed and any(name not in _PURE_PYTHON for name in chosen),
-            "compile-triton": is_timed,
-            "compile-cache": "benchmarks" in chosen,
-        }
-        steps = [
-            self._build(),
-            self._compile("compile-triton", "triton", 1 / 4),
-            self._parity("triton", 1 / 2),
-            self._step("doctor", [_worker("doctor", *self._expected_site())]),
-            self._parity("cuda", 3 / 16),
-            _after(self._timing("kernels", "ours"), "compile-triton"),
-            # Until the kernels are timed, the cores are better spent on the build.
-            _after(self._compile("compile-cache", "peers", 1 / 2), "kernels"),
-            # Its pause is long enough for the parity suite's pairs of processes to time out.
-            _after(self._timing("benchmarks", "all"), *_PURE_PYTHON, "parity-cuda"),
-            self._on_both_backends("gpu-only", "tests/backends/test_on_gpu.py"),
-            self._step("foc", [_worker("foc", *filter(None, [self.images]))]),
-            self._on_both_backends("graphs", "tests/train/steps/test_on_gpu.py"),
-            self._sanitizer("memcheck", "--destroy-on-device-error", "kernel"),
-            _after(self._ensembling(), "kernels"),
-            self._sanitizer("racecheck"),
-            self._training(),
-            _after(self._parity("reference", 1 / 8), "benchmarks"),
-            _after(self._two_gpus(), "benchmarks"),
-            self._last("whole-steps", _worker("whole_steps")),
-            self._last("studies", _worker("studies", *self.idx_folders)),
+    def stages(self) -> list[Stage]:
+        """The build and what needs none; the other checks; and then each timing by itself."""
+        names = [name for name in NAMES if name in (self.chosen or PARTS[self.part].steps)]
+        first = [] if self.installed else ["build"]
+        first += [f"compile-{name}" for name in names if name in BENCHMARK_STEPS]
+        first += [name for name in names if name in _BESIDE_THE_BUILD]
+        shared = [name for name in names if name not in (*_BESIDE_THE_BUILD, *_ALONE)]
+        groups = [first, shared, *([name] for name in names if name in _ALONE)]
+        is_rationed = not (self.chosen or self.rehearsal)
+        deadlines = PARTS[self.part].deadlines if is_rationed else [SECONDS] * len(groups)
+        return [
+            Stage(
+                [self._step(name, is_built=group is not first) for name in group],
+                deadline * self.seconds / SECONDS,
+            )
+            for group, deadline in zip(groups, deadlines, strict=True)
         ]
-        return [step for step in steps if prepared.get(step.name, step.name in chosen)]
 
-    @property
-    def _site(self) -> Path:
-        return self.work / "site"
-
-    def _expected_site(self) -> list[str]:
-        return [] if self.installed else [str(self._site)]
-
-    def _budget(self, name: str) -> float:
-        return self.seconds * (_BUDGETS.get(name, 1) if self.rationed else 1)
-
-    def _share(self, of_cores: float) -> int:
-        return 1 if self.rehearsal else max(round(of_cores * min(self.cores, 16)), 1)
-
-    def _variables(self, *paths: Path) -> dict[str, str]:
-        inherited = [os.environ["PYTHONPATH"]] if os.environ.get("PYTHONPATH") else []
+    def variables(self, is_built: bool = False) -> dict[str, str]:
+        """If the build failed, Python finds the checkout instead, where Triton still runs."""
+        paths = [self.work / "site"] if is_built and not self.installed else []
+        paths += [ROOT, ROOT / "tests"]
+        inherited = filter(None, [os.environ.get("PYTHONPATH")])
         variables = {
-            "PYTHONPATH": os.pathsep.join([*map(str, paths), str(ROOT), *inherited]),
+            "PYTHONPATH": os.pathsep.join([*map(str, paths), *inherited]),
             "PYTHONUNBUFFERED": "1",
             "PYTHONDONTWRITEBYTECODE": "",
             "OMP_NUM_THREADS": "1",
@@ -147,113 +119,108 @@ class Plan:
             "TRITON_INTERPRET": "0",
             REHEARSAL_VARIABLE: "1" if self.rehearsal else "",
         }
-        if not machine.has_bytecode("torch"):  # or each of 70 processes would compile it again
+        if not _torch_has_bytecode():  # or each of 30 processes would compile it again
             variables["PYTHONPYCACHEPREFIX"] = str(self.work / "bytecode")
         return variables | ({"CUDA_VISIBLE_DEVICES": ""} if self.rehearsal else {})
 
-    def _step(self, name: str, commands: list[list[str]], cores: int = 0, **variables: str) -> Step:
-        """``cores`` is one for each command, unless it is given."""
-        step = Step(name, commands, self._budget(name), cores=cores or len(commands))
+    def _step(self, name: str, is_built: bool) -> Step:
+        step = self._commands(name)
+        variables = {**self.variables(is_built), **step.variables}
         if self.rehearsal and name in _INTERPRETED_IN_REHEARSAL:
             variables["TRITON_INTERPRET"] = "1"
-        if self.installed or name in _PURE_PYTHON:
-            return replace(step, variables=self._variables() | variables)
-        variables = self._variables(self._site) | variables
-        return replace(step, variables=variables, after=["build"], obstacle=self._unbuilt)
+        return replace(step, variables=variables)
 
-    def _unbuilt(self) -> str | None:
-        return None if self._site.exists() else "the package was not built"
+    def _commands(self, name: str) -> Step:
+        """The numbers of processes are for 16 cores, which a stage's steps share."""
+        backends = BACKENDS[:1] if self.rehearsal else BACKENDS
+        match name.split("-"):
+            case ["build"]:
+                return Step(name, [_worker("build", self.work / "site", self.work / "cmake")])
+            case ["compile", timed]:
+                shares = self._shares(12)
+                commands = [_worker("compile_ahead", timed, *each, *self.losses) for each in shares]
+                return Step(name, commands)
+            case ["kernels" | "benchmarks"]:
+                return Step(name, [_worker("benchmarks", name, *self.losses)])
+            case ["sample", backend]:
+                return Step(name, [_worker("sample", backend, *each) for each in self._shares(4)])
+            case ["joints"]:
+                return Step(name, [_worker("joints", *each) for each in self._shares(4)])
+            case ["doctor"]:
+                return Step(name, [_worker("doctor")])
+            case ["parity", backend]:
+                rehearsed = _REHEARSED_TARGETS.get(backend, backend)
+                target = rehearsed if self.rehearsal else f"{backend}-gpu"
+                workers = {"triton": 14, "cuda": 4, "reference": 2}[backend]
+                command = self._pytest(_PARITY_FILES, target, workers)
+                return Step(name, [command + ["--sample=40"] * self.rehearsal], _FOR_PYTEST)
+            case ["gpu", "only"]:
+                return self._on_both_backends(name, "tests/backends/test_on_gpu.py", "cpu-portable")
+            case ["graphs"]:
+                return self._on_both_backends(name, "tests/train/steps/test_on_gpu.py", "reference")
+            case ["two", "gpus"]:
+                file = "tests/train/distributed/test_distributed.py"
+                pair = {"FUZZYKERNELS_TEST_PAIR": "cpu" if self.rehearsal else "cuda"}
+                return Step(name, [self._pytest([file], "reference", 1)], _FOR_PYTEST | pair)
+            case ["memcheck" | "racecheck"]:
+                return self._sanitizer(name)
+            case ["foc"]:
+                given = self.images or "", self.backbone or ""
+                return Step(name, [_worker("trainers", name, each, *given) for each in backends])
+            case ["training"]:
+                return Step(name, [_worker("trainers", name, each) for each in backends])
+            case ["ensembling"]:
+                seconds = self.seconds if self.chosen else _ENSEMBLING_SECONDS
+                return Step(name, [_worker("trainers", name, seconds, *self.idx_folders[:1])])
+            case ["studies"]:
+                return Step(name, [_worker("trainers", name, *self.idx_folders)])
+            case _:
+                return Step(name, [_worker("trainers", name)])
 
-    def _build(self) -> Step:
-        def clear() -> None:
-            shutil.rmtree(self._site, ignore_errors=True)
+    def _processes(self, wanted: int) -> int:
+        return 1 if self.rehearsal else min(wanted, os.cpu_count() or 1)
 
-        command = _worker("build", str(self._site), str(self.work / "cmake"))
-        # Its compilers take every core at first, but soon only the longest files are left.
-        step = Step("build", [command], self._budget("build"), cores=self._share(1 / 4))
-        return replace(step, variables=self._variables(), obstacle=clear)
+    def _shares(self, wanted: int) -> list[tuple[int, int]]:
+        """Each process's number, and the number of processes."""
+        return [(share, self._processes(wanted)) for share in range(self._processes(wanted))]
 
-    def _compile(self, name: str, what: str, of_cores: float) -> Step:
-        parts = self._share(of_cores)
-        shards = [(str(part), str(parts)) for part in range(parts)]
-        commands = [_worker("compile_cache", what, *shard, *self.losses) for shard in shards]
-        return self._step(name, commands)
-
-    def _timing(self, name: str, contenders: str) -> Step:
-        step = self._step(name, [_worker("benchmarks", contenders, *self.losses)])
-        return replace(step, alone=True)
-
-    def _pytest(self, files: Collection[str], target: str, workers: int) -> list[str]:
+    def _pytest(self, files: Sequence[str], target: str, workers: int) -> list[str]:
         return [
             *(sys.executable, "-m", "pytest", *(str(ROOT / file) for file in files)),
-            *(f"--targets={target}", f"--numprocesses={workers}", "--dist=loadgroup"),
+            *(f"--targets={target}", f"--numprocesses={self._processes(workers)}"),
             *("-p", "tools.gpu_check.workers.pytest_plugin", "-p", "no:cacheprovider"),
-            *("-p", "xdist.plugin", "--max-worker-restart=20", "--quiet", "--tb=short"),
-            *("--disable-warnings", "--durations=10"),
+            *("-p", "xdist.plugin", "--dist=loadgroup", "--max-worker-restart=20"),
+            *("--quiet", "--tb=short", "--disable-warnings", "--durations=10"),
         ]
 
-    def _parity(self, backend: str, of_cores: float) -> Step:
-        target = _REHEARSED_TARGETS[backend] if self.rehearsal else f"{backend}-gpu"
-        workers = self._share(of_cores)
-        command = self._pytest(_PARITY_FILES, target, workers)
-        command += ["--sample=40"] if self.rehearsal else []
-        return self._step(f"parity-{backend}", [command], workers, **_FOR_PYTEST)
-
-    def _on_both_backends(self, name: str, file: str) -> Step:
+    def _on_both_backends(self, name: str, file: str, rehearsed: str) -> Step:
         # A command each, as pytest refuses to start if one of its targets is missing.
-        shares = {"cpu": 0.0} if self.rehearsal else {"cuda-gpu": 1 / 16, "triton-gpu": 1 / 8}
-        workers = {target: self._share(share) for target, share in shares.items()}
+        workers = {rehearsed: 1} if self.rehearsal else {"cuda-gpu": 2, "triton-gpu": 4}
         commands = [self._pytest([file], target, count) for target, count in workers.items()]
-        return self._step(name, commands, sum(workers.values()), **_FOR_PYTEST)
+        return Step(name, commands, _FOR_PYTEST)
 
-    def _sanitizer(self, tool: str, *flags: str) -> Step:
-        program = machine.cuda_program("compute-sanitizer")
+    def _sanitizer(self, tool: str) -> Step:
         prefix = [
-            *(program or "compute-sanitizer", "--tool", tool, "--error-exitcode", "86"),
+            cuda_program("compute-sanitizer") or "compute-sanitizer",
+            *("--tool", tool, "--error-exitcode", "86"),
             *("--target-processes", "application-only", "--print-limit", "20"),
             # On a busy machine, importing torch takes longer than the usual 10 s.
             *("--launch-timeout", "0"),
             # torch and cuBLAS probe the driver with calls that they expect to fail.
-            *("--report-api-errors", "no", *flags),
+            *("--report-api-errors", "no"),
+            *(("--destroy-on-device-error", "kernel") if tool == "memcheck" else ()),
         ]
         for part in _FOREIGN_KERNELS:
             prefix += ["--kernel-name-exclude", f"kns={part}"]
         # The two tools start from opposite ends, so that each finds half the kernels compiled.
-        order, parts = "forward" if tool == "memcheck" else "backward", self._share(1 / 8)
+        order = "forward" if tool == "memcheck" else "backward"
         commands = [
-            [*prefix, *_worker("sweep", order, backend, str(part), str(parts))]
+            [*prefix, *_worker("sweep", order, backend, *share)]
             for backend in BACKENDS
-            for part in range(parts)
+            for share in self._shares(3)
         ]
         if self.rehearsal:
-            commands = [_worker("sweep", order, BACKENDS[tool == "racecheck"], "0", "41")]
+            commands = [_worker("sweep", order, BACKENDS[tool == "racecheck"], 0, 41)]
         # In torch's pool, a write past a tensor's end lands in memory that is validly allocated.
-        step = self._step(tool, commands, PYTORCH_NO_CUDA_MEMORY_CACHING="1")
-        return replace(step, refusal="Device not supported", complaint=r"\w+ SUMMARY: [1-9].*")
-
-    def _training(self) -> Step:
-        backends = BACKENDS[:1] if self.rehearsal else BACKENDS
-        return self._step("training", [_worker("training", backend) for backend in backends])
-
-    def _two_gpus(self) -> Step:
-        command = self._pytest(["tests/train/distributed/test_distributed.py"], "reference", 1)
-        device = "cpu" if self.rehearsal else "cuda"
-        return self._step("two-gpus", [command], 2, FUZZYKERNELS_TEST_PAIR=device, **_FOR_PYTEST)
-
-    def _ensembling(self) -> Step:
-        seconds = _ENSEMBLING_PART_SECONDS if self.rationed else self.seconds
-        command = _worker("ensembling", str(seconds), *self.idx_folders[:1])
-        return replace(self._step("ensembling", [command]), alone=True)
-
-    def _last(self, name: str, command: list[str]) -> Step:
-        """A step that is too long to pause the others for."""
-        step = replace(self._step(name, [command]), alone=True)
-        return _after(step, *NAMES[: NAMES.index(name)])
-
-
-def _after(step: Step, *names: str) -> Step:
-    return replace(step, after=[*step.after, *names])
-
-
-def _worker(name: str, *arguments: str) -> list[str]:
-    return [sys.executable, "-m", f"tools.gpu_check.workers.{name}", *arguments]
+        variables = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+        return Step(tool, commands, variables, "Device not supported", r"\w+ SUMMARY: [1-9].*")

@@ -16,6 +16,9 @@ from tools.gpu_check.steps import REHEARSAL_VARIABLE
 REHEARSAL = bool(os.environ.get(REHEARSAL_VARIABLE))
 DEVICE = torch.device("cpu" if REHEARSAL else "cuda:0")
 
+# By name. Each raises, or returns its figures or None.
+Checks = Mapping[str, Callable[[], Any]]
+
 
 def journal() -> Journal:
     return Journal(Path(os.environ[JOURNAL_VARIABLE]))
@@ -28,6 +31,11 @@ def serving(backend: str) -> str:
     if backend == "cuda":
         return "cpu"
     return backend if os.environ.get("TRITON_INTERPRET") == "1" else "reference"
+
+
+def share_of(checks: Checks, share: str, shares: str) -> Checks:
+    """The checks of one process among several."""
+    return dict(list(checks.items())[int(share) :: int(shares)])
 
 
 def wait_for_gpu() -> None:
@@ -44,7 +52,7 @@ def gpu_is_lost() -> bool:
     return False
 
 
-def run_checks(checks: Mapping[str, Callable[[], Any]], restart: bool = True) -> None:
+def run_checks(checks: Checks, restart: bool = True) -> None:
     """Record what each check returns or raises. If one loses the GPU, go on in a new process."""
     record = journal()
     record.plan(checks)

@@ -44,7 +44,7 @@ def _is_slow(item: pytest.Item) -> bool:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    """A generated test compiles Triton kernels for minutes, so those start first, a worker each.
+    """A generated test compiles the most Triton kernels, so those start first, a worker each.
 
     The other workers meanwhile take the quick tests, and then the slow ones.
     """

@@ -6,6 +6,7 @@ Arguments: the order, the backend, which share of the calls, of how many.
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
@@ -16,7 +17,7 @@ from torch import Tensor
 import fuzzykernels as fk
 from fuzzykernels import backends
 from fuzzykernels.bench.cases import LOSSES, Case
-from tools.gpu_check.workers.common import DEVICE, run_checks, serving
+from tools.gpu_check.workers.common import DEVICE, run_checks, serving, share_of
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 LAYOUTS = ("dense", "misaligned", "strided")
@@ -119,10 +120,14 @@ def _pixels(variant: Variant, backend: str) -> None:
         _backward(fk.mutual_information_loss(x, y, radius=radius, per_shift=per_shift, **given))
 
 
+def in_place_of_auto(backend: str) -> AbstractContextManager[object]:
+    """For ``IID_loss``, which alone sets the logarithms' floor, and takes no ``backend``."""
+    return mock.patch.multiple(backends, choose=lambda *_: backend, choose_compiled=lambda *_: None)
+
+
 def _high_floor(variant: Variant, backend: str) -> None:
-    """Only ``IID_loss`` sets the logarithms' floor, and it always leaves the backend to auto."""
     views = variant.probabilities(), variant.probabilities()
-    with mock.patch.multiple(backends, choose=lambda *_: backend, choose_compiled=lambda *_: None):
+    with in_place_of_auto(backend):
         _backward(*fk.compat.IID_loss(*views, 1.5, EPS=0.01))
 
 
@@ -187,8 +192,8 @@ def calls(name: str, backend: str) -> dict[str, Callable[[], None]]:
     }
 
 
-def main(order: str, name: str, part: str, parts: str) -> None:
-    checks = list(calls(name, serving(name)).items())[int(part) :: int(parts)]
+def main(order: str, name: str, share: str, shares: str) -> None:
+    checks = list(share_of(calls(name, serving(name)), share, shares).items())
     # A new process would not be under the sanitizer.
     run_checks(dict(checks if order == "forward" else checks[::-1]), restart=False)
 
