@@ -29,11 +29,11 @@ class Part(NamedTuple):
 # docs/gpu-check.md calculates how long each stage takes.
 PARTS = {
     1: Part(("sample-triton", "sample-cuda", "joints", "foc", "kernels"), (240, 310, SECONDS)),
-    2: Part(("parity-triton", "doctor", "parity-cuda", "gpu-only", "graphs"), (340, SECONDS)),
-    3: Part(
-        ("memcheck", "racecheck", "training", "parity-reference", "ensembling", "benchmarks"),
-        (170, 330, 380, SECONDS),
+    2: Part(
+        ("parity-triton", "doctor", "parity-cuda", "gpu-only", "graphs", "memcheck", "ensembling"),
+        (300, 460, SECONDS),
     ),
+    3: Part(("racecheck", "training", "parity-reference", "benchmarks"), (180, 310, SECONDS)),
 }
 _IN_NO_PART = ("two-gpus", "whole-steps", "studies")
 NAMES = (*(name for part in PARTS.values() for name in part.steps), *_IN_NO_PART)
@@ -45,7 +45,6 @@ _ALONE = ("kernels", "ensembling", "benchmarks", "whole-steps", "studies")
 BENCHMARK_STEPS = ("kernels", "benchmarks")
 
 _ENSEMBLING_SECONDS = 8  # in a part, for each backend
-_INTERPRETED_IN_REHEARSAL = (*_BESIDE_THE_BUILD, "racecheck")
 _PARITY_FILES = ("tests/losses", "tests/test_nn.py", "tests/test_compat.py")
 # Whatever other plugins the machine has only slow every worker's start.
 _FOR_PYTEST = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
@@ -126,7 +125,7 @@ class Plan:
     def _step(self, name: str, is_built: bool) -> Step:
         step = self._commands(name)
         variables = {**self.variables(is_built), **step.variables}
-        if self.rehearsal and name in _INTERPRETED_IN_REHEARSAL:
+        if self.rehearsal and name.endswith("-triton"):
             variables["TRITON_INTERPRET"] = "1"
         return replace(step, variables=variables)
 
@@ -212,15 +211,13 @@ class Plan:
         ]
         for part in _FOREIGN_KERNELS:
             prefix += ["--kernel-name-exclude", f"kns={part}"]
-        # The two tools start from opposite ends, so that each finds half the kernels compiled.
-        order = "forward" if tool == "memcheck" else "backward"
         commands = [
-            [*prefix, *_worker("sweep", order, backend, *share)]
-            for backend in BACKENDS
-            for share in self._shares(3)
+            [*prefix, *_worker("sweep", backend, *share)]
+            for backend, processes in (("cuda", 4), ("triton", 8))
+            for share in self._shares(processes)
         ]
         if self.rehearsal:
-            commands = [_worker("sweep", order, BACKENDS[tool == "racecheck"], 0, 41)]
+            commands = [_worker("sweep", "cuda", 0, 41)]
         # In torch's pool, a write past a tensor's end lands in memory that is validly allocated.
         variables = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
         return Step(tool, commands, variables, "Device not supported", r"\w+ SUMMARY: [1-9].*")

@@ -1,6 +1,6 @@
 """Small calls that reach every kernel, for compute-sanitizer.
 
-Arguments: the order, the backend, which share of the calls, of how many.
+Arguments: the backend, which share of the calls, of how many.
 """
 
 import itertools
@@ -192,10 +192,9 @@ def calls(name: str, backend: str) -> dict[str, Callable[[], None]]:
     }
 
 
-def main(order: str, name: str, share: str, shares: str) -> None:
-    checks = list(share_of(calls(name, serving(name)), share, shares).items())
+def main(name: str, share: str, shares: str) -> None:
     # A new process would not be under the sanitizer.
-    run_checks(dict(checks if order == "forward" else checks[::-1]), restart=False)
+    run_checks(share_of(calls(name, serving(name)), share, shares), restart=False)
 
 
 if __name__ == "__main__":
