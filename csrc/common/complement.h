@@ -16,10 +16,16 @@ namespace fk {
 // −ln(1 − q) for 0 ≤ q ≤ ½: a minimax fit with a relative error of 1.6e-7.
 template <class Real>
 FK_INLINE Real small_complement_loss(Real q) {
+#if defined(__CUDACC__) || defined(FK_EMULATED)
+  // Horner's form has the fewest instructions, and the other the shortest chain for a CPU.
+  const Real high = ((1.16060936f * q - 1.03615999f) * q + 0.75161159f) * q + 0.0508250818f;
+  return q * ((((high * q + 0.269662708f) * q + 0.33212924f) * q + 0.500024617f) * q + 1.0f);
+#else
   const Real q2 = q * q;
   const Real low = (0.500024617f + 0.33212924f * q) + q2 * (0.269662708f + 0.0508250818f * q);
   const Real high = (0.75161159f - 1.03615999f * q) + q2 * 1.16060936f;
   return q + q2 * (low + (q2 * q2) * high);
+#endif
 }
 
 template <class Math>
@@ -48,10 +54,10 @@ struct Complement {
     const Real drop = Math::exp(second - first) + (first - first);
     const Real odds_against = drop * rest;
     const Real sum = odds_against + (first > second ? one : Real{});
-    top_q = one / sum;
+    top_q = Math::inverse(sum);
     rest_scale = drop * top_q;
-    inverse_rest = rest > 0.0f ? one / rest : Real{};
-    top_loss = odds_against < 1.0f ? (first - second) + Math::log(sum / rest)
+    inverse_rest = rest > 0.0f ? Math::inverse(rest) : Real{};
+    top_loss = odds_against < 1.0f ? (first - second) + Math::log(sum * Math::inverse(rest))
                                    : small_complement_loss(top_q);
   }
 

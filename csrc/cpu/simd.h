@@ -92,6 +92,8 @@ constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
 struct Math {
   using Real = Vec;
 
+  static FK_INLINE Vec inverse(Vec x) { return 1.0f / x; }
+
   // For x ≤ 0, to one unit in the last place. Results below the smallest normal float are 0.
   static FK_INLINE Vec exp(Vec x) {
     // Adding 1.5·2^23 rounds to an integer n in the low bits; the 127 makes that 2^n's exponent.

@@ -19,9 +19,9 @@ FK_DEVICE float soft_cross_entropy(const Inputs& in, const Classes<kSlots>& clas
                                    Row<kSlots>& t, float total) {
   float mass = total;
   if (in.class_weight) {
-    const float* weights = in.class_weight + classes.first;
-    const int count = classes.held(true);
-    mass = classes.sum([&](int slot) { return t[slot] *= slot < count ? weights[slot] : 0.0f; });
+    mass = classes.sum([&](int slot) {
+      return t[slot] *= classes.has(slot) ? in.class_weight[classes.class_of(slot)] : 0.0f;
+    });
   }
   const float largest = largest_logit(classes, x), share = 1 / total;
   Both<float> own{};
@@ -31,7 +31,7 @@ FK_DEVICE float soft_cross_entropy(const Inputs& in, const Classes<kSlots>& clas
     own.first += x[slot] = Math::exp(below);
   });
   const auto [sum, below] = classes.group.sum(own);
-  const float scale = mass * share / sum;
+  const float scale = mass * share * Math::inverse(sum);
   classes.each([&](int slot) { x[slot] = x[slot] * scale - t[slot]; });
   return below + mass * share * logf(sum);
 }
@@ -81,28 +81,31 @@ class Teacher {
       own = {own.first + (x[slot] = Math::exp(below)), own.second + t_[slot] * logs_[slot]};
     });
     const auto [sum, mean] = classes_.group.sum(own);
-    const float scale = 1 / sum;
+    const float scale = Math::inverse(sum);
     classes_.each([&](int slot) { x[slot] = __fmul_rn(x[slot], scale) - t_[slot]; });
     return mean + logf(sum / sum_);
   }
 
-  FK_DEVICE float pseudo_label(Values& x, const Staged& student) const {
+  FK_DEVICE float pseudo_label(Values& x) const {
     constexpr int kNone = 1 << 20;
     int own = kNone;
     classes_.each([&](int slot) {
       if (logs_[kSlots - 1 - slot] == 0) own = kSlots - 1 - slot;
     });
     // A row that was not read is all zeros, and one with no softmax has no top class.
-    const int label =
-        classes_.group.reduce(classes_.first + own, [](int a, int b) { return smaller(a, b); });
-    const float picked = student.at(label < kNone ? label : 0);
+    const int label = classes_.group.reduce(own < kNone ? classes_.class_of(own) : kNone,
+                                            [](int a, int b) { return smaller(a, b); });
+    const int at = classes_.slot_of(label);
     const float largest = largest_logit(classes_, x);
-    const float sum =
-        classes_.sum([&](int slot) { return x[slot] = Math::exp(x[slot] - largest); });
-    const float poison = 0 * sum_, scale = 1 / sum + poison;
-    const int at = label - classes_.first;
+    Both<float> sums{};
+    classes_.each([&](int slot) {
+      const float below = x[slot] - largest;
+      sums = {sums.first + (x[slot] = Math::exp(below)), slot == at ? below : sums.second};
+    });
+    const auto [sum, picked] = classes_.group.sum(sums);
+    const float poison = 0 * sum_, scale = Math::inverse(sum) + poison;
     classes_.each([&](int slot) { x[slot] = x[slot] * scale - (slot == at ? 1.0f : 0.0f); });
-    return (largest - picked) + logf(sum) + poison;
+    return logf(sum) - picked + poison;
   }
 
   FK_DEVICE void differentiate() { softmax_backward(classes_, t_, logs_); }
@@ -111,7 +114,7 @@ class Teacher {
 
  private:
   FK_DEVICE void normalise() {
-    const float scale = 1 / sum_;
+    const float scale = Math::inverse(sum_);
     classes_.each([&](int slot) { t_[slot] = __fmul_rn(t_[slot], scale); });
   }
 
@@ -131,7 +134,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   Coefficients slopes{};
   bool has_unlabelled = false;
   Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
-    const Staged anchor = tile.load(views.anchor, 0), other = tile.load(views.other, 1);
+    const Located anchor = tile.load(views.anchor, 0), other = tile.load(views.other, 1);
     float weight = tile.is_present() ? in.weight(tile.entry(in)) : 0.0f;
     pass.update(slopes, in, tile);
     tile.await();
@@ -139,9 +142,8 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     Row<kSlots> x = classes.read(anchor, weight != 0, true);
     const auto write = [&](Row<kSlots>& gradient, float coefficient, const Operand& to,
                            int buffer) {
-      classes.each([&](int slot) {
-        gradient[slot] = coefficient != 0 ? coefficient * gradient[slot] : 0.0f;
-      });
+      classes.each([&](int slot) { gradient[slot] *= coefficient; });
+      classes.clear_unless(coefficient != 0, gradient);
       tile.store(gradient, to, buffer);
     };
     float loss, divisor = weight;
@@ -152,7 +154,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       if (total == 0) divisor = weight = 0;
     } else {
       Teacher<kSlots> teacher(in, classes, t);
-      loss = in.kind == Kind::pseudo_label      ? teacher.pseudo_label(x, anchor)
+      loss = in.kind == Kind::pseudo_label      ? teacher.pseudo_label(x)
              : in.kind == Kind::consistency_mse ? teacher.squared_error(x, plan.classes)
                                                 : teacher.relative_entropy(x);
       if (!teacher.is_confident) weight = 0;
@@ -172,7 +174,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   });
   if (!pass.is_forward()) return;
   tally.unsupervised_count = has_unlabelled ? 2 : 0;  // A divisor of 1 would look like none.
-  write_tally(tally, kRowThreads, pass.sums.tallies);
+  add_tallies(tally, kRowThreads, pass.sums.tallies + blockIdx.x);
 }
 
 }  // namespace
@@ -183,8 +185,7 @@ void divergence_pass(Place place, const Inputs& in, const RowPass& pass) {
   const Operands views{operand(in.anchor), operand(has_teacher(in.kind) ? in.positive : in.targets),
                        operand(pass.gradients.anchor), operand(pass.gradients.positive)};
   RowSlots::with(plan, [&](auto slots) {
-    launch(place, pass.grid(in, plan), divergence_rows<decltype(slots)::value>, in, pass, views,
-           plan);
+    launch(place, pass.grid(plan), divergence_rows<decltype(slots)::value>, in, pass, views, plan);
   });
 }
 

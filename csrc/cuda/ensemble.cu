@@ -4,7 +4,7 @@
 namespace fk::cuda {
 namespace {
 
-constexpr int kThreads = 256, kBuffers = 2;
+constexpr int kThreads = 256, kBuffers = 1;
 
 // Integer atomics give the same result in any order of the threads.
 __global__ void __launch_bounds__(kThreads) mark_rows(const Inputs in, Mark* marks, bool clear) {
@@ -45,14 +45,14 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       updates = is_last(classes.group, in, tile.row, sample);
     }
     if (Group(kWarp).sum(int(updates)) == 0) return;
-    const Staged logits = tile.load(anchor, 0);
-    const Staged old = tile.gather(averages.rows, sample, updates, 1);
+    const Located logits = tile.load(anchor, 0);
+    const Located old = averages.of(sample);
     const int64_t count = updates ? state.counts[sample] : 0;
     tile.await();
     Row<kSlots> values = classes.read(logits, updates, true);
     if (!state.of_logits) softmax(classes, values, updates);
     const Row<kSlots> stored = classes.read(old, updates);
-    update_sample(tile, state, averages, sample, count, updates, stored, values, 1);
+    update_sample(classes, state, averages, sample, count, updates, stored, values);
   });
 }
 
@@ -67,9 +67,9 @@ void mark_samples(Place place, const Inputs& in, Mark* marks) {
 
 void update_samples(Place place, const Inputs& in, const Mark* marks, bool are_single_done) {
   // A whole warp shares a row's search.
-  const RowPlan plan = CoarseSlots::plan(in.classes, marks ? 2 : kWarp);
+  const RowPlan plan = CoarseSlots::plan(in, marks ? 1 : kWarp);
   CoarseSlots::with(plan, [&](auto slots) {
-    launch(place, plan.grid(in.batch, kBuffers), update_rows<decltype(slots)::value>, in, marks,
+    launch(place, plan.grid(kBuffers), update_rows<decltype(slots)::value>, in, marks,
            are_single_done, Operand(in.anchor, plan, 1), Averages(in, plan), plan);
   });
 }

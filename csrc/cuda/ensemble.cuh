@@ -26,14 +26,15 @@ struct Averages {
       : rows(in.contiguous(in.ensemble.averages), plan, 0),
         complement(float(1 - in.ensemble.momentum)),
         log_momentum(float(log(in.ensemble.momentum))) {}
+
+  FK_DEVICE Located of(int64_t sample) const { return rows.in_place(sample * rows.row_stride); }
 };
 
 // z̃ += (1 − α) / (1 − α^t) · (z − z̃), where that is finite. It overwrites `values`.
 template <int kSlots>
-FK_DEVICE void update_sample(const Tile<kSlots>& tile, const Ensemble& state,
+FK_DEVICE void update_sample(const Classes<kSlots>& classes, const Ensemble& state,
                              const Averages& averages, int64_t sample, int64_t count, bool updates,
-                             const Row<kSlots>& stored, Row<kSlots>& values, int buffer) {
-  const Classes<kSlots>& classes = tile.classes;
+                             const Row<kSlots>& stored, Row<kSlots>& values) {
   const float rate =
       count == 0 ? 1.0f : averages.complement / -expm1f(float(count + 1) * averages.log_momentum);
   const float poison = classes.sum([&](int slot) {
@@ -41,7 +42,7 @@ FK_DEVICE void update_sample(const Tile<kSlots>& tile, const Ensemble& state,
     return classes.has(slot) ? values[slot] * 0.0f : 0.0f;
   });
   const bool is_accepted = updates && poison == 0;
-  tile.scatter(values, averages.rows, sample, is_accepted, buffer);
+  if (is_accepted) classes.write(values, averages.of(sample));
   // The sum above depends on every thread's read of the count, so none sees the new one.
   if (is_accepted && classes.group.lane == 0) state.counts[sample] = count + 1;
 }

@@ -28,7 +28,13 @@ FK_DEVICE RowSums* row_sums_of(const Finish& in, int64_t head) {
 
 FK_DEVICE double mass_of(const Group& group, const RowSums* rows, int k) {
   double own = 0;
-  for (int i = group.lane; i < k; i += group.lanes) own += rows[i].mass;
+  for (int first = group.lane; first < k; first += 4 * group.lanes) {
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      const int i = first + n * group.lanes;
+      own += i < k ? rows[i].mass : 0.0;
+    }
+  }
   return group.sum(own);
 }
 
@@ -45,36 +51,41 @@ FK_DEVICE RowSums row_sums(Both<double> sums) {
   return {sums.first, log(floored(sums.first, DBL_MIN)), sums.second, 0};
 }
 
-// Adds up symmetric parts into E, and sums along its rows. A row has `splits` warps, which share
+// Adds up symmetric parts into E, and sums along its rows. A block has a row, and its warps share
 // out the parts.
-__global__ void __launch_bounds__(kThreads) add_parts(const Finish in, int splits) {
-  __shared__ double shares[kWarps][kWarp];
-  const Group warp(kWarp);
-  const int k = int(in.classes), number = warp_number(), split = number % splits;
-  const int64_t row = int64_t{blockIdx.x} * (kWarps / splits) + number / splits;
-  const bool is_present = row < in.heads * k;
-  Both<double> own{};
-  for (int first = 0; first < k; first += kWarp) {
-    const int j = first + warp.lane;
-    double sum = 0;
-    if (is_present && j < k) {
-#pragma unroll 4
-      for (int64_t part = split; part < in.parts.joints; part += splits) {
-        sum += in.joints[(part * in.heads * k + row) * k + j];
-      }
+__global__ void __launch_bounds__(kThreads) add_parts(const Finish in) {
+  constexpr int kColumns = Backend::widest_joint / kWarp, kPartsAtOnce = 6;
+  __shared__ double shares[kWarps][Backend::widest_joint];
+  const int k = int(in.classes), lane = threadIdx.x % kWarp;
+  const int64_t row = blockIdx.x, size = in.heads * k * k;
+  const float* entries = in.joints + (warp_number() * size + row * k + lane);
+  double sums[kColumns] = {};
+#pragma unroll 1
+  for (int64_t part = warp_number(); part < in.parts.joints; part += kPartsAtOnce * kWarps) {
+    float loaded[kPartsAtOnce][kColumns];
+#pragma unroll
+    for (int n = 0; n < kPartsAtOnce; ++n, entries += kWarps * size) {
+      const int left = part + n * kWarps < in.parts.joints ? k - lane : 0;
+#pragma unroll
+      for (int c = 0; c < kColumns; ++c) loaded[n][c] = c * kWarp < left ? entries[c * kWarp] : 0;
     }
-    if (splits > 1) {
-      shares[number][warp.lane] = sum;
-      __syncthreads();
-      for (int other = 1; split == 0 && other < splits; ++other) {
-        sum += shares[number + other][warp.lane];
-      }
-      __syncthreads();
+#pragma unroll
+    for (int n = 0; n < kPartsAtOnce * kColumns; ++n) {
+      sums[n % kColumns] += loaded[n / kColumns][n % kColumns];
     }
-    if (is_present && j < k && split == 0) own = own + store_entry(in, row * k + j, 2 * sum);
   }
-  own = warp.sum(own);
-  if (is_present && split == 0 && warp.lane == 0) row_sums_of(in, 0)[row] = row_sums(own);
+#pragma unroll
+  for (int c = 0; c < kColumns; ++c) shares[warp_number()][c * kWarp + lane] = sums[c];
+  __syncthreads();
+  Both<double> own{};
+  if (const int j = threadIdx.x; j < k) {
+    double sum = 0;
+#pragma unroll
+    for (int warp = 0; warp < kWarps; ++warp) sum += shares[warp][j];
+    own = store_entry(in, row * k + j, 2 * sum);
+  }
+  own = Group(kThreads).sum(own);
+  if (threadIdx.x == 0) row_sums_of(in, 0)[row] = row_sums(own);
 }
 
 // The same from a wide joint's one part, which is J itself. A block has a sector's worth of rows,
@@ -140,10 +151,14 @@ class Head {
     log_mass_ = log(floored(mass, DBL_MIN));
     log_floor_ = log(floor_);
     double own_loss = 0, own_slope = 0;
-    for (int i = group.lane; i < k; i += group.lanes) {
-      const RowSums row = rows_[i];
-      own_loss += row.mass * (2 * marginal_log(i) + log_mass_) - row.entropy;
-      own_slope += row.floored - 2 * row.mass * marginal_slope(i);
+    for (int first = group.lane; first < k; first += 4 * group.lanes) {
+#pragma unroll
+      for (int n = 0; n < 4; ++n) {
+        const int i = first + n * group.lanes;
+        const RowSums row = i < k ? rows_[i] : RowSums{};
+        own_loss += row.mass * (2 * marginal_log(row) + log_mass_) - row.entropy;
+        own_slope += row.floored - 2 * row.mass * marginal_slope(row);
+      }
     }
     const Both<double> sums = group.sum(Both<double>{own_loss, own_slope});
     loss = inverse_ * sums.first;
@@ -151,7 +166,8 @@ class Head {
   }
 
   // dL/dJ at an entry of E.
-  FK_DEVICE float coupling(int i, int j, double entry) const {
+  FK_DEVICE float coupling(int row, int column, double entry) const {
+    const RowSums i = rows_[row], j = rows_[column];
     const double p = entry * inverse_;
     const double g = (marginal_log(i) + marginal_log(j)) - log(floored(p, floor_));
     const double slope = g + floor_slope(p, floor_) - (marginal_slope(i) + marginal_slope(j));
@@ -161,10 +177,12 @@ class Head {
   double loss;
 
  private:
-  FK_DEVICE bool is_floored(int i) const { return rows_[i].mass * inverse_ < floor_; }
-  FK_DEVICE double marginal_slope(int i) const { return is_floored(i) ? weight_ : 0.0; }
-  FK_DEVICE double marginal_log(int i) const {
-    return weight_ * (is_floored(i) ? log_floor_ : rows_[i].log_mass - log_mass_);
+  FK_DEVICE bool is_floored(const RowSums& row) const { return row.mass * inverse_ < floor_; }
+  FK_DEVICE double marginal_slope(const RowSums& row) const {
+    return is_floored(row) ? weight_ : 0.0;
+  }
+  FK_DEVICE double marginal_log(const RowSums& row) const {
+    return weight_ * (is_floored(row) ? log_floor_ : row.log_mass - log_mass_);
   }
 
   const RowSums* rows_;
@@ -175,6 +193,11 @@ class Head {
 // A warp, or for a wide joint the whole block.
 FK_DEVICE Group group_for_head(const Finish& in) {
   return Group(in.classes > Backend::widest_joint ? kThreads : kWarp);
+}
+
+// For one head. In a narrow joint a thread has one entry, since its logarithm takes long.
+FK_INLINE int coupling_blocks(int k) {
+  return k > Backend::widest_joint ? divide_up(k, 4) : divide_up(k * k, kThreads);
 }
 
 FK_DEVICE void sum_terms(const Finish& in) {
@@ -191,27 +214,30 @@ FK_DEVICE void sum_terms(const Finish& in) {
     add(own, {0, 0, loss, 1});
     if (in.per_head) in.unsupervised[head] = float(loss);
   }
-  const Tally tally = block_sum(own, kThreads);
+  __shared__ Tally tally;
+  add_tallies(own, kThreads, &tally);
+  __syncthreads();
   if (threadIdx.x == 0) write_terms(in, tally);
 }
 
-// The first block writes the losses. In the others, a warp turns a row of E into its coupling.
+// The first block writes the losses. Each other one turns some entries of E into their coupling.
 __global__ void __launch_bounds__(kThreads) conclude(const Finish in) {
   if (blockIdx.x == 0) return sum_terms(in);
-  const int k = int(in.classes), bands = divide_up(k, kWarps);
-  const int64_t number = (blockIdx.x - 1) / bands;
+  const int k = int(in.classes), blocks = coupling_blocks(k);
+  const int64_t number = (blockIdx.x - 1) / blocks;
+  float* const entries = coupling_of(in.saved) + number * k * k;
   const Head head(in, group_for_head(in), number);
-  const int i = (blockIdx.x - 1) % bands * kWarps + warp_number();
-  if (i >= k) return;
-  float* entries = coupling_of(in.saved) + (number * k + i) * k;
   // Loaded in fours, since a load cannot pass the store before it.
-  for (int first = threadIdx.x % kWarp; first < k; first += 4 * kWarp) {
+  const int step = blocks * kThreads;
+  for (int first = (blockIdx.x - 1) % blocks * kThreads + threadIdx.x; first < k * k;
+       first += 4 * step) {
     float four[4];
 #pragma unroll
-    for (int n = 0; n < 4; ++n) four[n] = first + n * kWarp < k ? entries[first + n * kWarp] : 0;
+    for (int n = 0; n < 4; ++n) four[n] = first + n * step < k * k ? entries[first + n * step] : 0;
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
-      if (const int j = first + n * kWarp; j < k) entries[j] = head.coupling(i, j, four[n]);
+      if (const int at = first + n * step; at < k * k)
+        entries[at] = head.coupling(at / k, at % k, four[n]);
     }
   }
 }
@@ -224,19 +250,16 @@ int64_t Backend::finish_workspace(int64_t heads, int64_t classes) {
 
 void Backend::finish(Place place, const Finish& in) {
   const int64_t heads = in.joints ? in.heads : 0, rows = heads * in.classes;
-  const int64_t bands = heads * divide_up(in.classes, kWarps);
   if (in.classes > widest_joint) {
-    launch(place, {bands, kThreads}, symmetrise, in);
+    launch(place, {heads * divide_up(in.classes, kWarps), kThreads}, symmetrise, in);
   } else {
-    int splits = 1;
-    while (splits < kWarps && 4 * splits < in.parts.joints) splits *= 2;
-    launch(place, {divide_up(rows, kWarps / splits), kThreads}, add_parts, in, splits);
+    launch(place, {rows, kThreads}, add_parts, in);
   }
   // The k² entries below a floor f move the loss by less than k² f. Only IID_loss can set f.
   if (in.log_floor * double(in.classes * in.classes) > 1e-8) {
     launch(place, {divide_up(rows, kWarps), kThreads}, apply_floor, in);
   }
-  launch(place, {1 + bands, kThreads}, conclude, in);
+  launch(place, {1 + heads * coupling_blocks(int(in.classes)), kThreads}, conclude, in);
 }
 
 std::string Backend::problem(int device) try {

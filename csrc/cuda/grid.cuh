@@ -31,7 +31,7 @@ FK_INLINE constexpr Number smaller(Number one, Number other) {
 inline void check(cudaError_t error) {
   if (error == cudaSuccess) return;
   cudaGetLastError();  // or the next call would report it again
-  throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(error));
+  throw LaunchError(std::string("CUDA error: ") + cudaGetErrorString(error));
 }
 
 // Makes a device current, and gives the caller's back afterwards.
@@ -67,13 +67,15 @@ FK_DEVICE char* shared_memory() {
 
 template <class... Parameters, class... Arguments>
 void launch(Place place, Grid grid, void (*kernel)(Parameters...), const Arguments&... arguments) {
-  // A kernel gets 48 KB unasked, and sm_75 has 64 KB. Reductions take up to 1 KB of either.
-  constexpr int kUnaskedShared = 47 << 10, kMostShared = 63 << 10;
+  // A kernel gets 48 KB unasked, of which reductions take up to 1 KB. None needs more than the
+  // 64 KB of sm_75, and each asks for the same at every launch.
+  constexpr int kUnaskedShared = 47 << 10;
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the batch is too large for one launch");
   if (grid.blocks == 0) return;
   const OnDevice current(place.device);
   if (grid.shared_bytes > kUnaskedShared) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostShared));
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               grid.shared_bytes));
   }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(unsigned(grid.blocks));

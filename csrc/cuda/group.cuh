@@ -4,7 +4,6 @@
 // them, and for a whole block the whole block.
 #pragma once
 
-#include "common/half.h"
 #include "common/terms.h"
 #include "cuda/grid.cuh"
 
@@ -36,12 +35,11 @@ class Group {
 
   template <class T, class Combine>
   FK_DEVICE T reduce(T value, Combine combine) const {
-    if (lanes == 1) return value;
-    int distance = smaller(lanes, kWarp) / 2;
-#pragma unroll 1
-    do {
+#pragma unroll
+    for (int distance = 1; distance < kWarp; distance *= 2) {
+      if (lanes <= distance) return value;
       value = combine(value, from_other_lane(value, distance));
-    } while (distance >>= 1);
+    }
     if (lanes <= kWarp) return value;
     __shared__ T of_warps[kMostWarps];
     if (threadIdx.x % kWarp == 0) of_warps[threadIdx.x / kWarp] = value;
@@ -75,17 +73,23 @@ class Group {
   const int lanes, lane;
 };
 
-// The sum of the tallies of a block's threads.
-FK_DEVICE Tally block_sum(const Tally& own, int threads) {
-  const auto [supervised, unsupervised] = Group(threads).sum(Both<Both<double>>{
-      {own.supervised, own.supervised_count}, {own.unsupervised, own.unsupervised_count}});
-  return {supervised.first, supervised.second, unsupervised.first, unsupervised.second};
-}
-
-// Leaves a block's sum in its place among the partial sums.
-FK_DEVICE void write_tally(const Tally& own, int threads, Tally* tallies) {
-  const Tally sum = block_sum(own, threads);
-  if (threadIdx.x == 0) tallies[blockIdx.x] = sum;
+// Leaves the sum of the tallies of a block's threads in `sum`.
+FK_DEVICE void add_tallies(const Tally& own, int threads, Tally* sum) {
+  // Lanes swap what the other keeps, until each adds up one of the four fields.
+  const auto swapped = [](double low, double high, int distance) {
+    const bool keeps_high = threadIdx.x & distance;
+    return (keeps_high ? high : low) + from_other_lane(keeps_high ? low : high, distance);
+  };
+  const double supervised = swapped(own.supervised, own.supervised_count, 1);
+  double field = swapped(supervised, swapped(own.unsupervised, own.unsupervised_count, 1), 2);
+#pragma unroll
+  for (int distance = 4; distance < kWarp; distance *= 2) field += from_other_lane(field, distance);
+  __shared__ double of_warps[kMostWarps][4];
+  if (threadIdx.x % kWarp < 4) of_warps[threadIdx.x / kWarp][threadIdx.x % kWarp] = field;
+  __syncthreads();
+  if (threadIdx.x >= 4) return;
+  for (int warp = 1; warp < threads / kWarp; ++warp) field += of_warps[warp][threadIdx.x];
+  reinterpret_cast<double*>(sum)[threadIdx.x] = field;
 }
 
 }  // namespace fk::cuda

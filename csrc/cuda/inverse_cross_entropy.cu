@@ -19,30 +19,34 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   Tally tally{};
   Coefficients slopes{};
   Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
-    const Staged anchor = tile.load(views.anchor, 0), negative = tile.load(views.negative, 1);
+    const Located anchor = tile.load(views.anchor, 0), negative = tile.load(views.negative, 1);
     const bool counts = tile.counts(in);
     pass.update(slopes, in, tile);
-    const float coefficient = counts ? slopes.supervised : 0.0f;
     tile.await();
     Row<kSlots> p = classes.read(anchor, counts, in.from_logits);
-    if (in.from_logits) softmax(classes, p, counts);
+    // All that follows is linear in p, so its sum divides the results and not every class.
+    const float share = in.from_logits ? Math::inverse(exponentiate(classes, p).sum) : 1.0f;
+    const float coefficient = counts && slopes.supervised != 0 ? share * slopes.supervised : 0.0f;
     Row<kSlots> u = classes.read(negative, counts, in.from_logits);
     oppose(classes, p, u, in.from_logits, views.negative_gradient.data, coefficient,
            [&](const Row<kSlots>& gradient) { tile.store(gradient, views.negative_gradient, 1); });
-    if (pass.is_forward()) {
-      const float loss = classes.sum([&](int slot) { return p[slot] * u[slot]; });
-      if (tile.is_present() && classes.group.lane == 0) {
-        add(tally, {loss, double(counts), 0, 0});
-        if (pass.sums.rows) pass.sums.rows[in.item(tile.row, tile.head)] = loss;
-      }
+    const float sum = classes.sum([&](int slot) { return p[slot] * u[slot]; });
+    const float loss = counts ? share * sum : 0.0f;
+    if (pass.is_forward() && tile.is_present() && classes.group.lane == 0) {
+      add(tally, {loss, double(counts), 0, 0});
+      if (pass.sums.rows) pass.sums.rows[in.item(tile.row, tile.head)] = loss;
     }
     if (!views.anchor_gradient.data) return;
-    if (in.from_logits) softmax_backward(classes, p, u);
-    classes.each([&](int slot) { u[slot] *= coefficient; });
+    if (in.from_logits) {
+      const float mean = coefficient * loss;
+      classes.each([&](int slot) { u[slot] = p[slot] * fmaf(coefficient, u[slot], -mean); });
+    } else {
+      classes.each([&](int slot) { u[slot] *= coefficient; });
+    }
     classes.clear_unless(coefficient != 0, u);
     tile.store(u, views.anchor_gradient, 0);
   });
-  if (pass.is_forward()) write_tally(tally, kRowThreads, pass.sums.tallies);
+  if (pass.is_forward()) add_tallies(tally, kRowThreads, pass.sums.tallies + blockIdx.x);
 }
 
 }  // namespace
@@ -53,7 +57,7 @@ void inverse_pass(Place place, const Inputs& in, const RowPass& pass) {
   const Operands views{operand(in.anchor), operand(in.negative), operand(pass.gradients.anchor),
                        operand(pass.gradients.negative)};
   RowSlots::with(plan, [&](auto slots) {
-    launch(place, pass.grid(in, plan), inverse_rows<decltype(slots)::value>, in, pass, views, plan);
+    launch(place, pass.grid(plan), inverse_rows<decltype(slots)::value>, in, pass, views, plan);
   });
 }
 

@@ -5,20 +5,10 @@
 #pragma once
 
 #include "common/complement.h"
+#include "common/half.h"
 #include "cuda/row.cuh"
 
 namespace fk::cuda {
-
-// For 1 − q ≤ ½, where the hardware's logarithm errs by less than 1e-6 of the result.
-struct HardwareLog {
-  static FK_INLINE float log(float x) {
-#ifdef __CUDA_ARCH__
-    return __logf(x);
-#else
-    return logf(x);
-#endif
-  }
-};
 
 template <int kSlots>
 FK_DEVICE Complement<Math> complement_of(const Classes<kSlots>& classes,
@@ -51,24 +41,28 @@ FK_DEVICE void oppose_logits(const Classes<kSlots>& classes, const Row<kSlots>& 
   const Both<float> sums = classes.group.sum(own);
   const float top_p = sums.second;
   row.set_rest_sum(sums.first);
-  if (is_wanted) {
-    Row<kSlots> w;
-    const float w_sum = classes.sum([&](int slot) {
-      const float q = exps[slot] * row.rest_scale;
-      return w[slot] = p[slot] * q * Math::inverse(1 - q);
-    });
-    const float slope = row.rest_slope(top_p, w_sum), top = row.top_gradient(top_p, w_sum);
-    classes.each([&](int slot) {
-      w[slot] = coefficient * (is_top(slot) ? top : w[slot] - exps[slot] * slope);
-    });
-    classes.clear_unless(coefficient != 0, w);
-    take(w);
-  }
   const float top_loss = row.counted_top_loss(top_p);
-  classes.each([&](int slot) {
-    const float loss = small_complement_loss(exps[slot] * row.rest_scale);
-    negative[slot] = is_top(slot) ? top_loss : loss;
+  const auto loss = [&](int slot) { return small_complement_loss(exps[slot] * row.rest_scale); };
+  if (!is_wanted) {
+    return classes.each([&](int slot) {
+      const float small = loss(slot);
+      negative[slot] = is_top(slot) ? top_loss : small;
+    });
+  }
+  Row<kSlots> gradient;  // At first p / (1 − q).
+  const float w_sum = row.rest_scale * classes.sum([&](int slot) {
+    return exps[slot] * (gradient[slot] = p[slot] * Math::inverse(1 - exps[slot] * row.rest_scale));
   });
+  const float scale = coefficient * row.rest_scale;
+  const float slope = coefficient * row.rest_slope(top_p, w_sum);
+  const float top = coefficient * row.top_gradient(top_p, w_sum);
+  classes.each([&](int slot) {
+    const float small = loss(slot), rest = exps[slot] * fmaf(gradient[slot], scale, -slope);
+    gradient[slot] = is_top(slot) ? top : rest;
+    negative[slot] = is_top(slot) ? top_loss : small;
+  });
+  classes.clear_unless(coefficient != 0, gradient);
+  take(gradient);
 }
 
 template <int kSlots, class Take>
@@ -83,9 +77,8 @@ FK_DEVICE void oppose(const Classes<kSlots>& classes, const Row<kSlots>& p, Row<
     classes.clear_unless(coefficient != 0, gradient);
     take(gradient);
   }
-  classes.each([&](int slot) {
-    negative[slot] = given_complement_loss<HardwareLog>(p[slot], negative[slot]);
-  });
+  classes.each(
+      [&](int slot) { negative[slot] = given_complement_loss<Math>(p[slot], negative[slot]); });
 }
 
 }  // namespace fk::cuda

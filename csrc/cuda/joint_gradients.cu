@@ -1,132 +1,104 @@
 // The backward pass of a loss with a joint. It computes the softmaxes again, which costs less than
 // writing them and reading them back.
 //
-// A block has rows of one head. A group takes two, so that every entry of the coupling matrix that
-// a thread loads serves four products.
+// A warp's eight rows of both views are the 16 rows of a left factor. With each 8 classes taken in
+// the order 0, 2, 4, 6, 1, 3, 5, 7, that factor and the result both lie as rows already do.
 #include "cuda/pair.cuh"
+#include "cuda/tensor_cores.cuh"
 
 namespace fk::cuda {
 namespace {
 
-// The rows of the coupling matrix that shared memory holds at once: all, up to 72 classes.
-FK_INLINE int band_rows(int classes) { return smaller(classes, 72 * 72 / classes); }
+constexpr int kTurnRows = kRowThreads / kJointLanes;
 
-// With room for a start within a vector, and for the slots past the last class.
-FK_INLINE int band_bytes(const RowPlan& plan) {
-  const int floats = (band_rows(plan.classes) - 1) * plan.classes + plan.lanes * plan.slots;
-  return (divide_up(floats, 4) + 1) * kVector;
-}
+// A thread holds both views' probabilities and products.
+FK_INLINE constexpr int resident(int slots) { return slots <= 10 ? 4 : slots <= 18 ? 3 : 2; }
 
-// Starts to fetch the band of a coupling matrix from row `first` on.
-FK_DEVICE const float* load_band(const float* coupling, int k, int first) {
-  char* global = reinterpret_cast<char*>(const_cast<float*>(coupling + first * k));
-  char* shared = shared_memory() + misalignment(global);
-  const int bytes = smaller(band_rows(k), k - first) * k * int{sizeof(float)};
-  Run{global, shared, bytes, int(threadIdx.x), kRowThreads}.copy<ToShared>();
-  return reinterpret_cast<const float*>(shared);
-}
-
-// A row's probabilities wait in its views' buffers, side by side, where all of its group can read.
+// A head's coupling matrix in shared memory, as right factors of 8 × 8 with zeros past its edges.
 template <int kSlots>
-FK_DEVICE const float2* share_probabilities(const Tile<kSlots>& tile, const PairRow<kSlots>& row,
-                                            const Inputs& in) {
-  const Classes<kSlots>& classes = tile.classes;
-  const Row<kSlots> p = row.probabilities(kAnchor, in.from_logits);
-  const Row<kSlots> q = row.probabilities(kPositive, in.has_positive_logits());
-  float2* both = reinterpret_cast<float2*>(tile.spare());
-  __syncwarp();
-  classes.each([&](int slot) {
-    if (classes.has(slot)) both[classes.first + slot] = float2{p[slot], q[slot]};
-  });
-  __syncwarp();
-  return both;
-}
+class Coupling {
+ public:
+  static constexpr int kTiles = kSlots / 2, kBytes = kTiles * kTiles * kWarp * sizeof(float2);
 
-// Each view's partner times the coupling matrix.
-template <int kSlots>
-struct Products {
-  Row<kSlots> by_p{}, by_q{};
+  // The matrix is symmetric, so a lane's two entries of a column are neighbours in a row.
+  FK_DEVICE Coupling(const float* matrix, int k) {
+    constexpr int kWarps = kRowThreads / kWarp, kRounds = divide_up(kTiles, kWarps);
+    const int warp = threadIdx.x / kWarp, g = threadIdx.x % kWarp / 4, first = threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const int tile = round * kWarps + warp, row = 8 * tile + g, left = row < k ? k - first : 0;
+      const float* const own = matrix + (row * k + first);
+      const auto entry = [&](int column) { return column < left ? own[column] : 0.0f; };
+#pragma unroll
+      for (int step = 0; step < kTiles; ++step) {
+        const float2 entries{entry(8 * step), entry(8 * step + 1)};
+        if (tile < kTiles) *factor(step, tile) = entries;
+      }
+    }
+    __syncthreads();
+  }
 
-  FK_DEVICE void add(int slot, float entry, float2 both) {
-    by_q[slot] += entry * both.x, by_p[slot] += entry * both.y;
+  // Each view's partner times the matrix.
+  FK_DEVICE void multiply(const Row<kSlots>& p, const Row<kSlots>& q, Row<kSlots>& by_p,
+                          Row<kSlots>& by_q) const {
+    float sums[kTiles][4] = {};
+#pragma unroll
+    for (int step = 0; step < kTiles; ++step) {
+      const Left left({q[2 * step], p[2 * step], q[2 * step + 1], p[2 * step + 1]});
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        const float2 entries = *factor(step, tile);
+        add_product(sums[tile], left, Right({entries.x, entries.y}, Split::truncating));
+      }
+    }
+#pragma unroll
+    for (int slot = 0; slot < kSlots; ++slot) {
+      by_p[slot] = sums[slot / 2][slot % 2], by_q[slot] = sums[slot / 2][2 + slot % 2];
+    }
+  }
+
+ private:
+  static FK_DEVICE float2* factor(int step, int tile) {
+    return reinterpret_cast<float2*>(shared_memory()) + threadIdx.x % kWarp +
+           (step * kTiles + tile) * kWarp;
   }
 };
 
+// A block takes every so many turns of one head's rows.
 template <int kSlots>
-FK_DEVICE void differentiate(const Inputs& in, const PairOperands& views, const GradOutputs& given,
-                             const Classes<kSlots>& classes, const PairRow<kSlots>& row,
-                             const float2* both, Products<kSlots>& products) {
-  auto& [by_p, by_q] = products;
-  Row<kSlots> p{}, q{}, by_supervised{};
-#pragma unroll
-  for (int slot = 0; slot < kSlots; ++slot) {
-    if (classes.has(slot)) {
-      const float2 own = both[classes.first + slot];
-      p[slot] = own.x, q[slot] = own.y;
-    } else {
-      by_p[slot] = by_q[slot] = 0;  // They have read on past the matrix's row.
-    }
-  }
-  if (has_negative(in.kind)) by_supervised = row.differentiate_negative(given, row.mean(p, q));
-  if (views.out[kAnchor].data) row.differentiate_view(given, kAnchor, p, by_p, by_supervised);
-  if (views.out[kPositive].data) row.differentiate_view(given, kPositive, q, by_q, by_supervised);
-}
-
-template <int kSlots>
-__global__ void __launch_bounds__(kRowThreads, 4)
-    joint_gradients(const Inputs in, const PairOperands views, const GradOutputs given,
-                    const RowPlan plan) {
-  const Classes<kSlots> classes(plan);
-  const int k = plan.classes, groups = kRowThreads >> plan.log_lanes;
-  const unsigned head = blockIdx.x % unsigned(in.heads);
-  const int64_t first = int64_t{blockIdx.x / unsigned(in.heads)} * 2 * groups;
-  const int buffers = band_bytes(plan), tile_bytes = kViews * groups * plan.pitch;
-  const Tile<kSlots> even_tile(plan, buffers, kViews, first, in.batch, head);
-  const Tile<kSlots> odd_tile(plan, buffers + tile_bytes, kViews, first + groups, in.batch, head);
-  const PairRow<kSlots> even(in, views, even_tile), odd(in, views, odd_tile);
-  const float* coupling = coupling_of(given.saved) + in.joint_of(head) * k * k;
-  const float* band = load_band(coupling, k, 0);
-  await_copies();
-  __syncthreads();
-  const float2* of_even = share_probabilities(even_tile, even, in);
-  const float2* of_odd = share_probabilities(odd_tile, odd, in);
-  Products<kSlots> even_products, odd_products;
+__global__ void __launch_bounds__(kRowThreads, resident(kSlots))
+    joint_gradients(const Inputs in, const PairOperands views, const GradOutputs grad_outputs) {
+  const RowPlan plan(in.classes, kSlots, kLogJointLanes);
+  const unsigned heads = unsigned(in.heads), head = blockIdx.x % heads;
+  const int k = plan.classes;
+  const Coefficients given = coefficients_of(grad_outputs, head);
+  const Coupling<kSlots> coupling(coupling_of(grad_outputs.saved) + in.joint_of(head) * k * k, k);
+  const int64_t step = int64_t{gridDim.x / heads} * kTurnRows;
 #pragma unroll 1
-  for (int j = 0;;) {
-    // The matrix is symmetric, so its row j is the column that is needed.
-    const float* entries = band + classes.first;
-    const int end = smaller(j + band_rows(k), k);
-#pragma unroll(kSlots > 5 ? 4 : 2)
-    for (; j < end; ++j, entries += k) {
-      const float2 even_both = of_even[j], odd_both = of_odd[j];
-      classes.each([&](int slot) {
-        even_products.add(slot, entries[slot], even_both);
-        odd_products.add(slot, entries[slot], odd_both);
-      });
-    }
-    if (j == k) break;
-    __syncthreads();
-    band = load_band(coupling, k, j);
-    await_copies();
-    __syncthreads();
+  for (int64_t first = int64_t{blockIdx.x / heads} * kTurnRows; first < in.batch; first += step) {
+    const Tile<kSlots> tile(plan, first, in.batch, head);
+    const PairRow<kSlots> row(in, views, tile);
+    const Row<kSlots> p = row.probabilities(kAnchor, in.from_logits);
+    const Row<kSlots> q = row.probabilities(kPositive, in.has_positive_logits());
+    Row<kSlots> by_p, by_q, by_supervised{};
+    if (has_negative(in.kind)) by_supervised = row.differentiate_negative(given, row.mean(p, q));
+    coupling.multiply(p, q, by_p, by_q);
+    if (views.out[kAnchor].data) row.differentiate_view(given, kAnchor, p, by_p, by_supervised);
+    if (views.out[kPositive].data) row.differentiate_view(given, kPositive, q, by_q, by_supervised);
   }
-  differentiate(in, views, given, classes, even, of_even, even_products);
-  differentiate(in, views, given, classes, odd, of_odd, odd_products);
 }
 
 }  // namespace
 
 void differentiate_joint(Place place, const Inputs& in, const Backward& call) {
-  // A batch that leaves multiprocessors idle is done sooner with more threads to a row.
-  constexpr int64_t kFewElements = 1 << 18;
-  const bool is_small = in.batch * in.heads * in.classes < kFewElements;
-  const RowPlan plan = is_small ? Slots<5>::plan(in.classes) : joint_rows(in.classes);
-  const PairOperands views(in, call.gradients, plan, 1);
-  const Grid grid{divide_up(in.batch, 2 * kRowThreads / plan.lanes) * in.heads, kRowThreads,
-                  band_bytes(plan) + plan.shared_bytes(kRowThreads, 2 * kViews)};
-  JointSlots::with(plan, [&](auto slots) {
-    launch(place, grid, joint_gradients<decltype(slots)::value>, in, views, call.grad_outputs,
-           plan);
+  const RowPlan plan = joint_rows(in);
+  // One wave, as each block first copies the coupling matrix.
+  const int64_t wave = std::max<int64_t>(kMultiprocessors * resident(plan.slots) / in.heads, 1);
+  const int64_t blocks = std::min(divide_up(in.batch, kTurnRows), wave) * in.heads;
+  RowSlots::with(plan, [&](auto slots) {
+    constexpr int kSlots = decltype(slots)::value;
+    launch(place, {blocks, kRowThreads, Coupling<kSlots>::kBytes}, joint_gradients<kSlots>, in,
+           PairOperands(in, call.gradients, plan, 0), call.grad_outputs);
   });
 }
 

@@ -55,7 +55,7 @@ Parts Backend::parts(const Inputs& in, bool with_joint) {
     return {joints * in.heads, in.planes ? joints * in.heads : joints};
   }
   if (has_joint(in.kind)) return {wide_grid(in).blocks, 0};
-  return {RowPass().grid(in, row_plan(in)).blocks, 0};
+  return {RowPass().grid(row_plan(in)).blocks, 0};
 }
 
 int64_t Backend::update_workspace(const Inputs& in) {

@@ -1,11 +1,16 @@
 // The CUDA backend's entry points. Each queues kernels on the given stream and returns at once.
 #pragma once
 
+#include <stdexcept>
 #include <string>
 
 #include "common/arguments.h"
 
 namespace fk::cuda {
+
+struct LaunchError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 struct Place {
   int device;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/inverse_cross_entropy.cuh"
+#include "cuda/row_pass.cuh"
 #include "cuda/softmax.cuh"
 #include "cuda/tile.cuh"
 
@@ -23,6 +24,10 @@ struct PairOperands {
             {gradients.negative, plan, heads}} {}
 };
 
+FK_DEVICE Coefficients coefficients_of(const GradOutputs& given, int64_t head) {
+  return {supervised_coefficient(given, 0, 0), unsupervised_coefficient(given, head)};
+}
+
 template <int kSlots>
 class PairRow {
  public:
@@ -31,10 +36,9 @@ class PairRow {
   // Asks for the tile's rows of two views, and of the negative if there is one.
   FK_DEVICE PairRow(const Inputs& in, const PairOperands& views, const Tile<kSlots>& tile)
       : in_(in), views_(views), tile_(tile), label_(in, tile.entry(in), tile.counts(in)) {
-    staged_[kAnchor] = tile.load(views.in[kAnchor], kAnchor).start;
-    staged_[kPositive] = tile.load(views.in[kPositive], kPositive).start;
-    staged_[kNegative] =
-        has_negative(in.kind) ? tile.load(views.in[kNegative], kNegative).start : 0;
+    rows_[kAnchor] = tile.load(views.in[kAnchor], kAnchor);
+    rows_[kPositive] = tile.load(views.in[kPositive], kPositive);
+    rows_[kNegative] = tile.load(views.in[kNegative], kNegative);
     const bool is_counted = tile.counts(in);
     is_viewed_ = has_negative(in.kind) ? tile.is_present() : is_counted;
     is_opposed_ = has_negative(in.kind) && is_counted;
@@ -43,7 +47,7 @@ class PairRow {
   // A view's probabilities, or zeros for a row outside the joint.
   FK_DEVICE Values probabilities(Buffer view, bool from_logits,
                                  Normaliser* normaliser = nullptr) const {
-    Values row = classes_.read(staged(view), is_viewed_, from_logits);
+    Values row = classes_.read(rows_[view], is_viewed_, from_logits);
     if (!from_logits) return row;
     const Normaliser found = softmax(classes_, row, is_viewed_);
     if (normaliser) *normaliser = found;
@@ -53,7 +57,7 @@ class PairRow {
   // Calls take(view, probabilities) for both views, and adds the supervised loss to the tally.
   template <class Take>
   FK_DEVICE void sum(Tally& tally, Take take) const {
-    const float picked = label_.pick(staged(kAnchor));
+    const float picked = label_.pick(rows_[kAnchor]);
     Normaliser normaliser{};
     Values p = probabilities(kAnchor, in_.from_logits, &normaliser);
     take(kAnchor, p);
@@ -62,7 +66,7 @@ class PairRow {
     const bool is_first = classes_.group.lane == 0;
     if (has_negative(in_.kind)) {
       p = mean(p, q);
-      Values u = classes_.read(staged(kNegative), is_opposed_, in_.from_logits);
+      Values u = classes_.read(rows_[kNegative], is_opposed_, in_.from_logits);
       oppose(classes_, p, u, in_.from_logits, false, 0, [](const Values&) {});
       const float loss = classes_.own_sum([&](int slot) { return p[slot] * u[slot]; });
       if (is_opposed_) add(tally, {loss, double(is_first), 0, 0});
@@ -81,10 +85,10 @@ class PairRow {
   }
 
   // Writes the negative's gradient, and returns its term's gradient by either view's probabilities.
-  FK_DEVICE Values differentiate_negative(const GradOutputs& given, const Values& mean) const {
-    const float coefficient = is_opposed_ ? supervised_coefficient(given, 0, 0) : 0.0f;
+  FK_DEVICE Values differentiate_negative(const Coefficients& given, const Values& mean) const {
+    const float coefficient = is_opposed_ ? given.supervised : 0.0f;
     const Operand& out = views_.out[kNegative];
-    Values u = classes_.read(staged(kNegative), is_opposed_, in_.from_logits);
+    Values u = classes_.read(rows_[kNegative], is_opposed_, in_.from_logits);
     oppose(classes_, mean, u, in_.from_logits, out.data, coefficient,
            [&](const Values& gradient) { tile_.store(gradient, out, kNegative); });
     classes_.each([&](int slot) { u[slot] *= 0.5f * coefficient; });
@@ -93,36 +97,34 @@ class PairRow {
   }
 
   // Writes a view's gradient. `by_p` comes as its partner times the coupling matrix.
-  FK_DEVICE void differentiate_view(const GradOutputs& given, Buffer view, const Values& p,
+  FK_DEVICE void differentiate_view(const Coefficients& given, Buffer view, const Values& p,
                                     Values by_p, const Values& by_supervised) const {
     // A term that nothing uses is skipped, so its NaN cannot reach the other's gradient.
-    const float together = unsupervised_coefficient(given, tile_.head);
+    const float together = given.unsupervised;
     classes_.clear_unless(together != 0, by_p);
     classes_.each([&](int slot) { by_p[slot] = together * by_p[slot] + by_supervised[slot]; });
     if (in_.from_logits) softmax_backward(classes_, p, by_p);
-    if (view == kAnchor && label_.is_given) {
-      const float coefficient = supervised_coefficient(given, 0, 0);
-      label_.add_gradient(classes_, p, in_.from_logits, coefficient, by_p);
-    }
+    if (view == kAnchor) label_.add_gradient(classes_, p, in_.from_logits, given.supervised, by_p);
     classes_.clear_unless(is_viewed_, by_p);
     tile_.store(by_p, views_.out[view], view);
   }
 
  private:
-  FK_DEVICE Staged staged(Buffer view) const { return {staged_[view], views_.in[view].type}; }
-
   const Inputs& in_;
   const PairOperands& views_;
   const Tile<kSlots>& tile_;
   const Classes<kSlots>& classes_ = tile_.classes;
   const Label label_;
-  int staged_[kViews];
+  Located rows_[kViews];
   bool is_viewed_, is_opposed_;
 };
 
-// Up to Backend::widest_joint classes, the kernels multiply too. Five slots serve up to 20 classes.
-inline RowPlan joint_rows(int64_t classes) {
-  return classes <= 20 ? Slots<5>::plan(classes) : Slots<9>::plan(classes);
+// Up to Backend::widest_joint classes the kernels multiply too, and a row lies as tensor cores take
+// it: in four lanes.
+constexpr int kLogJointLanes = 2, kJointLanes = 1 << kLogJointLanes;
+
+inline RowPlan joint_rows(const Inputs& in) {
+  return {in.classes, RowSlots::fitting(in.classes, kLogJointLanes), kLogJointLanes};
 }
 
 int64_t joint_parts(const Inputs&);

@@ -1,4 +1,4 @@
-// How rows are spread over threads. It depends on the number of classes alone.
+// How rows are spread over threads. It depends on the shape alone.
 #pragma once
 
 #include <type_traits>
@@ -7,55 +7,91 @@
 
 namespace fk::cuda {
 
-constexpr int kRowThreads = 128;
+constexpr int kRowThreads = 128, kVectorBytes = 16;
 
-// A row lies in the registers of a group of `lanes` adjacent threads, `slots` adjacent classes in
-// each. A tile is the rows of one warp, or one row for a whole block.
-struct RowPlan {
-  int classes, slots, lanes, log_lanes;
-  int tile_rows;
-  // Bytes from row to row in shared memory. An odd number of vectors spreads rows over the banks,
-  // and one is spare, for a row that starts in the middle of a vector.
-  int pitch;
+// How many blocks of kRowThreads should fit a multiprocessor, if a thread holds three rows. Left to
+// itself, the compiler spills a few registers to fit one block more.
+FK_INLINE constexpr int resident_blocks(int slots) {
+  return slots <= 6 ? 6 : slots <= 10 ? 5 : slots <= 18 ? 4 : 3;
+}
 
-  RowPlan(int64_t count, int slots_a_lane, int log_of_lanes)
-      : classes(int(count)),
-        slots(slots_a_lane),
-        lanes(1 << log_of_lanes),
-        log_lanes(log_of_lanes),
-        tile_rows(std::max(kWarp / lanes, 1)),
-        pitch((divide_up(4 * classes, 16) * 16 + 16) | 16) {}
+// Divides with one product, where a GPU would take a subroutine.
+struct Divisor {
+  uint64_t value = 1, inverse = UINT64_MAX;
 
-  // For `buffers` views of every row of a block.
-  int shared_bytes(int threads, int buffers) const { return threads / lanes * pitch * buffers; }
+  struct Result {
+    int64_t quotient, remainder;
+  };
 
-  Grid grid(int64_t rows, int buffers) const {
-    const int64_t blocks = divide_up(rows, kRowThreads / lanes);
-    return {std::clamp<int64_t>(blocks, 1, kMostBlocks), kRowThreads,
-            shared_bytes(kRowThreads, buffers)};
+  FK_DEVICE Result divide(uint64_t number) const {
+    return (number | value) >> 32
+               ? corrected<uint64_t>(number, __umul64hi(number, inverse))
+               : corrected<uint32_t>(number, uint32_t(number) * (inverse >> 32) >> 32);
+  }
+
+  // The inverse is rounded down, so the quotient may be 1 too small.
+  template <class Number>
+  FK_DEVICE Result corrected(Number number, Number quotient) const {
+    Number rest = number - quotient * Number(value);
+    if (rest >= Number(value)) ++quotient, rest -= Number(value);
+    return {int64_t(quotient), int64_t(rest)};
   }
 };
 
-// The numbers of slots that a kernel is compiled for. They are odd, so that the lanes of a group
-// read different banks of shared memory.
+// A row lies in the registers of a group of `lanes` adjacent threads, `slots` classes in each.
+// A tile is the rows of one warp, or one row for a whole block.
+struct RowPlan {
+  int classes, slots, log_lanes, lanes, tile_rows, tile_threads;
+  int64_t items = 0;  // the rows of all heads
+  Divisor inner;      // the heads of a row, or the rows of an image
+
+  FK_INLINE RowPlan(int64_t count, int slots_a_lane, int log_of_lanes)
+      : classes(int(count)),
+        slots(slots_a_lane),
+        log_lanes(log_of_lanes),
+        lanes(1 << log_of_lanes),
+        tile_rows(lanes < kWarp ? kWarp / lanes : 1),
+        tile_threads(lanes * tile_rows) {}
+
+  int64_t wave() const { return kMultiprocessors * resident_blocks(slots); }
+
+  // In whole waves, a thread takes up to eight rows, which share its first and last instructions.
+  // It brings room for its slots in each of the `buffers`.
+  Grid grid(int buffers) const {
+    constexpr int kTurns = 8;
+    const int64_t blocks = std::max<int64_t>(divide_up(items, kRowThreads / lanes), 1);
+    return {std::min({blocks, divide_up(blocks, kTurns * wave()) * wave(), kMostBlocks}),
+            kRowThreads, 4 * slots * kRowThreads * buffers};
+  }
+};
+
+// The numbers of slots that a kernel is compiled for.
 template <int... kChoices>
 struct Slots {
-  // The plan with the fewest instructions: a lane spends those of five slots on its row as such.
-  static RowPlan plan(int64_t classes, int fewest_lanes = 2) {
-    constexpr int kRowWork = 5, kManySlots = 20;
-    int best_slots = 0, best_log_lanes = 0;
-    for (const int log_lanes : {0, 1, 2, 3, 4, 5, 7}) {
-      for (const int slots : {kChoices...}) {
-        if (1 << log_lanes < fewest_lanes) continue;
-        // Many slots are slow in a small batch, so they only serve to keep a row within a warp.
-        if (slots << log_lanes < classes || (slots > kManySlots && log_lanes < 5)) continue;
-        if (!best_slots || (slots + kRowWork) << log_lanes < (best_slots + kRowWork)
-                                                                 << best_log_lanes) {
-          best_slots = slots, best_log_lanes = log_lanes;
-        }
-      }
+  // The fewest that hold a row, or 0.
+  static int fitting(int64_t classes, int log_lanes) {
+    for (const int slots : {kChoices...}) {
+      if (slots << log_lanes >= classes) return slots;
     }
-    return {classes, best_slots, best_log_lanes};
+    return 0;
+  }
+
+  // The plan with the fewest instructions: a lane spends those of eight slots on its row as such.
+  // A batch that leaves the GPU idle is done sooner with more lanes to a row.
+  static RowPlan plan(const Inputs& in, int fewest_lanes = 1) {
+    constexpr int kRowWork = 8, kFewSlots = 10, kFewElements = 1 << 18;
+    const bool is_small = in.batch * in.heads * in.classes < kFewElements;
+    const auto cost = [](const RowPlan& plan) { return (plan.slots + kRowWork) * plan.lanes; };
+    RowPlan best(in.classes, 0, 0);
+    for (const int log_lanes : {0, 1, 2, 3, 4, 5, 7}) {
+      const RowPlan plan(in.classes, fitting(in.classes, log_lanes), log_lanes);
+      if (!plan.slots || plan.lanes < fewest_lanes) continue;
+      if (is_small && plan.slots > kFewSlots && plan.lanes < kWarp) continue;
+      if (!best.slots || cost(plan) < cost(best)) best = plan;
+    }
+    const uint64_t inner = std::max<int64_t>(in.planes ? in.batch : in.heads, 1);
+    best.items = in.batch * in.heads, best.inner = {inner, UINT64_MAX / inner};
+    return best;
   }
 
   // Calls use(slots) with the plan's number as a constant.
@@ -65,15 +101,11 @@ struct Slots {
   }
 };
 
-using RowSlots = Slots<5, 9, 13, 19, 33>;
+using RowSlots = Slots<6, 10, 18, 24, 32>;
 // For kernels that are a small part of their loss's time, and so not worth five compilations.
-using CoarseSlots = Slots<9, 19, 33>;
-using JointSlots = Slots<5, 9>;
+using CoarseSlots = Slots<10, 18, 32>;
 
-// How many blocks of kRowThreads should fit a multiprocessor, if a thread holds three rows. Left to
-// itself, the compiler spills a few registers to fit one block more.
-FK_INLINE constexpr int resident_blocks(int slots) {
-  return slots <= 5 ? 6 : slots <= 9 ? 5 : slots <= 19 ? 4 : 3;
-}
+// The slots that hold a class in every lane, since fewer slots were not enough in either list.
+FK_INLINE constexpr int full_slots(int slots) { return slots > 18 ? 18 : slots > 10 ? 10 : 0; }
 
 }  // namespace fk::cuda

@@ -35,7 +35,7 @@ FK_DEVICE Counts counts_at(const Inputs& in, int64_t entry) {
 
 inline RowPlan row_plan(const Inputs& in) {
   if (in.heads > UINT32_MAX) throw std::invalid_argument("expected fewer than 2**32 heads");
-  return RowSlots::plan(in.classes, in.planes ? 1 : 2);
+  return RowSlots::plan(in);
 }
 
 struct RowPass {
@@ -105,11 +105,10 @@ struct RowPass {
     return {own.first * double(in.joint_heads()), own.second * double(in.classes)};
   }
 
-  Grid grid(const Inputs& in, const RowPlan& plan) const {
-    Grid grid = plan.grid(in.batch * in.heads, kBuffers);
+  Grid grid(const RowPlan& plan) const {
+    Grid grid = plan.grid(kBuffers);
     // One wave, since its blocks will most likely have nothing to do.
-    const int64_t wave = kMultiprocessors * resident_blocks(plan.slots);
-    if (precomputed) grid.blocks = std::min(grid.blocks, wave);
+    if (precomputed) grid.blocks = std::min(grid.blocks, plan.wave());
     return grid;
   }
 

@@ -17,13 +17,19 @@ FK_DEVICE float largest_logit(const Classes<kSlots>& classes, const Row<kSlots>&
   return classes.group.max(own);
 }
 
+// Turns logits into probabilities that are not yet divided by their sum.
+template <int kSlots>
+FK_DEVICE Normaliser exponentiate(const Classes<kSlots>& classes, Row<kSlots>& row) {
+  const float largest = largest_logit(classes, row);
+  return {largest,
+          classes.sum([&](int slot) { return row[slot] = Math::exp(row[slot] - largest); })};
+}
+
 // Turns logits into probabilities in place. A row that does not count becomes 0.
 template <int kSlots>
 FK_DEVICE Normaliser softmax(const Classes<kSlots>& classes, Row<kSlots>& row, bool counts) {
-  const float largest = largest_logit(classes, row);
-  const float sum =
-      classes.sum([&](int slot) { return row[slot] = Math::exp(row[slot] - largest); });
-  const float scale = counts ? 1 / sum : 0.0f;
+  const auto [largest, sum] = exponentiate(classes, row);
+  const float scale = counts ? Math::inverse(sum) : 0.0f;
   // Rounded here, or a later difference would be fused with it in one pass and not in the other.
   classes.each([&](int slot) { row[slot] = __fmul_rn(row[slot], scale); });
   return {largest, sum};
@@ -58,7 +64,7 @@ class Label {
     class_ = is_given && label < in.classes ? int(label) : -1;
   }
 
-  FK_DEVICE float pick(const Staged& row) const { return class_ >= 0 ? row.at(class_) : 0.0f; }
+  FK_DEVICE float pick(const Located& row) const { return class_ >= 0 ? row.at(class_) : 0.0f; }
 
   FK_DEVICE float loss_of_logit(float picked, Normaliser normaliser) const {
     return checked((normaliser.max - picked) + logf(normaliser.sum));
@@ -69,7 +75,7 @@ class Label {
   FK_DEVICE void add_gradient(const Classes<kSlots>& classes, const Row<kSlots>& p,
                               bool from_logits, float coefficient, Row<kSlots>& gradient) const {
     if (class_ < 0 || coefficient == 0) return;
-    const int own = class_ - classes.first;
+    const int own = classes.slot_of(class_);
     if (from_logits) {
       return classes.each(
           [&](int slot) { gradient[slot] += coefficient * (slot == own ? p[slot] - 1 : p[slot]); });

@@ -26,15 +26,13 @@ class Remembered {
 
   FK_DEVICE bool is_known() const { return sample_ >= 0; }
 
-  FK_DEVICE Staged load(int buffer) const {
-    return tile_.gather(averages_.rows, sample_, is_known(), buffer);
-  }
+  FK_DEVICE Located average() const { return averages_.of(sample_); }
 
-  // Updates a sample that no other row reads. It overwrites the buffer of `logits`.
-  FK_DEVICE void update(const Staged& logits, const Row<kSlots>& p,
+  // Updates a sample that no other row reads.
+  FK_DEVICE void update(const Located& logits, const Row<kSlots>& p,
                         const Row<kSlots>& stored) const {
     Row<kSlots> values = state_.of_logits ? tile_.classes.read(logits, updates_) : p;
-    update_sample(tile_, state_, averages_, sample_, count_, updates_, stored, values, 0);
+    update_sample(tile_.classes, state_, averages_, sample_, count_, updates_, stored, values);
   }
 
   // Turns the stored average into p − target: 0 for a new sample, and NaN for an unknown one.
@@ -66,9 +64,9 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   Tally tally{};
   Coefficients coefficients{};
   Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
-    const Staged logits = tile.load(views.logits, 0);
+    const Located logits = tile.load(views.logits, 0);
     const Remembered<kSlots> remembered(in, averages, pass.marks, tile, reads_state);
-    const Staged compared = reads_state ? remembered.load(1) : tile.load(views.compared, 1);
+    const Located compared = reads_state ? remembered.average() : tile.load(views.compared, 1);
     const bool counts = tile.counts(in);
     const Label label(in, tile.entry(in), counts);
     pass.update(coefficients, in, tile);
@@ -100,7 +98,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     label.add_gradient(classes, p, true, coefficients.supervised, d);
     tile.store(d, views.gradient, 0);
   });
-  if (pass.is_forward()) write_tally(tally, kRowThreads, pass.sums.tallies);
+  if (pass.is_forward()) add_tallies(tally, kRowThreads, pass.sums.tallies + blockIdx.x);
 }
 
 }  // namespace
@@ -113,7 +111,7 @@ void temporal_pass(Place place, const Inputs& in, const RowPass& pass) {
                        operand(in.contiguous(pass.sums.intermediate)),
                        operand(pass.gradients.anchor)};
   RowSlots::with(plan, [&](auto slots) {
-    launch(place, pass.grid(in, plan), temporal_rows<decltype(slots)::value>, in, pass, views,
+    launch(place, pass.grid(plan), temporal_rows<decltype(slots)::value>, in, pass, views,
            Averages(in, plan), plan);
   });
 }

@@ -1,8 +1,9 @@
-// Moves a tile of rows between tensors and registers, through buffers in shared memory.
+// Moves a tile of rows between tensors and registers: through a buffer in shared memory where the
+// operand allows it, and else directly.
 #pragma once
 
-#include "cuda/copy.cuh"
-#include "cuda/operand.cuh"
+#include <cuda_pipeline_primitives.h>
+
 #include "cuda/row.cuh"
 
 namespace fk::cuda {
@@ -11,36 +12,33 @@ template <int kSlots>
 class Tile {
  public:
   // The tile of this thread's group, when a block's groups take one head's rows from `first` up to
-  // `end`. The block's buffers start at byte `buffers` of shared memory.
-  FK_DEVICE Tile(const RowPlan& plan, int buffers, int buffer_count, int64_t first, int64_t end,
-                 unsigned only_head)
-      : classes(plan), head(only_head), plan_(plan) {
-    const int in_block = int(threadIdx.x) >> plan.log_lanes;
-    index_ = in_block & (plan.tile_rows - 1);
-    buffers_ = buffers + (in_block - index_) * plan.pitch * buffer_count;
-    const int left = int(smaller<int64_t>(end - first, kMostWarps * kWarp)) - (in_block - index_);
-    rows_ = left < 0 ? 0 : smaller(left, plan.tile_rows);
-    row = first + in_block;
+  // `end`. It has no buffers.
+  FK_DEVICE Tile(const RowPlan& plan, int64_t first, int64_t end, unsigned only_head)
+      : classes(plan), row(first + (threadIdx.x >> plan.log_lanes)), head(only_head), plan_(plan) {
+    is_present_ = row < end;
   }
 
   // The same when they take the inputs' items: the heads of each row, or the rows of each image.
-  FK_DEVICE Tile(const RowPlan& plan, const Inputs& in, int buffer_count, int64_t first)
-      : Tile(plan, 0, buffer_count, first, in.batch * in.heads, 0) {
+  FK_DEVICE Tile(const RowPlan& plan, const Inputs& in, int buffers, int64_t first)
+      : Tile(plan, first, plan.items, 0) {
+    index_ = int(threadIdx.x >> plan.log_lanes) & (plan.tile_rows - 1);
+    first_ = row - index_;
+    is_whole_ = first + (kRowThreads >> plan.log_lanes) <= plan.items;
+    buffers_ = int(threadIdx.x & -plan.tile_threads) * 4 * kSlots * buffers;
+    has_buffers_ = true;
     if (in.heads == 1) return;
-    const int64_t inner = in.planes ? in.batch : in.heads;
-    const int64_t outer = row / inner, rest = row - outer * inner;
+    const auto [outer, rest] = plan.inner.divide(row);
     row = in.planes ? rest : outer, head = unsigned(in.planes ? outer : rest);
   }
 
   // Calls step(tile) for this thread's share of a grid's tiles.
   template <class Step>
   static FK_DEVICE void for_each(const RowPlan& plan, const Inputs& in, int buffers, Step step) {
-    const int64_t items = in.batch * in.heads;
     const unsigned groups = kRowThreads >> plan.log_lanes;
-    for (int64_t first = blockIdx.x * groups; first < items; first += gridDim.x * groups) {
+    for (int64_t first = blockIdx.x * groups; first < plan.items; first += gridDim.x * groups) {
       Tile tile(plan, in, buffers, first);
       tile.is_first = first == blockIdx.x * groups;
-      if (tile.rows_ > 0) step(tile);
+      step(tile);
       tile.classes.group.sync();
     }
   }
@@ -48,57 +46,33 @@ class Tile {
   FK_DEVICE int64_t entry(const Inputs& in) const { return in.entry(row, head); }
   FK_DEVICE bool counts(const Inputs& in) const { return is_present() && in.counts(entry(in)); }
 
-  FK_DEVICE bool is_present() const { return index_ < rows_; }
+  FK_DEVICE bool is_present() const { return is_present_; }
 
   // Starts to fetch the tile's rows. They can be read after `await`.
-  FK_DEVICE Staged load(const Operand& from, int buffer) const {
-    if (from.is_dense) {
-      const Placed placed = place(from, buffer, offset_in(from), is_present());
-      placed.run.template copy<ToShared, kMostVectors>();
-      return placed.own;
-    }
-    const Staged own{start_of(buffer) + index_ * from.spacing, from.type};
-    const auto copy = [&](auto unit) {
-      char* const shared = shared_memory() + own.start + classes.first * sizeof unit;
-      each_strided(from, [&](int slot, char* global) {
-        ToShared::move<decltype(unit)>(global, shared + slot * sizeof unit);
-      });
-    };
-    from.type == Type::float32 ? copy(uint32_t()) : copy(uint16_t());
-    return own;
-  }
-
-  // The same for any row of a contiguous matrix.
-  FK_DEVICE Staged gather(const Operand& from, int64_t which, bool wanted, int buffer) const {
-    const Placed placed = place(from, buffer, which * from.row_stride, wanted);
-    placed.run.template copy<ToShared, kMostVectors>();
-    return placed.own;
+  FK_DEVICE Located load(const Operand& from, int buffer) const {
+    if (!is_buffered(from)) return in_place(from);
+    each_vector(from, buffer, [](uint4* global, uint4* shared) {
+      __pipeline_memcpy_async(shared, global, kVectorBytes);
+    });
+    return in_buffer(from, buffer);
   }
 
   FK_DEVICE void await() const {
-    await_copies();
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
     classes.group.sync();
   }
 
-  // Writes the tile's rows of a contiguous tensor. What the buffer held must have been read.
+  // What the buffer held must have been read.
   FK_DEVICE void store(const Row<kSlots>& values, const Operand& to, int buffer) const {
-    if (to.is_dense) return write(values, place(to, buffer, offset_in(to), is_present()));
-    with_type(to.type, [&](auto element) {
-      using Bits = typename decltype(element)::Bits;
-      each_strided(to, [&](int slot, char* global) {
-        *reinterpret_cast<Bits*>(global) = element.narrow(values[slot]);
-      });
-    });
-  }
-
-  FK_DEVICE void scatter(const Row<kSlots>& values, const Operand& to, int64_t which, bool wanted,
-                         int buffer) const {
-    write(values, place(to, buffer, which * to.row_stride, wanted));
-  }
-
-  // This group's share of the first two buffers, once they have been read: over 8 bytes a class.
-  FK_DEVICE char* spare() const {
-    return shared_memory() + buffers_ + index_ * (2 * plan_.pitch - kVector);
+    if (!is_buffered(to)) {
+      if (is_present_) classes.write(values, in_place(to));
+      return;
+    }
+    classes.group.sync();
+    classes.write(values, in_buffer(to, buffer));
+    classes.group.sync();
+    each_vector(to, buffer, [](uint4* global, uint4* shared) { *global = *shared; });
   }
 
   const Classes<kSlots> classes;
@@ -107,52 +81,57 @@ class Tile {
   bool is_first = true;  // of this thread's
 
  private:
-  // A thread copies as many bytes as it holds, at most.
+  // A thread moves at most as many bytes as it holds.
   static constexpr int kMostVectors = divide_up(kSlots, 4);
 
-  struct Placed {
-    Run run;
-    Staged own;
-  };
-
-  FK_DEVICE int64_t offset_in(const Operand& view) const {
-    return row * view.row_stride + head * view.head_stride;
-  }
-
   FK_DEVICE int start_of(int buffer) const {
-    return buffers_ + buffer * plan_.tile_rows * plan_.pitch;
+    return buffers_ + buffer * 4 * kSlots * plan_.tile_threads;
   }
 
-  // Calls move(slot, address) for this thread's own classes.
+  // A ragged last block goes directly, so no copy reaches past a tensor's end.
+  FK_DEVICE bool is_buffered(const Operand& view) const { return is_whole_ && view.tile_vectors; }
+
+  // Beside buffers this is the rarer way, and not worth the code for pairs.
+  FK_DEVICE Located in_place(const Operand& view) const {
+    Located located = view.in_place(row * view.row_stride + head * view.head_stride);
+    located.is_paired &= !has_buffers_;
+    return located;
+  }
+
+  FK_DEVICE Located in_buffer(const Operand& view, int buffer) const {
+    return view.in_buffer(start_of(buffer) + index_ * view.row_bytes);
+  }
+
+  // Or the compiler works it out again for each vector, to save two registers.
+  static FK_DEVICE uint64_t opaque(uint64_t offset) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+l"(offset));
+#endif
+    return offset;
+  }
+
+  // Calls move(global, shared) for this thread's share. Each warp has a stretch of its own.
   template <class Move>
-  FK_DEVICE void each_strided(const Operand& view, Move move) const {
-    char* global = view.data + offset_in(view) + classes.first * view.class_stride;
-    const int count = classes.held(is_present());
-    classes.each([&](int slot) {
-      if (slot < count) move(slot, global);
-      global += view.class_stride;
-    });
-  }
-
-  FK_DEVICE Placed place(const Operand& view, int buffer, int64_t offset, bool wanted) const {
-    const int in_buffer = index_ * view.spacing, in_run = view.is_one_run ? in_buffer : 0;
-    char* global = view.data + offset - unsigned(in_run);
-    const int own = start_of(buffer) + misalignment(global) + in_buffer;
-    const int bytes = view.row_bytes * (view.is_one_run ? rows_ : wanted);
-    return {{global, shared_memory() + (own - in_run), bytes, int(threadIdx.x) & (view.threads - 1),
-             view.threads},
-            {own, view.type}};
-  }
-
-  FK_DEVICE void write(const Row<kSlots>& values, const Placed& placed) const {
-    classes.group.sync();
-    classes.write(values, placed.own);
-    classes.group.sync();
-    placed.run.template copy<ToGlobal, kMostVectors>();
+  FK_DEVICE void each_vector(const Operand& view, int buffer, Move move) const {
+    const int thread = threadIdx.x & (plan_.tile_threads - 1);
+    const int own = thread % kWarp + (thread & -kWarp) * kMostVectors;
+    const int left = view.tile_vectors - own;
+    uint4* const global =
+        reinterpret_cast<uint4*>(view.data + opaque(uint64_t(first_) * unsigned(view.row_bytes) +
+                                                    unsigned(own * kVectorBytes)));
+    uint4* const shared = reinterpret_cast<uint4*>(shared_memory() + start_of(buffer)) + own;
+#pragma unroll
+    for (int n = 0; n < kMostVectors * kWarp; n += kWarp) {
+      // 16-bit types end halfway.
+      if (n == divide_up(kMostVectors, 2) * kWarp && n >= view.tile_vectors) break;
+      if (n < left) move(global + n, shared + n);
+    }
   }
 
   const RowPlan& plan_;
-  int buffers_, index_, rows_;
+  bool is_present_, has_buffers_ = false, is_whole_ = false;
+  int index_ = 0, buffers_ = 0;
+  int64_t first_ = 0;
 };
 
 }  // namespace fk::cuda

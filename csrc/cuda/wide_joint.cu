@@ -15,17 +15,18 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     row.sum(tally,
             [&](Buffer view, const Row<kSlots>& p) { tile.store(p, views.out[view], view); });
   });
-  write_tally(tally, kRowThreads, tallies);
+  add_tallies(tally, kRowThreads, tallies + blockIdx.x);
 }
 
 template <int kSlots>
 __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     wide_gradients(const Inputs in, const PairOperands views, const Both<Operand> grad_probs,
-                   const GradOutputs given, const RowPlan plan) {
+                   const GradOutputs grad_outputs, const RowPlan plan) {
   const int64_t first = int64_t{blockIdx.x} * (kRowThreads >> plan.log_lanes);
   const Tile<kSlots> tile(plan, in, kViews, first);
   const Classes<kSlots>& classes = tile.classes;
   const PairRow<kSlots> row(in, views, tile);
+  const Coefficients given = coefficients_of(grad_outputs, tile.is_present() ? tile.head : 0);
   Row<kSlots> by_supervised{};
   if (has_negative(in.kind)) {
     tile.await();
@@ -36,7 +37,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   const auto differentiate = [&](Buffer view, const Operand& products) {
     if (!products.data) return;
     classes.group.sync();
-    const Staged product = tile.load(products, kNegative);
+    const Located product = tile.load(products, kNegative);
     tile.await();
     row.differentiate_view(given, view, row.probabilities(view, false),
                            classes.read(product, tile.is_present()), by_supervised);
@@ -47,12 +48,10 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
 
 }  // namespace
 
-Grid wide_grid(const Inputs& in) {
-  return CoarseSlots::plan(in.classes).grid(in.batch * in.heads, kViews);
-}
+Grid wide_grid(const Inputs& in) { return CoarseSlots::plan(in).grid(kViews); }
 
 void sum_wide(Place place, const Inputs& in, const Sums& out) {
-  const RowPlan plan = CoarseSlots::plan(in.classes);
+  const RowPlan plan = CoarseSlots::plan(in);
   const Gradients written{in.probabilities(out.intermediate, kAnchor),
                           in.probabilities(out.intermediate, kPositive),
                           {}};
@@ -66,10 +65,10 @@ void differentiate_wide(Place place, const Inputs& given, const Backward& call) 
   Inputs in = given;
   in.anchor = in.probabilities(call.intermediate, kAnchor);
   in.positive = in.probabilities(call.intermediate, kPositive);
-  const RowPlan plan = CoarseSlots::plan(in.classes);
+  const RowPlan plan = CoarseSlots::plan(in);
   const PairOperands views(in, call.gradients, plan, heads_in_turn(in));
   Grid grid = wide_grid(in);
-  grid.blocks = divide_up(in.batch * in.heads, kRowThreads / plan.lanes);
+  grid.blocks = divide_up(plan.items, kRowThreads / plan.lanes);
   const Both<Operand> grad_probs{
       {in.contiguous(call.grad_probs[kAnchor]), plan, heads_in_turn(in)},
       {in.contiguous(call.grad_probs[kPositive]), plan, heads_in_turn(in)}};

@@ -24,7 +24,7 @@ def controls():
     with emulated.activated("ascending"):
         yield controls
     controls.fails, controls.device, controls.stream = False, 0, 0
-    controls.runs = True
+    controls.runs = controls.has_tf32 = True
 
 
 class Operations(TorchDispatchMode):
@@ -57,6 +57,7 @@ class Operations(TorchDispatchMode):
 def test_launches_of_forward_and_backward(controls, monkeypatch, name, launches):
     # Or the watching itself would send the call through the registered operator.
     monkeypatch.setattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
+    controls.runs = False
     for shape in [shape for shape in LOSSES[name].shapes if shape[-1] < 1000 and len(shape) < 4]:
         step = Case(name, shape, torch.device("cpu")).fused("cuda")
         controls.launches = []
@@ -96,7 +97,7 @@ def test_every_number_of_classes_has_a_launch_that_fits_any_gpu(controls, loss, 
         result = call(views[0].requires_grad_(), *views[1:])
         torch.autograd.grad(result if loss is losses.INVERSE else result.total, views[0])
         most_shared = max(most_shared, *(launch.shared_bytes for launch in controls.launches))
-    assert 0 < most_shared <= 63 * 1024  # sm_75 has 64 KB, and reductions take the rest
+    assert 0 < most_shared <= 64 * 1024  # sm_75 has no more
 
 
 @pytest.mark.large
@@ -108,8 +109,24 @@ def test_joints_of_batches_that_fill_the_gpu(controls, rows, heads, classes):
     check(loss, case_for(loss, CUDA, rows=rows, heads=heads, classes=classes), CUDA)
 
 
+@pytest.mark.parametrize("classes", [10, 70])
+def test_joints_on_a_gpu_without_tf32(controls, classes):
+    controls.has_tf32, loss = False, losses.OVERCLUSTERING
+    check(loss, case_for(loss, CUDA, rows=50, heads=2, classes=classes), CUDA)
+
+
+@pytest.mark.large
+@each([losses.INVERSE, losses.KL, losses.ENSEMBLE])
+@pytest.mark.parametrize(
+    ("classes", "dtype"), [(21, "bfloat16"), (70, "float32"), (128, "float16")]
+)
+def test_a_large_batch_has_fewer_lanes_to_a_row(controls, loss, classes, dtype):
+    shape = {"rows": 2**18 // classes + 3, "heads": None, "classes": classes}
+    check(loss, case_for(loss, CUDA, dtype=getattr(torch, dtype), **shape), CUDA)
+
+
 @pytest.mark.large
 @each([losses.INVERSE, losses.ENSEMBLE])
 def test_more_rows_than_one_sweep_of_the_grid(controls, loss):
-    # Past 1,056 classes a block holds one row, and a grid has at most 4,096 blocks.
-    check(loss, case_for(loss, CUDA, rows=4100, heads=None, classes=1057), CUDA)
+    # Past 1,024 classes a block holds one row, and an H100 holds 660 such blocks at once.
+    check(loss, case_for(loss, CUDA, rows=700, heads=None, classes=1025), CUDA)

@@ -20,6 +20,7 @@ struct Controls {
   bool fails = false;       // whether launches are refused
   bool records = true;      // whether launches are noted
   bool runs = true;         // whether their kernels run
+  bool has_tf32 = true;     // false for sm_75
   int device = 0;
   uintptr_t stream = 0;
   std::vector<Launch> launches;

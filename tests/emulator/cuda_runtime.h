@@ -9,6 +9,7 @@
 #include <map>
 #include <string>
 
+#include "common/half.h"
 #include "controls.h"
 
 #define __global__
@@ -52,6 +53,8 @@ enum class Wait { block, warp };
 void wait(Wait scope, int line);
 // Every thread of the warp gives a word, and gets the word of `lane`.
 uint64_t exchange(uint64_t word, unsigned lane, int line);
+// mma.m16n8k8 for TF32, with the rounding of an A100's tensor cores.
+void add_tf32_product(float (&sums)[4], const float (&left)[4], const float (&right)[2]);
 void record(const cudaLaunchConfig_t&, const void* kernel, std::string arguments);
 cudaError_t run(const cudaLaunchConfig_t&, const std::function<void()>& kernel);
 
@@ -74,14 +77,22 @@ inline void __syncthreads(int line = __builtin_LINE()) {
 inline void __syncwarp(int line = __builtin_LINE()) { emulator::wait(emulator::Wait::warp, line); }
 
 template <class T>
-T __shfl_xor_sync(unsigned, T value, int distance, int line = __builtin_LINE()) {
+T __shfl_sync(unsigned, T value, int lane, int line = __builtin_LINE()) {
   uint64_t word = 0;
   std::memcpy(&word, &value, sizeof value);
-  word = emulator::exchange(word, (threadIdx.x % 32) ^ distance, line);
+  word = emulator::exchange(word, lane, line);
   std::memcpy(&value, &word, sizeof value);
   return value;
 }
 
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int distance, int line = __builtin_LINE()) {
+  return __shfl_sync(mask, value, (threadIdx.x % 32) ^ distance, line);
+}
+
+inline float __uint_as_float(uint32_t bits) { return fk::bit_cast<float>(bits); }
+inline uint32_t __float_as_uint(float value) { return fk::bit_cast<uint32_t>(value); }
+inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline void atomicExch(unsigned* to, unsigned value) { *to = value; }
 inline void atomicAdd(unsigned* to, unsigned value) { *to += value; }

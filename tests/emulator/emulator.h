@@ -30,6 +30,7 @@ inline void define_controls(pybind11::module_& module) {
       .def_readwrite("fails", &Controls::fails)
       .def_readwrite("records", &Controls::records)
       .def_readwrite("runs", &Controls::runs)
+      .def_readwrite("has_tf32", &Controls::has_tf32)
       .def_readwrite("device", &Controls::device)
       .def_readwrite("stream", &Controls::stream)
       .def_readwrite("launches", &Controls::launches);

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <vector>
@@ -119,7 +120,38 @@ void run_block(unsigned warps) {
   } while (fibers[0].state != State::done);
 }
 
+// Tensor cores cut each term off at the 24th bit of the largest, and the sum toward zero (Fasi et
+// al., "Numerical behavior of NVIDIA tensor cores", 2021). Later GPUs keep more bits than this.
+float truncated_sum(const double (&terms)[5]) {
+  double largest = 0, sum = 0;
+  for (const double term : terms) largest = std::max(largest, fabs(term)), sum += term;
+  if (!isfinite(sum) || largest == 0) return float(sum);
+  const double unit = fk::bit_cast<double>(fk::bit_cast<uint64_t>(largest) >> 52 << 52) * 0x1p-24;
+  const double per_unit = 1 / unit;
+  int64_t units = 0;
+  for (const double term : terms) units += int64_t(term * per_unit);
+  return float(fk::bit_cast<double>(fk::bit_cast<uint64_t>(units * unit) >> 29 << 29));
+}
+
 }  // namespace
+
+void add_tf32_product(float (&sums)[4], const float (&left)[4], const float (&right)[2]) {
+  // One copy serves, as a warp's threads all pass a barrier before another warp runs. It has two
+  // halves for the reason that `words` has.
+  static double lefts[2][16][8], rights[2][8][8];
+  const auto tf32 = [](float x) { return __uint_as_float(__float_as_uint(x) & 0xffffe000u); };
+  const unsigned own = threadIdx.x, turn = fibers[own].exchanges++ % 2;
+  const unsigned g = own % kWarp / 4, t = own % 4;
+  for (int n = 0; n < 4; ++n) lefts[turn][g + n % 2 * 8][t + n / 2 * 4] = tf32(left[n]);
+  for (int n = 0; n < 2; ++n) rights[turn][g][t + n * 4] = tf32(right[n]);
+  wait(Wait::warp, __LINE__);
+  for (int n = 0; n < 4; ++n) {
+    const double *a = lefts[turn][g + n / 2 * 8], *b = rights[turn][2 * t + n % 2];
+    for (int half = 0; half < 2; ++half, a += 4, b += 4) {
+      sums[n] = truncated_sum({sums[n], a[0] * b[0], a[1] * b[1], a[2] * b[2], a[3] * b[3]});
+    }
+  }
+}
 
 void wait(Wait scope, int line) {
   suspend(scope == Wait::block ? State::at_block_barrier : State::at_warp_barrier, line);

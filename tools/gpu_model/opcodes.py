@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tools.gpu_model.sass import Instruction, is_predicate
-from tools.gpu_model.threads import WARP, Array, Threads, sign_of
+from tools.gpu_model.threads import WARP, Array, Threads, TraceError, sign_of
 
 Handler = Callable[[Threads, Instruction], None]
 OPCODES: dict[str, Handler] = {}
@@ -35,11 +35,30 @@ def _no_effect(t: Threads, i: Instruction) -> None:
     """Every access here is done at once and in order."""
 
 
-@opcode("HMMA", "HGMMA")
-def _tensor_cores(t: Threads, i: Instruction) -> None:
+@opcode("HGMMA")
+def _warp_group_product(t: Threads, i: Instruction) -> None:
     """Counted, not computed. Every result is 1, which sends nothing after it down a slow path."""
-    for word in range(4 if i.opcode == "HMMA" else int(i.modifiers[0].split("x")[1]) // 2):
+    for word in range(int(i.modifiers[0].split("x")[1]) // 2):
         t.write(i.operands[0], np.float32(1), word)
+
+
+@opcode("HMMA")
+def _tensor_cores(t: Threads, i: Instruction) -> None:
+    """A warp's 16×8 by 8×8 product in TF32. csrc/cuda/tensor_cores.cuh says which lane has what."""
+    if i.modifiers != ("1688", "F32", "TF32"):
+        raise TraceError("only the product of 16×8 by 8×8 in TF32 is modelled")
+    result, left, right, addend = i.operands[:4]
+
+    def factor(operand: str, words: int) -> Array:
+        bits = np.stack([t.bits(operand, word) & 0xFFFFE000 for word in range(words)])
+        return bits.view(np.float32).astype(np.float64).reshape(2, words // 2, -1, 8, 4)
+
+    # By (half of the rows, warp, row, column), and then by (word, lane).
+    product = np.einsum("khwgt,kwnt->hwgn", factor(left, 4), factor(right, 2)[:, 0])
+    sums = product.reshape(2, -1, 2).transpose(0, 2, 1).reshape(4, -1)
+    sums += [t.bits(addend, word).view(np.float32) for word in range(4)]
+    for word, values in enumerate(sums.astype(np.float32)):
+        t.write(result, values, word)
 
 
 # Integers

@@ -24,16 +24,18 @@ LAYOUTS = ("dense", "misaligned", "strided")
 # On both sides of 512, where a batch changes kernels. Odd, so that the last block is ragged.
 ROWS = (37, 515)
 
-# The most classes of each CUDA kernel: classes a lane times lanes a row, and the joints' tiles.
-_ROW_WIDTHS = {slots * 2**power for slots in (5, 9, 13, 19, 33) for power in range(1, 8)}
+# The most classes of a plan of csrc/cuda/plan.cuh: each number of slots in a joint's four lanes,
+# in a warp and in a block, and ten slots in each smaller number of lanes.
 _WIDEST_JOINT = 128
-_JOINT_WIDTHS = set(range(16, _WIDEST_JOINT + 1, 16))
-_CUDA_WIDTHS = sorted({min(width, 4096) for width in _ROW_WIDTHS} | _JOINT_WIDTHS)
+_CUDA_WIDTHS = sorted(
+    {slots * lanes for slots in (6, 10, 18, 24, 32) for lanes in (4, 32, 128)}
+    | {10 * lanes for lanes in (1, 2, 8, 16)}
+)
 # Triton compiles at run time, so it gets a narrow joint, a tiled one, a wide one and wide rows.
 _TRITON_WIDTHS = (10, 72, 304, 2112)
 _WIDTHS_WITH_OPTIONS = _TRITON_WIDTHS[:3]
 _COSTLY_JOINT = 1100  # classes, from which a joint has over a million entries
-_MANY_ELEMENTS = 2**18  # from which a narrow joint's gradient gives a row fewer lanes
+_MANY_ELEMENTS = 2**18  # from which a row has fewer lanes
 _HEADS = 3
 
 
@@ -164,7 +166,7 @@ def planned(name: str) -> Iterator[tuple[str, int, list[Variant]]]:
             has_joint = kind in LOSSES and LOSSES[kind].has_joint
             count = 1 if name == "triton" else 3 if has_joint and width > _COSTLY_JOINT else 9
             variants = _variants(width, count, turn + number)
-            if name == "cuda" and has_joint and width <= _WIDEST_JOINT:
+            if name == "cuda" and kind in LOSSES and width <= _WIDEST_JOINT:
                 rows = 2 * (_MANY_ELEMENTS // (2 * _HEADS * (width - 1))) + 3
                 variants.append(variants[0]._replace(rows=rows))
             yield kind, width, variants
