@@ -30,6 +30,10 @@ Gradients = tuple[Tensor | None, ...]
 Forward = tuple[Losses, Tensor | bytearray, Tensor | None, Gradients | None, bytes | None]
 
 
+class LaunchError(RuntimeError):
+    """A kernel did not compile or launch. An ensemble's state is as it was before the step."""
+
+
 class Backward(NamedTuple):
     """What a backward pass gets besides the loss's own arguments."""
 

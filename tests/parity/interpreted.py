@@ -13,13 +13,40 @@ def _exp2_of_a_gpu(builder, x):
     return builder.unary_op(x, lambda values: np.exp2(np.where(values < -126, -np.inf, values)))
 
 
+def _cut(values, bits):
+    """Rounded toward zero, to so many bits of float64's fraction."""
+    return (values.astype(np.float64).view(np.int64) & -(1 << 52 - bits)).view(np.float64)
+
+
+@functools.cache
+def _dot_of_a_gpu(exact_dot):
+    """In TF32 it has an A100's rounding, as tests/emulator/fibers.cpp describes it."""
+
+    def dot(builder, left, right, sums, precision, *rest):
+        result = exact_dot(builder, left, right, sums, precision, *rest)
+        if precision.name == "IEEE":
+            return result
+        a, b, total = _cut(left.data, 10).T, _cut(right.data, 10), sums.data[None]
+        used = np.flatnonzero((a.any(1) & b.any(1)).reshape(-1, 4).any(1))
+        for first in 4 * used:
+            terms = np.concatenate(
+                [total, a[first : first + 4, :, None] * b[first : first + 4, None]]
+            )
+            unit = np.maximum(_cut(abs(terms).max(0), 0) * 2.0**-24, 1e-300)
+            total = _cut(np.trunc(terms / unit).sum(0, keepdims=True) * unit, 23)
+        np.copyto(result.data, total[0], where=np.isfinite(result.data))
+        return result
+
+    return dot
+
+
 @contextlib.contextmanager
 def planned(**constants):
     """Within this, launches are planned with other constants."""
     from fuzzykernels.backends.triton import plans
 
     def forget():
-        for plan in (plans.row_plan, plans.joint_plan, plans.band_plan):
+        for plan in (plans.row_plan, plans.joint_plan):
             plan.cache_clear()
 
     forget()
@@ -54,6 +81,7 @@ def with_real_tiles():
         mock.patch.object(interpreter.InterpretedFunction, "__call__", call),
         mock.patch.object(interpreter, "_get_np_dtype", _remembered(interpreter._get_np_dtype)),
         mock.patch.object(interpreter.InterpreterBuilder, "create_exp2", _exp2_of_a_gpu),
+        mock.patch.object(type(builder), "create_dot", _dot_of_a_gpu(type(builder).create_dot)),
     ):
         yield
 
@@ -96,14 +124,16 @@ def _remembered(numpy_type):
 @contextlib.contextmanager
 def activated():
     """Its time goes by the program, so tiles are taller. test_triton.py runs the real ones."""
+    from fuzzykernels.backends.triton.kernels import finishing
+
     with (
         with_real_tiles(),
         planned(
             _tile_rows=lambda lanes, warps: 64 if lanes <= 32 else 16,
-            _band_tile=lambda width: (min(width, 256), min(width, 512)),
             _MOST_TALLIES=3,
             _ONE_WAVE=2,
-            _ENOUGH_JOINTS=12,
+            _ENOUGH_WARPS=24,
         ),
+        mock.patch.multiple(finishing, NARROW=(128, 2, 4096), WIDE=(256, 1, 65536)),
     ):
         yield

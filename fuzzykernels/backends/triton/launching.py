@@ -13,6 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from fuzzykernels.backends.interface import LaunchError
 from fuzzykernels.backends.kinds import Options, extents
 from fuzzykernels.backends.triton.plans import Plan, plane_plan, row_plan
 
@@ -49,15 +50,26 @@ def launch(
     if programs == 0:
         return
     run = function[(programs,)]
-    if is_interpreted:
-        # NumPy warns of every infinity and NaN, which are ordinary values in unused lanes.
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            run(*arguments)
-    elif (device := like.get_device()) == torch.cuda.current_device():
-        run(*arguments, **options)
-    else:
-        with torch.cuda.device(device):
+    try:
+        if is_interpreted:
+            # NumPy warns of every infinity and NaN, which are ordinary values in unused lanes.
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                run(*arguments)
+        elif (device := like.get_device()) == torch.cuda.current_device():
             run(*arguments, **options)
+        else:
+            with torch.cuda.device(device):
+                run(*arguments, **options)
+    except Exception as error:  # Triton, ptxas, the C compiler and the driver each have their own
+        raise LaunchError(f"Triton could not run {function.__name__}: {_cause(error)}") from error
+
+
+def _cause(error: BaseException) -> str:
+    """Triton wraps an error once for each function that it was compiling, and quotes the source."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    message = getattr(error, "error_message", None) or str(error)
+    return f"{type(error).__name__}: {' '.join(message.split())[:300]}"
 
 
 def disguised(row: int, head: int, column: int) -> Strides:

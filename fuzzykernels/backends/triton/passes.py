@@ -12,15 +12,11 @@ from fuzzykernels.backends.kinds import (
     empty_losses,
     has_row_losses,
 )
-from fuzzykernels.backends.triton.kernels.divergence_passes import (
-    divergence_gradients,
-    divergence_sums,
-)
 from fuzzykernels.backends.triton.kernels.ensemble import room_for_last_rows, update_cleared
 from fuzzykernels.backends.triton.kernels.finishing import finish
-from fuzzykernels.backends.triton.kernels.inverse import inverse_gradients, inverse_sums
 from fuzzykernels.backends.triton.kernels.joint_backward import joint_gradients
 from fuzzykernels.backends.triton.kernels.joint_forward import joint_sums
+from fuzzykernels.backends.triton.kernels.one_term import one_term_gradients, one_term_sums
 from fuzzykernels.backends.triton.kernels.temporal_backward import temporal_gradient
 from fuzzykernels.backends.triton.kernels.temporal_forward import temporal_sums
 from fuzzykernels.backends.triton.plans import WIDEST_JOINT
@@ -39,14 +35,6 @@ def _room_for_gradients(inputs: Inputs, options: Options) -> Gradients | None:
     return tuple([anchor.new_empty(anchor.shape) if need else None for need in needed])
 
 
-def _one_term_sums(
-    kind: Kind, inputs: Inputs, options: Options, rows: Tensor | None, gradients: Gradients | None
-) -> Tensor:
-    if kind == Kind.INVERSE_CROSS_ENTROPY:
-        return inverse_sums(inputs, options, rows, gradients)
-    return divergence_sums(kind, inputs, options, rows, gradients)
-
-
 def forward(kind: Kind, inputs: Inputs, options: Options, with_gradients: bool) -> Forward | None:
     anchor = inputs.anchor
     if SIGNATURES[kind].has_joint:
@@ -60,7 +48,7 @@ def forward(kind: Kind, inputs: Inputs, options: Options, with_gradients: bool) 
     gradients = _room_for_gradients(inputs, options) if with_gradients else None
     if kind not in _TEMPORAL:
         rows = losses[0] if has_row_losses(kind, options) else None
-        tallies = _one_term_sums(kind, inputs, options, rows, gradients)
+        tallies = one_term_sums(kind, inputs, options, rows, gradients)
     else:
         if kind == Kind.ENSEMBLE:
             differences = anchor.new_empty(anchor.shape, dtype=torch.float32)
@@ -83,15 +71,13 @@ def sums(
         return joint_sums(kind, inputs, options, intermediate)
     if kind in _TEMPORAL:
         return temporal_sums(kind, inputs, options, intermediate), None
-    return _one_term_sums(kind, inputs, options, rows, None), None
+    return one_term_sums(kind, inputs, options, rows, None), None
 
 
 def backward(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
     if SIGNATURES[kind].has_joint:
         joint_gradients(kind, inputs, options, call)
-    elif kind == Kind.INVERSE_CROSS_ENTROPY:
-        inverse_gradients(inputs, options, call)
     elif kind in _TEMPORAL:
         temporal_gradient(kind, inputs, options, call)
     else:
-        divergence_gradients(kind, inputs, options, call)
+        one_term_gradients(kind, inputs, options, call)

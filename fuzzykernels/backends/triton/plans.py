@@ -8,7 +8,6 @@ import functools
 from typing import Any, NamedTuple
 
 WIDEST_JOINT = 128
-BAND_WARPS = 8
 # `tl.dot` multiplies at least this many terms at a time.
 DOT_DEPTH = 16
 # Without a limit, ptxas may spill a few registers of a light kernel to fit one more program.
@@ -20,11 +19,12 @@ _LANE_CLASSES, _MOST_LANE_CLASSES, _MOST_PLANE_CLASSES = 20, 32, 24
 # Two waves on the largest GPU, and few enough tallies for one program to add up.
 _MOST_TALLIES = 2048
 _ONE_WAVE = 528
-# An H100 holds 3 programs that sum a joint on each of its 132 multiprocessors.
-_ENOUGH_JOINTS = 384
+# An H100 holds 8 warps that sum a large joint on each of its 132 multiprocessors.
+_ENOUGH_WARPS = 1056
 _WIDEST_BLOCK = 64
-# A part of a joint is summed in float32, so its error grows with its rows.
-_MOST_ROWS_OF_A_PART = 128
+# A part of a joint is summed in float32, so its error grows with its terms: with each row, or on
+# tensor cores with each tile.
+_MOST_ROWS_OF_A_PART, _MOST_ON_TENSOR_CORES = 128, 512
 
 
 class Tiling(NamedTuple):
@@ -77,7 +77,9 @@ def _lanes(classes: int, itemsize: int) -> int:
     """A row stays in one warp while it can, since sums across warps need barriers."""
     # Each strided element also takes two registers for its address.
     weight = classes if itemsize else 2 * classes
-    lanes = min(max(power_of_two(divide_up(weight, _LANE_CLASSES)), 2), 32)
+    # `tiles.offsets` needs a width of 4.
+    fewest = 2 if _vector(classes, itemsize) > 1 else 4
+    lanes = min(max(power_of_two(divide_up(weight, _LANE_CLASSES)), fewest), 32)
     return max(lanes, power_of_two(divide_up(weight, _MOST_LANE_CLASSES)))
 
 
@@ -88,7 +90,7 @@ def _tile_rows(lanes: int, warps: int) -> int:
 @functools.lru_cache(maxsize=256)
 def row_plan(batch: int, heads: int, classes: int, itemsize: int) -> Plan:
     """The rows of all heads as one list. ``itemsize`` is 0 for rows that are not dense."""
-    vector, padded = _vector(classes, itemsize), power_of_two(classes)
+    vector, padded = _vector(classes, itemsize), max(power_of_two(classes), 4)
     lanes = min(_lanes(classes, itemsize), padded // vector)
     warps, width = max(lanes // 32, _WARPS), lanes * vector
     tiling = Tiling(heads, classes, padded // width, _tile_rows(lanes, warps), width, vector)
@@ -125,22 +127,9 @@ def joint_plan(batch: int, heads: int, classes: int, itemsize: int, planes: bool
         1 if planes else heads, classes, padded // width, rows, width, vector, low, high, planes
     )
     # Each part costs a k×k matrix, written and read again, so it should not have too few rows.
-    wanted = max(divide_up(batch * heads, _ENOUGH_JOINTS), classes // 2, 1)
+    wanted = max(divide_up(batch, max(_ENOUGH_WARPS // (warps * heads), 1)), classes // 2, 1)
+    most = _MOST_ON_TENSOR_CORES if low > DOT_DEPTH else _MOST_ROWS_OF_A_PART
     tiles = divide_up(batch, rows)
-    parts = max(divide_up(tiles, divide_up(min(wanted, _MOST_ROWS_OF_A_PART), rows)), 1)
+    parts = max(divide_up(tiles, divide_up(min(wanted, most), rows)), 1)
     options = {"num_warps": warps, **(SPARE_REGISTERS if low <= 32 else {})}
     return Plan(tiling, tiles * heads, parts * heads, options)
-
-
-def _band_tile(width: int) -> tuple[int, int]:
-    if width <= WIDEST_JOINT:
-        return 32 * BAND_WARPS // width, width
-    # A wide joint is read down its columns too, where eight rows fill a 32-byte sector.
-    return 8, 128
-
-
-@functools.cache
-def band_plan(classes: int) -> tuple[int, int, int]:
-    """A program's rows of a joint, its columns at a time, and the row sums it adds at a time."""
-    width = max(power_of_two(classes), 16)
-    return *_band_tile(width), min(width, 1024)

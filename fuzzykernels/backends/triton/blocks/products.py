@@ -1,4 +1,7 @@
-"""Products with a narrow joint, in full float32, for a program that has one head.
+"""Products with a narrow joint, at the accuracy of float32, for a program that has one head.
+
+Past 16 classes they run on tensor cores, which read 11 bits of a factor (TF32). So each factor is
+split into those and the rest, and three products stand for one.
 
 Triton's tensors have sides that are powers of two, so the classes are a low and a high block.
 """
@@ -7,15 +10,39 @@ import triton
 import triton.language as tl
 
 from fuzzykernels.backends.interface import SAVED_HEADER
-from fuzzykernels.backends.triton.blocks.tiles import columns, nothing, without_padding
+from fuzzykernels.backends.triton.blocks.tiles import columns, nothing, offsets, without_padding
 from fuzzykernels.backends.triton.plans import DOT_DEPTH
 
 _HEADER, _DEPTH = tl.constexpr(SAVED_HEADER), tl.constexpr(DOT_DEPTH)
 
 
 @triton.jit
-def _add_product(sums: tl.tensor, left: tl.tensor, right: tl.tensor) -> tl.tensor:
-    return tl.dot(left, right, sums, input_precision="ieee")
+def _split(x: tl.tensor) -> tl.tuple:
+    high = ((x.to(tl.int32, bitcast=True) + 0x1000) & -0x2000).to(tl.float32, bitcast=True)
+    return high, x - high
+
+
+@triton.jit
+def _add_product(sums: tl.tensor, left: tl.tensor, right: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    if T.low > _DEPTH:
+        left, left_rest = _split(left)
+        right, right_rest = _split(right)
+        sums = tl.dot(left_rest, right, sums, input_precision="tf32")
+        sums = tl.dot(left, right_rest, sums, input_precision="tf32")
+        sums = tl.dot(left, right, sums, input_precision="tf32")
+    else:
+        sums = tl.dot(left, right, sums, input_precision="ieee")
+    return sums
+
+
+@triton.jit
+def _add_rows(sums: tl.tensor, p: tl.tensor, q: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    """Tensor cores round their sums toward zero, so a long sum is kept outside them."""
+    if T.low > _DEPTH:
+        sums += _add_product(tl.zeros_like(sums), tl.trans(p), q, T)
+    else:
+        sums = _add_product(sums, tl.trans(p), q, T)
+    return sums
 
 
 @triton.jit
@@ -51,11 +78,11 @@ def add_to_joint(joint: tl.tuple, p: tl.tensor, q: tl.tensor, T: tl.constexpr) -
     p_low, q_low = _slice(p, 0, T.low, T), _slice(q, 0, T.low, T)
     if T.high > 0:
         p_high, q_high = _slice(p, T.low, T.high, T), _slice(q, T.low, T.high, T)
-    lows = _add_product(lows, tl.trans(p_low), q_low)
+    lows = _add_rows(lows, p_low, q_low, T)
     if T.high > 0:
-        mixed = _add_product(mixed, tl.trans(p_low), q_high)
-        mixed = _add_product(mixed, tl.trans(q_low), p_high)
-        highs = _add_product(highs, tl.trans(p_high), q_high)
+        mixed = _add_rows(mixed, p_low, q_high, T)
+        mixed = _add_rows(mixed, q_low, p_high, T)
+        highs = _add_rows(highs, p_high, q_high, T)
     return lows, mixed, highs
 
 
@@ -81,9 +108,19 @@ def store_joint(joints: tl.tensor, joint: tl.tuple, T: tl.constexpr) -> None:
 
 
 @triton.jit
-def _alternate_rows(both: tl.tensor) -> tl.tuple:
-    pairs = tl.reshape(both, (both.shape[0] // 2, 2, both.shape[1]))
-    return tl.split(tl.permute(pairs, (0, 2, 1)))
+def _stacked(p: tl.tensor, q: tl.tensor) -> tl.tensor:
+    """Eight rows of each in turn, with every 8 classes in the order 0, 2, 4, 6, 1, 3, 5, 7. Where a
+    row has four lanes of two classes, each lane then holds what a tensor core wants of it."""
+    ROWS: tl.constexpr = p.shape[0]
+    both = tl.reshape(tl.join(p, q), (ROWS // 8, 8, _DEPTH // 8, 4, 2, 2))
+    return tl.reshape(tl.permute(both, (0, 5, 1, 2, 4, 3)), (2 * ROWS, _DEPTH))
+
+
+@triton.jit
+def _unstacked(both: tl.tensor) -> tl.tuple:
+    ROWS: tl.constexpr = both.shape[0] // 2
+    pairs = tl.permute(tl.reshape(both, (ROWS // 8, 2, 8, both.shape[1])), (0, 2, 3, 1))
+    return tl.split(tl.reshape(pairs, (ROWS, both.shape[1], 2)))
 
 
 @triton.jit
@@ -96,14 +133,15 @@ def _as_tile(low: tl.tensor, high: tl.tensor, anywhere: tl.tensor, T: tl.constex
     # This load reads nothing, but gives the values the layout of a loaded tile. Triton would keep
     # the product's for all that follows, where sums along a row cross warps and padding is live.
     column = columns(T)
-    at = tl.arange(0, T.rows)[None, :, None] * T.classes + column
-    return tl.load(anywhere + at, column < 0, values)
+    at = tl.arange(0, T.rows)[None, :, None] * T.classes
+    return tl.load(anywhere + offsets(at, column, T), column < 0, values)
 
 
 @triton.jit
 def _load_coupling(coupling: tl.tensor, FIRST: tl.constexpr, T: tl.constexpr) -> tl.tuple:
-    """Some rows of a coupling matrix, as a low and a high block."""
-    i, low = FIRST + tl.arange(0, _DEPTH)[:, None], tl.arange(0, T.low)[None, :]
+    """Some rows of a coupling matrix, in the order of `_stacked`, as a low and a high block."""
+    n = tl.arange(0, _DEPTH)[:, None]
+    i, low = FIRST + n // 8 * 8 + n % 4 * 2 + n // 4 % 2, tl.arange(0, T.low)[None, :]
     rows, is_row = coupling + i * T.classes, i < T.classes
     lows = tl.load(rows + low, is_row & (low < T.classes), 0.0)
     highs = lows
@@ -126,11 +164,10 @@ def times_coupling(
         blocks = upcoming
         if first + _DEPTH < T.classes:
             upcoming = _load_coupling(coupling, first + _DEPTH, T)
-        both = tl.join(_slice(p, first, _DEPTH, T), _slice(q, first, _DEPTH, T))
-        both = tl.reshape(tl.permute(both, (0, 2, 1)), (2 * T.rows, _DEPTH))
-        lows = _add_product(lows, both, blocks[0])
+        both = _stacked(_slice(p, first, _DEPTH, T), _slice(q, first, _DEPTH, T))
+        lows = _add_product(lows, both, blocks[0], T)
         if T.high > 0:
-            highs = _add_product(highs, both, blocks[1])
-    p_low, q_low = _alternate_rows(lows)
-    p_high, q_high = _alternate_rows(highs)
+            highs = _add_product(highs, both, blocks[1], T)
+    p_low, q_low = _unstacked(lows)
+    p_high, q_high = _unstacked(highs)
     return _as_tile(p_low, p_high, saved, T), _as_tile(q_low, q_high, saved, T)

@@ -31,10 +31,15 @@ def reciprocal(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def load_scores(
-    view: tl.tensor, strides: tl.tuple, tile: tl.tuple, wanted: tl.tensor, FROM_LOGITS: tl.constexpr
+    view: tl.tensor,
+    strides: tl.tuple,
+    tile: tl.tuple,
+    wanted: tl.tensor,
+    FROM_LOGITS: tl.constexpr,
+    T: tl.constexpr,
 ) -> tl.tensor:
     """Logits or probabilities, padded with classes that have no probability."""
-    return load(view, strides, tile, wanted, float("-inf") if FROM_LOGITS else 0.0)
+    return load(view, strides, tile, wanted, float("-inf") if FROM_LOGITS else 0.0, T)
 
 
 @triton.jit

@@ -68,23 +68,24 @@ def _write_term(
     total: tl.tensor,
     count: tl.tensor,
     weight: tl.tensor,
-    AVERAGE: tl.constexpr,
+    average: tl.tensor,
 ) -> tl.tensor:
-    term, factor = total / tl.where(count > 0, count, 1.0) if AVERAGE else total, value_of(weight)
+    count = tl.where((average != 0) & (count > 0), count, 1.0)
+    term, factor = total / count, value_of(weight)
     if out is not None:
         tl.store(out, term)
-    tl.store(saved + _SCALES + TERM, scale_of(count) if AVERAGE else 1.0)
+    tl.store(saved + _SCALES + TERM, scale_of(count))
     tl.store(saved + _WEIGHTS + TERM, factor)
     return factor * term
 
 
 @triton.jit
 def write_terms(
-    sums: tl.tuple, saved: tl.tensor, out: tl.tuple, weights: tl.tuple, AVERAGE: tl.constexpr
+    sums: tl.tuple, saved: tl.tensor, out: tl.tuple, weights: tl.tuple, average: tl.tensor
 ) -> None:
     """Write the total and the two terms, where `out` has room, and the header of `saved`."""
-    total = _write_term(out[1], saved, SUPERVISED, sums[0], sums[1], weights[0], AVERAGE)
-    total += _write_term(out[2], saved, UNSUPERVISED, sums[2], sums[3], weights[1], AVERAGE)
+    total = _write_term(out[1], saved, SUPERVISED, sums[0], sums[1], weights[0], average)
+    total += _write_term(out[2], saved, UNSUPERVISED, sums[2], sums[3], weights[1], average)
     if out[0] is not None:
         tl.store(out[0], total)
 

@@ -14,9 +14,24 @@ _IS_INTERPRETED = tl.constexpr(is_interpreted)
 
 @triton.jit
 def columns(T: tl.constexpr) -> tl.tensor:
-    # The hint sets how many neighbours a lane holds, and with that the layout of every tile.
-    within = tl.max_contiguous(tl.arange(0, T.width), tl.constexpr(T.vector))
-    return tl.arange(0, T.chunks)[:, None, None] * T.width + within[None, None, :]
+    return tl.arange(0, T.chunks)[:, None, None] * T.width + tl.arange(0, T.width)[None, None, :]
+
+
+@triton.jit
+def offsets(of_rows: tl.tensor, of_columns: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    """Their sum, with hints that give it the layout of its plan on every Triton.
+
+    Triton deals out lanes to the axes in order of contiguity, and its releases break ties
+    differently. So the axes get distinct ones, and the alignment alone limits a lane's vector.
+    """
+    offset = of_rows + of_columns
+    VECTOR: tl.constexpr = T.vector
+    LENGTH: tl.constexpr = VECTOR if VECTOR > 4 else 4
+    if T.planes:
+        offset = tl.max_contiguous(offset, [1, 4, 2])
+    else:
+        offset = tl.max_contiguous(offset, [1, 2, LENGTH])
+    return tl.multiple_of(offset, [1, 1, VECTOR])
 
 
 @triton.jit
@@ -41,7 +56,9 @@ def tile_at(number: tl.tensor, batch: tl.tensor, images: tl.tensor, T: tl.conste
     if T.planes:
         head, row = number % images, (number // images).to(tl.int64) * T.rows + within
         entry, is_present = head * batch.to(tl.int64) + row, row < batch
-        offset = (head * T.classes + column) * batch.to(tl.int64) + row
+        offset = offsets(
+            head * T.classes * batch.to(tl.int64) + row, column * batch.to(tl.int64), T
+        )
     else:
         if T.low > 0:
             row, head = (number // T.heads).to(tl.int64) * T.rows + within, number % T.heads
@@ -50,7 +67,7 @@ def tile_at(number: tl.tensor, batch: tl.tensor, images: tl.tensor, T: tl.conste
             item = number.to(tl.int64) * T.rows + within
             row, head = item // T.heads, item % T.heads
             is_present = item < batch.to(tl.int64) * T.heads
-        entry, offset = row, item * T.classes + column
+        entry, offset = row, offsets(item * T.classes, column, T)
     return (row, head, column, offset, column < T.classes), entry, is_present
 
 
@@ -67,13 +84,21 @@ def in_mask(mask: tl.tensor, entry: tl.tensor, is_present: tl.tensor) -> tl.tens
 
 @triton.jit
 def load(
-    view: tl.tensor, strides: tl.tuple, tile: tl.tuple, wanted: tl.tensor, padding: tl.constexpr
+    view: tl.tensor,
+    strides: tl.tuple,
+    tile: tl.tuple,
+    wanted: tl.tensor,
+    padding: tl.constexpr,
+    T: tl.constexpr,
 ) -> tl.tensor:
     """A tile in float32. A row that is not wanted is never read, and is all padding."""
     row, head, column, offset, is_class = tile
     if strides is not None:
-        view += row * stride(strides, 0) + head * stride(strides, 1)
-        offset = column * stride(strides, 2)
+        start, along = (
+            row * stride(strides, 0) + head * stride(strides, 1),
+            column * stride(strides, 2),
+        )
+        offset = start + along if T is None else offsets(start, along, T)
     return tl.load(view + offset, wanted & is_class, padding).to(tl.float32)
 
 

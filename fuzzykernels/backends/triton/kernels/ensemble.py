@@ -14,7 +14,14 @@ from fuzzykernels.backends.interface import Losses
 from fuzzykernels.backends.kinds import Inputs, Kind, Options
 from fuzzykernels.backends.triton.blocks.softmax import softmax
 from fuzzykernels.backends.triton.blocks.terms import add_tallies, write_terms
-from fuzzykernels.backends.triton.blocks.tiles import in_mask, load, row_sum, store, tile_at
+from fuzzykernels.backends.triton.blocks.tiles import (
+    in_mask,
+    load,
+    offsets,
+    row_sum,
+    store,
+    tile_at,
+)
 from fuzzykernels.backends.triton.kernels.moving_average import correction_at, log_of
 from fuzzykernels.backends.triton.kernels.temporal_backward import temporal_plan
 from fuzzykernels.backends.triton.launching import kernel, launch
@@ -28,7 +35,7 @@ _NOTING_OPTIONS = {"num_warps": 4}
 @triton.jit
 def stored_tile(tile: tl.tuple, sample: tl.tensor, T: tl.constexpr) -> tl.tuple:
     """Where the averages of a tile's samples lie."""
-    return sample, tile[1], tile[2], sample * T.classes + tile[2], tile[4]
+    return sample, tile[1], tile[2], offsets(sample * T.classes, tile[2], T), tile[4]
 
 
 @triton.jit
@@ -94,7 +101,7 @@ def update_rows(
     if tallies is not None:
         if number == 0:
             weights = supervised_weight, unsupervised_weight
-            write_terms(add_tallies(tallies, parts), saved, out, weights, True)
+            write_terms(add_tallies(tallies, parts), saved, out, weights, 1)
             return
         number -= 1
     tile, row, _ = tile_at(number, batch, 1, T)
@@ -111,9 +118,9 @@ def update_rows(
             first += _SCANNED_ROWS
         updates = (sample >= 0) & (tl.max(repeats, 2, keep_dims=True) == 0)
 
-    values = load(logits, strides, tile, updates, 0.0 if OF_LOGITS else float("-inf"))
+    values = load(logits, strides, tile, updates, 0.0 if OF_LOGITS else float("-inf"), T)
     stored_at = stored_tile(tile, sample, T)
-    stored = load(averages, None, stored_at, updates, 0.0)
+    stored = load(averages, None, stored_at, updates, 0.0, T)
     count = tl.load(counts + sample, updates, 0)
     if not OF_LOGITS:
         values = softmax(values, updates, T)[0]

@@ -15,21 +15,20 @@ from fuzzykernels.backends.triton.blocks.information import (
 )
 from fuzzykernels.backends.triton.blocks.terms import add_tallies, value_of, write_terms
 from fuzzykernels.backends.triton.launching import kernel, launch
-from fuzzykernels.backends.triton.plans import (
-    BAND_WARPS,
-    SPARE_REGISTERS,
-    WIDEST_JOINT,
-    band_plan,
-    divide_up,
-)
+from fuzzykernels.backends.triton.plans import SPARE_REGISTERS, WIDEST_JOINT, divide_up
 
-_PARTS_AT_ONCE = 8
+# A program's rows of a joint, and the parts and the row sums that it adds at a time. A wide joint
+# is read down its columns too, where eight rows fill a 32-byte sector.
+NARROW, WIDE = (2, 8, 128), (8, 1, 512)
 # A few programs add up a joint's parts. Past this many, as for pixels, torch's sum is quicker.
 _MOST_PARTS = 384
-_OPTIONS = {"num_warps": BAND_WARPS, **SPARE_REGISTERS}
+_OPTIONS = {"num_warps": 8, **SPARE_REGISTERS}
 
 
-@kernel("supervised_weight", "unsupervised_weight", "marginal_weight", "parts")
+@kernel(
+    *("supervised_weight", "unsupervised_weight", "marginal_weight"),
+    *("parts", "average", "heads", "classes"),
+)
 def conclude(
     tallies: tl.tensor,
     saved: tl.tensor,
@@ -41,32 +40,32 @@ def conclude(
     marginal_weight: tl.tensor,
     log_floor: tl.float64,
     parts: tl.int64,
-    AVERAGE: tl.constexpr,
-    HEADS: tl.constexpr,
-    CLASSES: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    average: tl.int32,
+    heads: tl.int32,
+    classes: tl.int32,
     SPAN: tl.constexpr,
 ) -> None:
-    """The first program writes the losses, and each other one a band of a coupling matrix."""
+    """The first program writes the losses, and each other one a stretch of a coupling matrix."""
     program = tl.program_id(0)
     weight, floor = value_of(marginal_weight).to(tl.float64), tl.full((), log_floor, tl.float64)
     if program == 0:
         supervised, labelled, unsupervised, compared = add_tallies(tallies, parts)
         if row_sums is not None:
-            AT_ONCE: tl.constexpr = (256 + SPAN - 1) // SPAN
-            for first in range(0, HEADS, AT_ONCE):
+            AT_ONCE: tl.constexpr = (1024 + SPAN - 1) // SPAN
+            first = tl.full((), 0, tl.int32)
+            while first < heads:
                 head = first + tl.arange(0, AT_ONCE)[:, None]
-                last = tl.minimum(head, HEADS - 1)
-                loss = summarise(row_sums, last, weight, floor, CLASSES, SPAN)[0]
-                unsupervised += tl.sum(tl.where(head < HEADS, loss, 0.0))
+                last = tl.minimum(head, heads - 1)
+                loss = summarise(row_sums, last, weight, floor, classes, SPAN)[0]
+                unsupervised += tl.sum(tl.where(head < heads, loss, 0.0))
                 if heads_out is not None:
-                    tl.store(heads_out + head, loss, head < HEADS)
-            compared += HEADS
+                    tl.store(heads_out + head, loss, head < heads)
+                first += AT_ONCE
+            compared += heads
         sums = supervised, labelled, unsupervised, compared
-        write_terms(sums, saved, out, (supervised_weight, unsupervised_weight), AVERAGE)
+        write_terms(sums, saved, out, (supervised_weight, unsupervised_weight), average)
     elif row_sums is not None:
-        couple(program - 1, saved, row_sums, weight, floor, CLASSES, ROWS, COLUMNS, SPAN)
+        couple(program - 1, saved, row_sums, weight, floor, classes, SPAN)
 
 
 def finish(
@@ -82,32 +81,25 @@ def finish(
     if joints is not None and parts > _MOST_PARTS:
         joints, parts = joints.sum(0, keepdim=True), 1
     saved = tallies.new_empty(SAVED_HEADER + heads * classes * classes, dtype=torch.float32)
-    rows, columns, span = band_plan(classes)
-    bands, row_sums = heads * divide_up(classes, rows), None
+    # A narrow joint came from `store_joint` in symmetric parts, a wide one from BLAS in one.
+    is_narrow, row_sums = classes <= WIDEST_JOINT, None
+    rows, parts_at_once, span = NARROW if is_narrow else WIDE
     if joints is not None:
+        bands = heads * divide_up(classes, rows)
         row_sums = tallies.new_empty(heads * ROW_SUMS * classes)
-        # A narrow joint came from `store_joint` in symmetric parts, a wide one from BLAS in one.
-        is_narrow = classes <= WIDEST_JOINT
-        shape = (classes, rows, columns)
-        launch(
-            add_joints,
-            saved,
-            bands,
-            _OPTIONS,
-            *(joints, saved, row_sums, parts, heads, *shape),
-            *(_PARTS_AT_ONCE if is_narrow else 1, is_narrow),
-        )
+        shape = parts, heads, classes, rows, parts_at_once, is_narrow
+        launch(add_joints, saved, bands, _OPTIONS, joints, saved, row_sums, *shape)
         # The k² entries below a floor f move the loss by less than k² f. Only IID_loss sets f.
-        if options.log_floor * classes * classes > 1e-8:
-            launch(apply_floor, saved, bands, _OPTIONS, saved, row_sums, options.log_floor, *shape)
+        if (floor := options.log_floor) * classes * classes > 1e-8:
+            launch(apply_floor, saved, bands, _OPTIONS, saved, row_sums, floor, classes, rows)
     launch(
         conclude,
         saved,
-        1 + bands,
+        1 + heads * divide_up(classes * classes, 2 * span),
         _OPTIONS,
         *(tallies, saved, row_sums, (total, supervised, unsupervised), per_head),
         *(options.supervised_weight, options.unsupervised_weight, options.marginal_weight),
-        *(options.log_floor, tallies.shape[0], options.reduction == "mean"),
-        *(heads, classes, rows, columns, span),
+        *(options.log_floor, tallies.shape[0], int(options.reduction == "mean")),
+        *(heads, classes, span),
     )
     return saved

@@ -64,21 +64,21 @@ def joint_backward(
     if KIND == CLASSIFICATION:
         label = load_labels(labels, entry, is_counted, T)
     if T.low > 0:
-        p = load_scores(views[0], strides[0], tile, is_viewed, FROM_LOGITS)
-        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS and KIND != WINDOW)
+        p = load_scores(views[0], strides[0], tile, is_viewed, FROM_LOGITS, T)
+        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS and KIND != WINDOW, T)
         if FROM_LOGITS:
             p = softmax(p, is_viewed, T)[0]
             if KIND != WINDOW:
                 q = softmax(q, is_viewed, T)[0]
         by_q, by_p = times_coupling(p, q, saved, 0 if T.planes else tile[1], T)
     else:
-        p = load(probabilities, None, tile, is_viewed, 0.0)
+        p = load(probabilities, None, tile, is_viewed, 0.0, T)
         positives = probabilities + batch * images * (T.heads * T.classes)
-        q = load(positives, None, tile, is_viewed, 0.0)
+        q = load(positives, None, tile, is_viewed, 0.0, T)
 
     if KIND == OVERCLUSTERING:
         # Loaded no sooner, since the products need its registers.
-        negative = load_scores(views[2], strides[2], tile, is_counted, FROM_LOGITS)
+        negative = load_scores(views[2], strides[2], tile, is_counted, FROM_LOGITS, T)
         by_sum, by_negative = inverse_cross_entropy(p + q, negative, FROM_LOGITS, T)[1:]
         apart = tl.where(is_counted, 0.5 * supervised, 0.0)
         is_used = apart != 0
@@ -86,8 +86,8 @@ def joint_backward(
         if gradients[2] is not None:
             store(gradients[2], tile, is_present, tl.where(is_used, apart * by_negative, 0.0))
     if T.low == 0:
-        by_p = 0.0 if gradients[0] is None else load(grad_probs[0], None, tile, is_viewed, 0.0)
-        by_q = 0.0 if gradients[1] is None else load(grad_probs[1], None, tile, is_viewed, 0.0)
+        by_p = 0.0 if gradients[0] is None else load(grad_probs[0], None, tile, is_viewed, 0.0, T)
+        by_q = 0.0 if gradients[1] is None else load(grad_probs[1], None, tile, is_viewed, 0.0, T)
 
     # A term that nothing uses is dropped, so its NaN cannot reach the other's gradient.
     by_p = tl.where(together == 0, 0.0, together * by_p)

@@ -53,10 +53,10 @@ def joint_forward(
         is_counted = in_mask(mask, entry, is_present)
         is_viewed = is_present if KIND == OVERCLUSTERING else is_counted
         # All are asked for before any is used, so that they travel together.
-        scores = load_scores(views[0], strides[0], tile, is_viewed, FROM_LOGITS)
-        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS and KIND != WINDOW)
+        scores = load_scores(views[0], strides[0], tile, is_viewed, FROM_LOGITS, T)
+        q = load_scores(views[1], strides[1], tile, is_viewed, FROM_LOGITS and KIND != WINDOW, T)
         if KIND == OVERCLUSTERING:
-            negative = load_scores(views[2], strides[2], tile, is_counted, FROM_LOGITS)
+            negative = load_scores(views[2], strides[2], tile, is_counted, FROM_LOGITS, T)
         if KIND == CLASSIFICATION:
             label = load_labels(labels, entry, is_counted, T)
         if FROM_LOGITS:

@@ -50,8 +50,8 @@ def average(
     column = (tl.program_id(0) % pieces).to(tl.int64) * WIDTH + tl.arange(0, WIDTH)[None, :]
     is_present = row < rows
     tile = row, 0, column, row * columns + column, column < columns
-    x = 0.0 if first is None else load(first, strides[0], tile, is_present, 0.0)
-    y = 0.0 if second is None else load(second, strides[1], tile, is_present, 0.0)
+    x = 0.0 if first is None else load(first, strides[0], tile, is_present, 0.0, None)
+    y = 0.0 if second is None else load(second, strides[1], tile, is_present, 0.0, None)
     if steps is not None:
         factor = correction_at(tl.load(steps + row, is_present, 1), log_momentum).to(tl.float32)
     else:

@@ -46,6 +46,7 @@ def tile_gradient(
     "saved",
     "batch",
     "images",
+    "precomputed",
 )
 def temporal_backward(
     logits: tl.tensor,
@@ -61,7 +62,7 @@ def temporal_backward(
     scale: tl.float32,
     batch: tl.int64,
     images: tl.int64,
-    PRECOMPUTED: tl.constexpr,
+    precomputed: tl.int32,
     IS_ENSEMBLE: tl.constexpr,
     T: tl.constexpr,
 ) -> None:
@@ -70,7 +71,7 @@ def temporal_backward(
     of_label = coefficient_of(saved, SUPERVISED, grad_total, given, scale)
     given = grad_output_at(grad_unsupervised, None, None, None)
     of_square = coefficient_of(saved, UNSUPERVISED, grad_total, given, scale)
-    if PRECOMPUTED:
+    if precomputed != 0:
         is_label_done = was_assumed(of_label, saved, SUPERVISED, True)
         if is_label_done & was_assumed(of_square, saved, UNSUPERVISED, True):
             return
@@ -78,8 +79,8 @@ def temporal_backward(
     while number < tiles:
         tile, entry, is_present = tile_at(number, batch, images, T)
         is_counted = in_mask(mask, entry, is_present)
-        scores = load_scores(logits, strides[0], tile, is_counted, True)
-        other = load(compared, strides[1], tile, is_counted, 0.0)
+        scores = load_scores(logits, strides[0], tile, is_counted, True, T)
+        other = load(compared, strides[1], tile, is_counted, 0.0, T)
         label = load_labels(labels, entry, is_counted, T)
         p = softmax(scores, is_counted, T)[0]
         difference = other if IS_ENSEMBLE else p - other
@@ -105,5 +106,5 @@ def temporal_gradient(kind: Kind, inputs: Inputs, options: Options, call: Backwa
         plan.options,
         *(logits, call.intermediate if is_ensemble else inputs.targets, strides),
         *(call.gradients[0], inputs.labels, inputs.mask, *call.grad_outputs, call.saved),
-        *(float(call.scale), *sizes, call.precomputed, is_ensemble, plan.tiling),
+        *(float(call.scale), *sizes, int(call.precomputed), is_ensemble, plan.tiling),
     )

@@ -72,20 +72,20 @@ def temporal_forward(
     while number < tiles:
         tile, entry, is_present = tile_at(number, batch, images, T)
         is_counted = in_mask(mask, entry, is_present)
-        scores = load_scores(logits, strides[0], tile, is_counted, True)
+        scores = load_scores(logits, strides[0], tile, is_counted, True, T)
         label = load_labels(labels, entry, is_counted, T)
         if IS_ENSEMBLE:
             sample = tl.load(index + entry, is_counted, -1)
             is_known = (sample >= 0) & (sample < size)
             is_seen = tl.load(counts + sample, is_known, 0) > 0
-            target = load_scores(targets, None, stored_tile(tile, sample, T), is_seen, OF_LOGITS)
+            target = load_scores(targets, None, stored_tile(tile, sample, T), is_seen, OF_LOGITS, T)
             if OF_LOGITS:
                 target = softmax(target, is_seen, T)[0]
             if last_rows is not None:
                 # Saves the update a launch.
                 tl.store(last_rows + sample, 0, is_known)
         else:
-            target = load(targets, strides[1], tile, is_counted, 0.0)
+            target = load(targets, strides[1], tile, is_counted, 0.0, T)
         p, normaliser = softmax(scores, is_counted, T)
         losses += cross_entropy(scores, normaliser, label, T)
         own_labels += (label >= 0).to(tl.int32)

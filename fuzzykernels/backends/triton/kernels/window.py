@@ -28,7 +28,7 @@ def plane_probabilities(
 ) -> None:
     tile, entry, is_present = tile_at(tl.program_id(0).to(tl.int64), batch, images, T)
     is_counted = in_mask(mask, entry, is_present)
-    p = load_scores(view, strides, tile, is_counted, FROM_LOGITS)
+    p = load_scores(view, strides, tile, is_counted, FROM_LOGITS, T)
     store(out, tile, is_present, softmax(p, is_counted, T)[0] if FROM_LOGITS else p)
 
 

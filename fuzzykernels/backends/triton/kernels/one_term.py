@@ -1,0 +1,200 @@
+"""The losses with one term: inverse cross-entropy, soft cross-entropy and the consistency losses.
+
+One kernel is both passes, so a first training step compiles it once.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from fuzzykernels.backends.interface import Backward, Gradients
+from fuzzykernels.backends.kinds import Inputs, Kind, Options
+from fuzzykernels.backends.triton.blocks.complement import inverse_cross_entropy
+from fuzzykernels.backends.triton.blocks.counting import counted_rows, partial_counts_of
+from fuzzykernels.backends.triton.blocks.divergence import consistency, soft_cross_entropy
+from fuzzykernels.backends.triton.blocks.softmax import load_scores, softmax
+from fuzzykernels.backends.triton.blocks.terms import (
+    SUPERVISED,
+    UNSUPERVISED,
+    coefficient_of,
+    empty_tallies,
+    grad_output_at,
+    grad_strides,
+    scale_of,
+    store_tally,
+    was_assumed,
+)
+from fuzzykernels.backends.triton.blocks.tiles import count_tiles, in_mask, item_of, store, tile_at
+from fuzzykernels.backends.triton.launching import kernel, launch, plan_rows
+from fuzzykernels.backends.triton.plans import Plan
+
+_INVERSE = tl.constexpr(Kind.INVERSE_CROSS_ENTROPY.value)
+_SOFT = tl.constexpr(Kind.SOFT_CROSS_ENTROPY.value)
+# What a launch is for: the forward pass of a sum or of a mean, the backward pass, or that pass
+# unless the forward one has written the right gradients.
+_SUM, _MEAN, _BACKWARD, _CHECK = map(tl.constexpr, range(4))
+# Null pointers for what a pass does not use. None would make it another kernel.
+_NO_FLOAT32, _NO_FLOAT64 = (
+    torch.empty(0, dtype=dtype, device="cpu") for dtype in (torch.float32, torch.float64)
+)
+
+
+@triton.jit
+def _rows(
+    views: tl.tuple,
+    strides: tl.tuple,
+    constants: tl.tuple,
+    gradients: tl.tuple,
+    place: tl.tuple,
+    coefficient: tl.tensor,
+    KIND: tl.constexpr,
+    FROM_LOGITS: tl.constexpr,
+    T: tl.constexpr,
+) -> tl.tuple:
+    """Return the rows' weighted losses, divisors and weights. Write the gradients with room."""
+    tile, entry, is_present = place
+    is_counted = in_mask(constants[0], entry, is_present)
+    weight = is_counted.to(tl.float32)
+    if constants[1] is not None:
+        weight = tl.load(constants[1] + entry, is_counted, 0.0)
+    scores = load_scores(views[0], strides[0], tile, is_counted, FROM_LOGITS, T)
+    other = load_scores(views[1], strides[1], tile, is_counted, FROM_LOGITS and KIND != _SOFT, T)
+    divisor, is_active = weight, is_counted
+    if KIND == _INVERSE:
+        p = softmax(scores, is_counted, T)[0] if FROM_LOGITS else scores
+        loss, by_anchor, by_other = inverse_cross_entropy(p, other, FROM_LOGITS, T)
+        if FROM_LOGITS:
+            by_anchor = p * (by_anchor - loss)
+    elif KIND == _SOFT:
+        loss, by_anchor, is_active = soft_cross_entropy(scores, other, constants[2], T)
+        divisor = tl.where(is_active, weight, 0.0)
+    else:
+        loss, by_anchor, by_other, is_active = consistency(
+            scores, other, constants[3], constants[4], KIND, T
+        )
+    is_active &= weight != 0
+    slope = tl.where(is_active, coefficient * weight, 0.0)
+    if gradients[0] is not None:
+        store(gradients[0], tile, is_present, tl.where(slope == 0, 0.0, slope * by_anchor))
+    if gradients[1] is not None:
+        store(gradients[1], tile, is_present, tl.where(slope == 0, 0.0, slope * by_other))
+    return tl.where(is_active, weight * loss, 0.0), divisor, weight
+
+
+@kernel(
+    *("mask", "sample_weight", "class_weight", "batch", "images"),
+    *("purpose", "tallies", "partial_counts", "grad_output", "saved"),
+)
+def one_term(
+    views: tl.tuple,
+    strides: tl.tuple,
+    mask: tl.tensor,
+    sample_weight: tl.tensor,
+    class_weight: tl.tensor,
+    sharpness: tl.tensor,
+    threshold: tl.float32,
+    batch: tl.int64,
+    images: tl.int64,
+    gradients: tl.tuple,
+    KIND: tl.constexpr,
+    FROM_LOGITS: tl.constexpr,
+    T: tl.constexpr,
+    purpose: tl.int32,
+    tallies: tl.tensor,
+    partial_counts: tl.tensor,
+    row_losses: tl.tensor,
+    grad_output: tl.tensor,
+    output_strides: tl.tuple,
+    saved: tl.tensor,
+    scale: tl.float32,
+) -> None:
+    """A program takes every so many tiles. Forward, gradients are those of a `grad_output` of 1.
+
+    Which rows of soft targets are zeros shows only as they are read, so those gradients take none
+    to be. A second term's divisor is above 1 if that was wrong.
+    """
+    coefficient = tl.full((), 1, tl.float32)
+    if purpose == _MEAN:
+        counted = counted_rows(sample_weight, mask, partial_counts, batch * images)[0]
+        coefficient = scale_of(counted * T.heads)
+    if purpose >= _BACKWARD:
+        given = tl.load(grad_output) if output_strides is None else 1.0
+        coefficient = coefficient_of(saved, SUPERVISED, None, given, scale)
+        is_right = was_assumed(coefficient, saved, SUPERVISED, False)
+        if (purpose == _CHECK) & is_right & was_assumed(1.0, saved, UNSUPERVISED, False):
+            return
+    constants = mask, sample_weight, class_weight, sharpness, threshold
+    losses = tl.full((1, T.rows, 1), 0, tl.float64)
+    divisors, unlabelled = losses, tl.full((1, T.rows, 1), 0, tl.int32)
+    number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, images, T)
+    while number < tiles:
+        place = tile_at(number, batch, images, T)
+        of_rows = coefficient
+        if output_strides is not None:
+            of_rows *= grad_output_at(grad_output, output_strides, place[0], place[2])
+        loss, divisor, weight = _rows(
+            views, strides, constants, gradients, place, of_rows, KIND, FROM_LOGITS, T
+        )
+        losses += loss
+        divisors += divisor
+        unlabelled = tl.where(divisor != weight, 2, unlabelled)
+        if row_losses is not None:
+            tl.store(row_losses + item_of(place[0], place[1], T), loss, place[2])
+        number += tl.num_programs(0)
+    if purpose < _BACKWARD:
+        store_tally(tallies, SUPERVISED, tl.sum(losses), tl.sum(divisors))
+        store_tally(tallies, UNSUPERVISED, 0.0, tl.max(unlabelled) if KIND == _SOFT else 0.0)
+
+
+def _planned(
+    kind: Kind, inputs: Inputs, options: Options, gradients: Gradients | None
+) -> tuple[Plan, tuple[object, ...]]:
+    """The plan, and the arguments that both passes share."""
+    anchor, is_inverse = inputs.anchor, kind == Kind.INVERSE_CROSS_ENTROPY
+    other = inputs.targets if kind == Kind.SOFT_CROSS_ENTROPY else inputs[1 + is_inverse]
+    assert other is not None
+    if other.dim() < anchor.dim():
+        other = other[:, None].expand_as(anchor)
+    plan, strides, *sizes = plan_rows(options, anchor, other)
+    is_sharpened = options.temperature != 1 and kind != Kind.PSEUDO_LABEL
+    return plan, (
+        *((anchor, other), strides, inputs.mask, inputs.sample_weight, inputs.class_weight),
+        *(1 / options.temperature if is_sharpened else None, options.threshold, *sizes),
+        (gradients[0], gradients[1 + is_inverse]) if gradients else (None, None),
+        *(int(kind), bool(options.from_logits), plan.tiling),
+    )
+
+
+def one_term_sums(
+    kind: Kind, inputs: Inputs, options: Options, rows: Tensor | None, gradients: Gradients | None
+) -> Tensor:
+    """Return the tallies, and fill ``rows`` or ``gradients``."""
+    plan, arguments = _planned(kind, inputs, options, gradients)
+    counts = tallies = empty_tallies(inputs.anchor, plan.parts)
+    if is_mean := gradients is not None and options.reduction == "mean":
+        counts = partial_counts_of(inputs.sample_weight, inputs.mask, tallies)
+    launch(
+        one_term,
+        inputs.anchor,
+        plan.parts,
+        plan.options,
+        *(*arguments, (_MEAN if is_mean else _SUM).value, tallies, counts, rows),
+        *(_NO_FLOAT32, None, _NO_FLOAT32, 1.0),
+    )
+    return tallies
+
+
+def one_term_gradients(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
+    (grad_output,) = call.grad_outputs
+    assert grad_output is not None
+    plan, arguments = _planned(kind, inputs, options, call.gradients)
+    launch(
+        one_term,
+        inputs.anchor,
+        plan.backward_programs(call.precomputed),
+        plan.options,
+        *(*arguments, (_CHECK if call.precomputed else _BACKWARD).value),
+        *(_NO_FLOAT64, _NO_FLOAT64, None, grad_output, grad_strides(grad_output, options.planes)),
+        *(call.saved, float(call.scale)),
+    )
