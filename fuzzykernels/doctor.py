@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from fuzzykernels import backends, machine
+from fuzzykernels.backends.interface import LaunchError
 from fuzzykernels.bench.cases import LOSSES, Case
 
 __all__ = ["Finding", "diagnose"]
@@ -42,6 +43,8 @@ def _examine(backend: str, device: torch.device) -> tuple[str, str]:
         return "unavailable", reason
     try:
         error, name = _largest_error(backend, device)
+    except LaunchError as problem:
+        return "FAILS", f"auto passes over it. {problem}"
     except Exception as problem:  # a broken driver or compiler can raise anything
         return "FAILS", f"{type(problem).__name__}: {problem}"
     if error > _TOLERANCE:

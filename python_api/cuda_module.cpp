@@ -45,6 +45,9 @@ PYBIND11_MODULE(_cuda, module) {
   Module<Gpu>::define(module);
   FastPath<Gpu>::define(module);
   Gpu::torch_core = Torch::attribute("_C");
+  const py::module_ interface = py::module_::import("fuzzykernels.backends.interface");
+  py::register_local_exception<fk::cuda::LaunchError>(module, "LaunchError",
+                                                      interface.attr("LaunchError"));
   module.def("problem", fk::cuda::Backend::problem);
   module.attr("is_emulated") = kIsEmulated;
 #ifdef FK_EMULATED

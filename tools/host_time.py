@@ -1,53 +1,69 @@
-"""Times the host's side of each CUDA loss, with launches that do nothing. It needs no GPU."""
+"""Times the host's side of each loss on both GPU backends, with launches that do nothing.
 
-from collections.abc import Callable
+It needs no GPU. With the calculated device times, that gives the table for ``backend="auto"``,
+which is written unless a GPU has measured one.
+"""
+
+import json
+import os
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
-from torch import Tensor
 
+from fuzzykernels import machine
+from fuzzykernels.backends import gpu, values
 from fuzzykernels.bench.cases import LOSSES, Case
 from fuzzykernels.bench.roofline import empty_step
 from fuzzykernels.bench.timing import interleaved
-from tools.gpu_model.recording import idle_cuda
+from tools.gpu_check import preferences
+from tools.gpu_model.recording import idle_cuda, idle_triton
+from tools.gpu_model.sources import ROOT
 
-_SECONDS = 3
-
-
-class _Empty(torch.autograd.Function):
-    """Allocates a scalar and each input's gradient, and computes nothing."""
-
-    @staticmethod
-    def forward(ctx: Any, *views: Tensor) -> Tensor:
-        ctx.views = views
-        return views[0].new_empty(())
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, ...]:
-        return tuple(map(torch.empty_like, ctx.views))
+_SECONDS, _CPU = 2, torch.device("cpu")
 
 
-def _empty_on(leaves: list[Tensor]) -> Callable[[], object]:
-    upstream = torch.ones(())
-    return lambda: torch.autograd.grad(_Empty.apply(*leaves), leaves, upstream)
+def _measure() -> dict[str, dict[str, float]]:
+    """Forward + backward in µs, at small shapes: a GPU's allocator takes as long for any size."""
+    times = {}
+    unchecked = dict.fromkeys(("check_scores", "check_labels", "check_index"), lambda *_: None)
+    # Only CPU tensors have their values checked.
+    with idle_cuda(records=False), idle_triton(), mock.patch.multiple(values, **unchecked):
+        for name, loss in LOSSES.items():
+            if "-" not in name:
+                case = Case(name, loss.shapes[0], _CPU)
+                steps = {backend: case.fused(backend) for backend in gpu.NAMES}
+                timings = interleaved(steps | {"empty": empty_step(_CPU)}, _CPU, _SECONDS)
+                times[name] = {each: round(timing.median, 1) for each, timing in timings.items()}
+                print(name, times[name])
+    return times
+
+
+def _as_benchmarks(host: dict[str, dict[str, float]]) -> list[dict[str, Any]]:
+    """A graph's replay takes the device's time, and an eager call the host's as well."""
+    calculated = json.loads((ROOT / "benchmarks" / "gpu-model.json").read_text("utf-8"))
+    rows: dict[object, dict[str, Any]] = {}
+    for result in calculated["results"]:
+        loss, backend, device = result["loss"], result["backend"], result["predicted_us"]
+        row = rows.setdefault(
+            (loss, *result["shape"], result["dtype"]), result | {"contenders": {}}
+        )
+        row["contenders"][backend] = {"median_us": device + host[loss.partition("-")[0]][backend]}
+        row["contenders"][f"{backend}, graph replay"] = {"median_us": device}
+    return list(rows.values())
 
 
 def main() -> None:
-    cpu = torch.device("cpu")
-    print("Forward + backward in µs, with no launch, beside two empty autograd Functions.\n")
-    print(f"{'Loss':<31}{'Shape':<10}{'cuda':>6}{'On the same inputs':>20}{'On one element':>18}")
-    with idle_cuda(records=False):
-        for name, loss in LOSSES.items():
-            if loss.ranks == (4,):  # torch's own operations would run on the CPU, and be timed
-                continue
-            # A GPU's allocator takes as long for any size, which the CPU's does not.
-            case = Case(name, loss.shapes[0], cpu)
-            steps = {"cuda": case.fused("cuda"), "same": _empty_on(case.leaves)}
-            timings = interleaved(steps | {"least": empty_step(cpu)}, cpu, _SECONDS)
-            ours, *empties = (timing.median for timing in timings.values())
-            same, least = (f"{empty:.0f} ({ours / empty:.2f}×)" for empty in empties)
-            size = "×".join(map(str, case.shape))
-            print(f"{name:<31}{size:<10}{ours:>6.0f}{same:>20}{least:>18}")
+    os.environ.pop("TRITON_INTERPRET", None)
+    host = _measure()
+    stored = {"format": 1, "machine": machine.describe(_CPU), "results": host}
+    (ROOT / "benchmarks" / "host-time.json").write_text(
+        json.dumps(stored, indent=1) + "\n", "utf-8"
+    )
+    if gpu.PREFERENCES["measured_on"] is None:
+        table = json.dumps(preferences.derive(_as_benchmarks(host), None), indent=2)
+        Path(gpu.__file__).with_name("preferences.json").write_text(table + "\n", "utf-8")
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from fuzzykernels.backends import gpu, native
+from fuzzykernels.backends import fallback, gpu, native
 from fuzzykernels.backends.interface import Kernels
 
 NAMES = ("cpu", "cuda", "triton", "reference")
 _MAX_CLASSES = {"cpu": 65_536, "cuda": 4096, "triton": 4096}
 _MAX_WITH_RADIUS = 128
+_OR_NEXT = " or next"
 
 
 def why_unavailable(name: str, device: torch.device) -> str | None:
@@ -66,9 +67,9 @@ def choose_compiled(backend: str, loss: str, like: Tensor) -> str | None:
     if is_transformed():
         return None
     if like.is_cuda:
-        if backend == "auto":
-            backend = gpu.in_order(loss, like.numel())[0]
-        problem = backend != "cuda" or gpu.problem("cuda", "cuda", like.get_device())
+        names = gpu.in_order(loss, like.numel()) if backend == "auto" else (backend,)
+        problem = names[:1] != ("cuda",) or gpu.problem("cuda", "cuda", like.get_device())
+        backend = as_asked(backend, "cuda")
     elif backend == "cuda":  # only in the emulator
         problem = gpu.problem("cuda", "cpu", None)
     else:
@@ -94,11 +95,16 @@ def choose(backend: str, loss: str, like: Tensor, classes: int, radius: int = 0)
     return backend
 
 
+def as_asked(backend: str, chosen: str) -> str:
+    """The chosen backend's name for ``kernels``. Under ``auto``, another may stand in for it."""
+    return chosen + _OR_NEXT if backend == "auto" and chosen in gpu.NAMES else chosen
+
+
 def kernels(name: str) -> Kernels:
-    """The kernels of a fused backend that ``choose`` returned."""
+    """The kernels of a fused backend that ``choose`` or ``as_asked`` returned."""
     if name == "cpu":
         return native.cpu_module
-    return native.cuda_module if name == "cuda" else gpu.triton_kernels()
+    return gpu.kernels(name) if name in gpu.NAMES else fallback.kernels(name.removesuffix(_OR_NEXT))
 
 
 def widest_joint(name: str) -> int:

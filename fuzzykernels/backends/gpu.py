@@ -4,28 +4,41 @@ import functools
 import importlib
 import json
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.torch_version import TorchVersion
 
 from fuzzykernels.backends import native
 
-_OLDEST_FOR_TRITON = (8, 0)
+NAMES = ("cuda", "triton")
+_OLDEST_TRITON, _OLDEST_FOR_TRITON = "3.6", (8, 0)
 
 # For each loss, pairs of the most elements an input has and the faster backend up to there.
 # `make gpu-check` measures a new table.
 PREFERENCES = json.loads(Path(__file__).with_name("preferences.json").read_text("utf-8"))
 
+# Why `auto` passes over a backend for the rest of this process.
+FAILURES: dict[str, str] = {}
 
-def in_order(loss: str, elements: int) -> tuple[str, str]:
+
+def pass_over(name: str, error: Exception) -> None:
+    """Take a backend whose kernel failed out of ``in_order``."""
+    FAILURES[name] = str(error)
+    warnings.warn(f'backend="auto" no longer uses {name!r}. {error}', RuntimeWarning, stacklevel=2)
+
+
+def in_order(loss: str, elements: int) -> tuple[str, ...]:
     """The GPU backends, the faster first. Past a loss's last entry, that entry still holds."""
     first = PREFERENCES["default"]
     for most_elements, backend in PREFERENCES["losses"].get(loss, ()):
         first = backend
         if elements <= most_elements:
             break
-    return ("cuda", "triton") if first == "cuda" else ("triton", "cuda")
+    names = NAMES if first == NAMES[0] else NAMES[::-1]
+    return tuple([name for name in names if name not in FAILURES]) if FAILURES else names
 
 
 @functools.cache
@@ -34,12 +47,20 @@ def triton_kernels() -> Any:
     return importlib.import_module("fuzzykernels.backends.triton")
 
 
+def kernels(name: str) -> Any:
+    """The ``Kernels`` of "cuda" or "triton"."""
+    return native.cuda_module if name == "cuda" else triton_kernels()
+
+
 @functools.cache
 def _triton_import_problem() -> str | None:
     try:
+        version = importlib.import_module("triton").__version__
+        if TorchVersion(version) < _OLDEST_TRITON:
+            return f"it needs Triton {_OLDEST_TRITON} or later, and this is {version}"
         triton_kernels()
-    except ImportError as error:
-        return f"Triton did not load ({error})"
+    except Exception as error:  # another release of Triton can raise anything
+        return f"Triton did not load ({type(error).__name__}: {error})"
     return None
 
 

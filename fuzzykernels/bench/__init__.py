@@ -13,6 +13,7 @@ from fuzzykernels import machine
 from fuzzykernels.bench import roofline, sweeps
 from fuzzykernels.bench.cases import LOSSES, Case, Shape
 from fuzzykernels.bench.compare import compare
+from fuzzykernels.data.packages import require
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.extra import require_extra
 
@@ -103,6 +104,7 @@ def _check(suite: str, losses: Sequence[str] | None, plot: str | Path | None) ->
             raise UserError("--plot needs matplotlib; run: pip install matplotlib")
     if suite == "training":
         require_extra()
+        require("--suite training", "timm", "torchvision")
 
 
 def _shape(given: str | Shape) -> Shape:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 from tools.gpu_check.steps import BACKENDS
@@ -23,14 +23,15 @@ def faster(row: dict[str, Any], replayed: bool = False) -> str | None:
     return min(times, key=times.__getitem__, default=None)
 
 
-def preferred(row: dict[str, Any]) -> str | None:
-    """The backend with the smaller product of wall and replay time, if both were timed.
+def preferred(*rows: dict[str, Any]) -> str | None:
+    """The backend with the smaller product of all wall and replay times, if both were timed.
 
-    One table serves eager calls and graphs, since a graph must capture the kernels that its
-    warm-up loaded. By the product, a backend may lose in one by less than it wins in the other.
+    One table serves every type, and eager calls as well as graphs, since a graph must capture the
+    kernels that its warm-up loaded. By the product, a backend may lose in one by less than it wins
+    in another.
     """
     scores = dict.fromkeys(BACKENDS, 1.0)
-    for replayed in (False, True):
+    for row, replayed in product(rows, (False, True)):
         times = {name: time for name in BACKENDS if (time := microseconds(row, name, replayed))}
         if times.keys() == scores.keys():
             scores = {name: scores[name] * times[name] for name in scores}
@@ -51,10 +52,13 @@ def _ranges(winners: list[tuple[int, str]]) -> list[list[Any]]:
 
 def derive(rows: Sequence[dict[str, Any]], measured_on: str | None) -> dict[str, Any] | None:
     """What fuzzykernels/backends/preferences.json holds, or None if no case timed both backends."""
+    cases: dict[tuple[str, int], list[dict[str, Any]]] = {}
+    for row in filter(preferred, rows):
+        # A variant of a loss, such as consistency_loss-kl, has that loss's entry.
+        cases.setdefault((row["loss"].partition("-")[0], math.prod(row["shape"])), []).append(row)
     winners: dict[str, list[tuple[int, str]]] = {}
-    for row in rows:
-        if backend := preferred(row):
-            winners.setdefault(row["loss"], []).append((math.prod(row["shape"]), backend))
+    for (loss, size), timed in cases.items():
+        winners.setdefault(loss, []).append((size, str(preferred(*timed))))
     if not winners:
         return None
     wins = Counter(backend for each in winners.values() for _, backend in each)

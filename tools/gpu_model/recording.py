@@ -146,7 +146,7 @@ def _pack(kinds: Any, arguments: Any, packed: bytearray) -> bytearray:
 class _TritonDriver:
     """Stands where Triton's CUDA driver does, so its own JIT specialises and compiles each call."""
 
-    recorder: Recorder
+    recorder: Recorder | None
     get_current_device = get_current_stream = staticmethod(lambda *_: 0)
 
     def __init__(self) -> None:
@@ -168,6 +168,8 @@ class _TritonDriver:
 
     def launcher_cls(self, source: Any, metadata: Any) -> Any:
         def launch(x: int, y: int, z: int, stream: int, kernel: sass.Kernel, *rest: Any) -> None:
+            if self.recorder is None:
+                return
             arguments = _pack(source.signature.values(), rest[4:], bytearray())
             # Two pointers to scratch memory follow, which these kernels do not use.
             arguments += bytes(24)
@@ -181,15 +183,16 @@ class _TritonDriver:
 
 
 @contextlib.contextmanager
-def _triton(recorder: Recorder) -> Iterator[None]:
+def idle_triton(recorder: Recorder | None = None) -> Iterator[None]:
+    """Within this, ``backend="triton"`` takes CPU tensors, and only a recorder sees a launch."""
     import triton
 
     # Triton keeps each launcher with its compiled kernel, longer than one recorder lives.
     _TritonDriver.recorder = recorder
     triton.runtime.driver.set_active(_TritonDriver())
     with (
-        mock.patch.object(gpu, "problem", return_value=None),
-        mock.patch.object(torch.cuda, "current_device", return_value=-1),
+        mock.patch.object(gpu, "problem", lambda *_: None),
+        mock.patch.object(torch.cuda, "current_device", lambda: -1),
     ):
         yield
 
@@ -202,7 +205,7 @@ def record(
     recorder = Recorder([*cubins, *installed], sample_threads)
     recorder.keep(case.inputs)
     with (
-        (_cuda if backend == "cuda" else _triton)(recorder),
+        (_cuda if backend == "cuda" else idle_triton)(recorder),
         recorder,
         # The losses would take the recorder for a compiler, and leave their eager path.
         mock.patch.object(torch._C, "_len_torch_dispatch_stack", lambda: 0),

@@ -47,10 +47,11 @@ def dispatch(loss: Loss, inputs: Inputs, options: Options, group: Group, backend
     checks.group(group)
     check_signature(loss.kind, inputs, options)
     shape, class_dim = inputs.anchor.shape, options.class_dim
-    backend = backends.choose(backend, loss.name, inputs.anchor, shape[class_dim], options.radius)
-    inputs, options = positions.arranged(loss.kind, inputs, options, backend)
+    chosen = backends.choose(backend, loss.name, inputs.anchor, shape[class_dim], options.radius)
+    inputs, options = positions.arranged(loss.kind, inputs, options, chosen)
     # The kernels notice bad values as they go, which saves Python a pass over large inputs.
     losses = _fast_path(loss, inputs, options, backend) if is_eager and class_dim == 1 else None
+    backend = backends.as_asked(backend, chosen)
     losses = losses or _checked(loss, autograd.saveable(inputs), options, group, backend)
     if class_dim == 1 and has_row_losses(loss.kind, options):
         return (losses[0].view(shape[0], *shape[2:]),)

@@ -152,7 +152,7 @@ def dispatch_ema(
     momentum, step = check(ensemble, values, momentum, step)
     # An elementwise update has no limit on the number of classes.
     like = values if values.dtype == torch.float64 else ensemble
-    backend = backends.choose(backend, "ema_update", like, 0)
+    backend = backends.as_asked(backend, backends.choose(backend, "ema_update", like, 0))
     if backend == "reference":
         return equation(ensemble, values, momentum, step)
     if ensemble.dim() < 4 or ensemble.is_contiguous() or isinstance(step, Tensor):

@@ -183,8 +183,8 @@ class Method(nn.Module, Recipe, ABC):
 
     def fused(self, loss: str, logits: Tensor) -> dict[str, Any]:
         """The ``backend`` and ``group`` for a loss of this package, by its name."""
-        backend = backends.choose(self.settings.backend, loss, logits, logits.shape[-1])
-        self.served.add(backend)
+        backend = self.settings.backend
+        self.served.add(backends.choose(backend, loss, logits, logits.shape[-1]))
         return {"backend": backend, "group": self.shard.group}
 
     def soft_cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:

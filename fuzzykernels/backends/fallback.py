@@ -1,0 +1,79 @@
+"""A GPU backend's kernels as ``auto`` runs them: a step that cannot launch goes to another backend.
+
+Triton compiles each kernel at its first launch, so a failure may come as late as ``backward()``, or
+inside a compiled graph. Backends share the formats of their steps, so any one can take over there.
+Later calls never get this far, since ``auto`` then passes over the backend that failed.
+"""
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from fuzzykernels.backends import gpu, native
+from fuzzykernels.backends.interface import LaunchError
+
+# These may answer None, which leaves the call to the steps.
+_SHORTCUTS = ("forward", "prepared_backward", "ema_fast_path")
+# Each step, and which of its arguments it writes to.
+_STEPS: dict[str, Callable[..., object]] = {
+    "sums": lambda kind, inputs, options, *out: out,
+    "finish": lambda kind, tallies, joints, options, out: out,
+    "backward": lambda kind, inputs, options, call: call.gradients,
+    "ensemble_update": lambda inputs, options: (inputs.averages, inputs.counts),
+    "window_sums": lambda inputs, options, out: out,
+    "ema": lambda *arguments: arguments[-2:],
+}
+
+
+def _tensors(values: object) -> list[Tensor]:
+    return [each for each in tree_leaves(values) if isinstance(each, Tensor)]
+
+
+def _shortcut(name: str, step: str, *arguments: Any) -> Any:
+    if name in gpu.FAILURES or (run := getattr(gpu.kernels(name), step, None)) is None:
+        return None
+    try:
+        return run(*arguments)
+    except LaunchError as error:
+        gpu.pass_over(name, error)
+        return None
+
+
+def _step(first: str, step: str, *arguments: Any) -> Any:
+    for name in sorted(gpu.NAMES, key=first.__ne__):
+        if name in gpu.FAILURES:
+            continue
+        if name == first or not gpu.problem(name, "cuda", _tensors(arguments)[0].get_device()):
+            try:
+                return getattr(gpu.kernels(name), step)(*arguments)
+            except LaunchError as error:
+                gpu.pass_over(name, error)
+    return _on_the_cpu(step, arguments)
+
+
+def _on_the_cpu(step: str, arguments: tuple[Any, ...]) -> Any:
+    if native.CPU_PROBLEM:
+        raise LaunchError(f"no backend is left to finish this call: {gpu.FAILURES}")
+    copies = tree_map_only(Tensor, lambda each: each.detach().cpu(), arguments)
+    results = getattr(native.cpu_module, step)(*copies)
+    written = _STEPS[step]
+    for out, copy in zip(_tensors(written(*arguments)), _tensors(written(*copies)), strict=True):
+        out.detach().copy_(copy)
+    device = _tensors(arguments)[0].device
+    return tree_map_only(Tensor, lambda each: each.to(device), results)
+
+
+@functools.cache
+def kernels(name: str) -> Any:
+    """The ``Kernels`` that start with the GPU backend of this name."""
+    own = gpu.kernels(name)
+    return SimpleNamespace(
+        widest_joint=own.widest_joint,
+        prepared_layouts=getattr(own, "prepared_layouts", None),
+        **{step: functools.partial(_shortcut, name, step) for step in _SHORTCUTS},
+        **{step: functools.partial(_step, name, step) for step in _STEPS},
+    )
