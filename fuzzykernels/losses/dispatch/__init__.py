@@ -19,10 +19,10 @@ from fuzzykernels.backends.distributed import Group
 from fuzzykernels.backends.interface import Losses
 from fuzzykernels.backends.kinds import Inputs, Kind, Options, check_signature, has_row_losses
 from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch import autograd, exported, general, operator, positions
+from fuzzykernels.losses.dispatch import autograd, general, operator, positions
 from fuzzykernels.losses.dispatch.tracing import is_traced, needs_operator
 
-__all__ = ["Loss", "dispatch", "exported"]
+__all__ = ["Loss", "dispatch"]
 
 
 class Loss(NamedTuple):

@@ -174,13 +174,6 @@ def _as_tensor(weight: Weight, like: Tensor) -> Tensor:
     return torch.ones((), dtype=torch.float32, device=like.device) * weight
 
 
-def loss_operator(
-    kind: Kind, inputs: Inputs, options: Options, backend: str, group: str | None
-) -> list[Tensor]:
-    """The operator's own results. The weights must be tensors."""
-    return _loss_operator(*inputs, *options[:_OPTIONS], kind.value, backend, group)
-
-
 def call(kind: Kind, inputs: Inputs, options: Options, backend: str, group: Group) -> Losses:
     """A loss through the operators, from checked arguments."""
     anchor, name = inputs.anchor, distributed.name_of(group)
@@ -189,7 +182,7 @@ def call(kind: Kind, inputs: Inputs, options: Options, backend: str, group: Grou
         unsupervised_weight=_as_tensor(options.unsupervised_weight, anchor),
         marginal_weight=_as_tensor(options.marginal_weight, anchor),
     )
-    results = loss_operator(kind, inputs, constants, backend, name)
+    results = _loss_operator(*inputs, *constants[:_OPTIONS], kind.value, backend, name)
     if options.update:
         state = inputs.averages, inputs.counts, updating_rows(inputs)
         update_operator(anchor.detach(), *state, options.momentum, options.of_logits, backend, name)
