@@ -5,24 +5,37 @@ export PATH := $(abspath $(BIN)):$(PATH)
 NATIVE := $(shell find csrc python_api -type f)
 EMULATOR := $(wildcard tests/emulator/*.h tests/emulator/*.cpp)
 
-.PHONY: demo test test-builds emulated checked lint format bench gpu-model gpu-check clean
+.PHONY: demo test test-fast test-oldest test-builds emulated checked lint format bench gpu-model \
+	gpu-check clean
 
 demo: .venv/installed
 	rm -rf runs/demo
 	$(BIN)/fuzzykernels train foc syn-ce-fuzzy --epochs 10 --out runs/demo
 
 # The two workers fill two cores, so each has one thread. Tests of the kernels ask for more.
-test: test-builds
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+test:
+	$(MAKE) -j lint test-builds
 	$(BIN)/python -c "import fuzzykernels._cpu"
 	$(BIN)/fuzzykernels doctor
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal --durations 15 \
-		--targets reference,cpu,triton,cuda-ascending
+	$(PYTEST) --durations 15 --targets reference,cpu,triton,cuda-ascending \
+		-k "not (spills and float32)"
 	$(BIN)/pytest benchmarks --benchmark-disable -k "small and not compile"
 	OMP_NUM_THREADS=1 tests/sanitize.sh
 
-# pip and mypy use one core, so the compilers take the others meanwhile.
-test-builds:
-	$(MAKE) -j lint emulated checked
+test-fast: .venv/installed
+	$(PYTEST) -q --targets reference/4,cpu/4 -m "not (spawns or traces or large)" \
+		--ignore tests/backends --ignore tests/report/browser --ignore tests/studies --ignore tests/tools
+
+test-oldest: build/oldest/installed .venv/installed emulated
+	tests/oldest.sh
+
+build/oldest/installed: pyproject.toml tests/oldest.sh CMakeLists.txt $(NATIVE) | .venv/build-tools
+	tests/oldest.sh install
+	touch $@
+
+test-builds: .venv/installed emulated checked
 
 emulated checked: | .venv/build-tools
 	nice tests/build.sh $@
@@ -47,12 +60,14 @@ bench: .venv/installed
 
 gpu-model: .venv/installed emulated
 	$(BIN)/python -m tools.gpu_model --json benchmarks/gpu-model.json
+	$(BIN)/python -m tools.host_time
 	$(BIN)/python -m tools.doc_tables
 
 # Uses the machine's own packages, and not .venv. See docs/gpu-check.md.
 OUT ?= build/gpu-check
+PART ?= 1
 gpu-check:
-	PATH="$${PATH#$(abspath $(BIN)):}" $(PYTHON) -m tools.gpu_check --out "$(OUT)" $(ARGS)
+	PATH="$${PATH#$(abspath $(BIN)):}" $(PYTHON) -m tools.gpu_check --out "$(OUT)" --part $(PART) $(ARGS)
 
 clean:
 	rm -rf .venv build

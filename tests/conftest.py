@@ -1,6 +1,7 @@
 import csv
 import gc
 import os
+import zlib
 
 # Threads that spin while they wait make the suite four times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -14,13 +15,14 @@ if not torch.cuda.is_available():
 
 pytest.register_assert_rewrite("parity")
 
-from parity.targets import select  # noqa: E402
+from parity.targets import select, thinning  # noqa: E402
 
 
 def pytest_addoption(parser):
     parser.addoption(
         "--targets",
-        help="backends or targets for the parity tests, such as cpu,reference or cpu-avx2",
+        help="backends or targets for the parity tests, such as cpu,reference or cpu-avx2; "
+        "cpu/4 runs a fixed quarter of the tests on each of its targets",
     )
 
 
@@ -37,6 +39,15 @@ def pytest_generate_tests(metafunc):
             # These test the Python around a backend, which its instruction sets share.
             targets = list({(each.backend, each.device): each for each in targets[::-1]}.values())
         metafunc.parametrize("target", targets, ids=lambda each: each.name, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_kept(item):
+        target = getattr(item, "callspec", None) and item.callspec.params.get("target")
+        one_in = thinning(config.getoption("--targets"), target) if target else 1
+        return zlib.crc32(item.nodeid.encode()) % 1009 % one_in == 0
+
+    items[:] = filter(is_kept, list(items))
 
 
 def pytest_collection_finish():

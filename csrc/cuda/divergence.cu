@@ -56,19 +56,18 @@ class Teacher {
     is_confident = !(1 / (is_judged_apart ? plain : sum_) < in.threshold);
   }
 
-  // It leaves the teacher's gradient by its probabilities in `logs`, as the next one does.
-  FK_DEVICE float squared_error(Values& x, int classes) {
+  // It leaves the teacher's gradient by its probabilities in `logs`, as the next one does. Its loss
+  // is a sum over the classes, and its gradients are half of that sum's.
+  FK_DEVICE float squared_error(Values& x) {
     softmax(classes_, x, true);
     normalise();
-    const float slope = 2 / float(classes);
     const float squares = classes_.sum([&](int slot) {
-      const float difference = x[slot] - t_[slot];
-      logs_[slot] = -slope * difference;
-      return difference * difference;
+      logs_[slot] = t_[slot] - x[slot];
+      return logs_[slot] * logs_[slot];
     });
     const float mean = centre(classes_, x, logs_);
     classes_.each([&](int slot) { x[slot] *= mean - logs_[slot]; });
-    return 0.5f * slope * squares;
+    return squares;
   }
 
   FK_DEVICE float relative_entropy(Values& x) {
@@ -130,6 +129,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   if (pass.is_done(Kind::soft_cross_entropy)) return;
   const Classes<kSlots> classes(plan);
   const bool is_soft = in.kind == Kind::soft_cross_entropy;
+  const float per_class = 1 / float(plan.classes);
   Tally tally{};
   Coefficients slopes{};
   bool has_unlabelled = false;
@@ -147,6 +147,8 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       tile.store(gradient, to, buffer);
     };
     float loss, divisor = weight;
+    const float slope =
+        in.kind == Kind::consistency_mse ? 2 * per_class * slopes.supervised : slopes.supervised;
     if (is_soft) {
       const float total = classes.sum([&](int slot) { return t[slot]; });
       loss = soft_cross_entropy(in, classes, x, t, total);
@@ -155,13 +157,12 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     } else {
       Teacher<kSlots> teacher(in, classes, t);
       loss = in.kind == Kind::pseudo_label      ? teacher.pseudo_label(x)
-             : in.kind == Kind::consistency_mse ? teacher.squared_error(x, plan.classes)
+             : in.kind == Kind::consistency_mse ? teacher.squared_error(x) * per_class
                                                 : teacher.relative_entropy(x);
       if (!teacher.is_confident) weight = 0;
       if (views.teacher_gradient.data) {
         teacher.differentiate();
-        write(t, weight != 0 ? in.inverse_temperature * slopes.supervised : 0.0f,
-              views.teacher_gradient, 1);
+        write(t, weight != 0 ? in.inverse_temperature * slope : 0.0f, views.teacher_gradient, 1);
       }
     }
     if (pass.is_forward() && tile.is_present() && classes.group.lane == 0) {
@@ -170,7 +171,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       if (pass.sums.rows) pass.sums.rows[in.item(tile.row, tile.head)] = loss;
     }
     if (!views.anchor_gradient.data) return;
-    write(x, weight != 0 ? weight * slopes.supervised : 0.0f, views.anchor_gradient, 0);
+    write(x, weight != 0 ? weight * slope : 0.0f, views.anchor_gradient, 0);
   });
   if (!pass.is_forward()) return;
   tally.unsupervised_count = has_unlabelled ? 2 : 0;  // A divisor of 1 would look like none.

@@ -52,10 +52,16 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
 }  // namespace
 
 void inverse_pass(Place place, const Inputs& in, const RowPass& pass) {
-  const RowPlan plan = row_plan(in);
+  RowPlan plan = row_plan(in);
   const auto operand = [&](const View& view) { return Operand(view, plan, heads_in_turn(in)); };
   const Operands views{operand(in.anchor), operand(in.negative), operand(pass.gradients.anchor),
                        operand(pass.gradients.negative)};
+  const GradOutput& given = pass.grad_outputs.supervised;
+  plan.needs_heads = in.mask || pass.sums.rows || given.row_stride || given.head_stride;
+  for (const Operand& view :
+       {views.anchor, views.negative, views.anchor_gradient, views.negative_gradient}) {
+    plan.needs_heads |= view.data && !view.tile_vectors;
+  }
   RowSlots::with(plan, [&](auto slots) {
     launch(place, pass.grid(plan), inverse_rows<decltype(slots)::value>, in, pass, views, plan);
   });

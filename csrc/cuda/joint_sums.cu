@@ -20,7 +20,7 @@ struct Layout {
   static constexpr int kSquarePitch = 20, kSquare = 16 * kSquarePitch;
   static constexpr int kSharedBytes =
       4 * std::max(2 * kTurnRows * kPitch, kBands*(kBands + 1) / 2 * kSquare);
-  static constexpr int kResident = kSlots > 24 ? 1 : 16 / kBands;
+  static constexpr int kResident = kSlots > 22 ? 1 : 16 / kBands;
 
   // One wave, if that leaves few enough rows to add up in float32. A part costs a k×k matrix.
   static int64_t part_rows(const Inputs& in) {

@@ -12,6 +12,9 @@ constexpr int kRowThreads = 128, kVectorBytes = 16;
 // How many blocks of kRowThreads should fit a multiprocessor, if a thread holds three rows. Left to
 // itself, the compiler spills a few registers to fit one block more.
 FK_INLINE constexpr int resident_blocks(int slots) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ != 900
+  if (slots > 22) return 2;  // Three only just fit sm_90.
+#endif
   return slots <= 6 ? 6 : slots <= 10 ? 5 : slots <= 18 ? 4 : 3;
 }
 
@@ -44,6 +47,8 @@ struct RowPlan {
   int classes, slots, log_lanes, lanes, tile_rows, tile_threads;
   int64_t items = 0;  // the rows of all heads
   Divisor inner;      // the heads of a row, or the rows of an image
+
+  bool needs_heads = true;  // or nothing asks for the row and head of a whole tile's items
 
   FK_INLINE RowPlan(int64_t count, int slots_a_lane, int log_of_lanes)
       : classes(int(count)),
@@ -101,7 +106,7 @@ struct Slots {
   }
 };
 
-using RowSlots = Slots<6, 10, 18, 24, 32>;
+using RowSlots = Slots<6, 10, 18, 22, 32>;
 // For kernels that are a small part of their loss's time, and so not worth five compilations.
 using CoarseSlots = Slots<10, 18, 32>;
 

@@ -47,12 +47,12 @@ FK_DEVICE float centre(const Classes<kSlots>& classes, const Row<kSlots>& p, Row
   return classes.sum([&](int slot) { return p[slot] * (u[slot] -= top); });
 }
 
-// Turns a gradient by probabilities into one by logits, in place: p (u − ⟨p, u⟩).
+// Turns a gradient by probabilities into one by logits, in place: p (scale (u − ⟨p, u⟩) + offset).
 template <int kSlots>
 FK_DEVICE void softmax_backward(const Classes<kSlots>& classes, const Row<kSlots>& p,
-                                Row<kSlots>& u) {
-  const float mean = centre(classes, p, u);
-  classes.each([&](int slot) { u[slot] = p[slot] * (u[slot] - mean); });
+                                Row<kSlots>& u, float scale = 1, float offset = 0) {
+  const float mean = scale * centre(classes, p, u) - offset;
+  classes.each([&](int slot) { u[slot] = p[slot] * fmaf(scale, u[slot], -mean); });
 }
 
 // A row's label. One past the last class makes the loss NaN, and has no gradient.
@@ -71,18 +71,28 @@ class Label {
   }
   FK_DEVICE float loss_of_probability(float picked) const { return checked(-logf(picked)); }
 
+  // By logits its gradient is this times p, less this at the label.
+  FK_DEVICE float slope(float coefficient) const { return class_ >= 0 ? coefficient : 0.0f; }
+
+  template <int kSlots>
+  FK_DEVICE void subtract(const Classes<kSlots>& classes, float amount, Row<kSlots>& row) const {
+    const int own = class_ >= 0 ? classes.slot_of(class_) : -1;
+    classes.each([&](int slot) {
+      if (slot == own) row[slot] -= amount;
+    });
+  }
+
   template <int kSlots>
   FK_DEVICE void add_gradient(const Classes<kSlots>& classes, const Row<kSlots>& p,
                               bool from_logits, float coefficient, Row<kSlots>& gradient) const {
-    if (class_ < 0 || coefficient == 0) return;
-    const int own = classes.slot_of(class_);
+    if (slope(coefficient) == 0) return;
     if (from_logits) {
-      return classes.each(
-          [&](int slot) { gradient[slot] += coefficient * (slot == own ? p[slot] - 1 : p[slot]); });
+      classes.each([&](int slot) { gradient[slot] += coefficient * p[slot]; });
+    } else {
+      const int own = classes.slot_of(class_);
+      coefficient /= classes.own_sum([&](int slot) { return slot == own ? p[slot] : 0.0f; });
     }
-    const float slope =
-        coefficient / classes.own_sum([&](int slot) { return slot == own ? p[slot] : 0.0f; });
-    classes.each([&](int slot) { gradient[slot] -= slot == own ? slope : 0.0f; });
+    subtract(classes, coefficient, gradient);
   }
 
   bool is_given;

@@ -90,12 +90,13 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       }
     }
     if (!views.gradient.data) return;
-    softmax_backward(classes, p, d);
-    const float of_difference = 2 * coefficients.unsupervised;
-    classes.each([&](int slot) { d[slot] *= of_difference; });
+    const float of_difference = counts ? 2 * coefficients.unsupervised : 0.0f;
+    const float of_label = label.slope(coefficients.supervised);
     // A term that nothing uses is dropped, so its NaN cannot reach the other's gradient.
-    classes.clear_unless(of_difference != 0 && counts, d);
-    label.add_gradient(classes, p, true, coefficients.supervised, d);
+    classes.clear_unless(of_difference != 0, d);
+    softmax_backward(classes, p, d, of_difference, of_label);
+    label.subtract(classes, of_label, d);
+    classes.clear_unless(of_difference != 0 || of_label != 0, d);
     tile.store(d, views.gradient, 0);
   });
   if (pass.is_forward()) add_tallies(tally, kRowThreads, pass.sums.tallies + blockIdx.x);

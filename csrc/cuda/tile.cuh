@@ -26,7 +26,7 @@ class Tile {
     is_whole_ = first + (kRowThreads >> plan.log_lanes) <= plan.items;
     buffers_ = int(threadIdx.x & -plan.tile_threads) * 4 * kSlots * buffers;
     has_buffers_ = true;
-    if (in.heads == 1) return;
+    if (in.heads == 1 || (is_whole_ && !plan.needs_heads)) return;
     const auto [outer, rest] = plan.inner.divide(row);
     row = in.planes ? rest : outer, head = unsigned(in.planes ? outer : rest);
   }

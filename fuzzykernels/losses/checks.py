@@ -60,7 +60,7 @@ def alike(name: str, tensor: Any, first_name: str, first: Tensor) -> None:
 
 
 def _refuse_listed_heads(name: str, given: Any, with_heads: bool) -> None:
-    if isinstance(given, list | tuple) and given and isinstance(given[0], Tensor):
+    if isinstance(given, (list, tuple)) and given and isinstance(given[0], Tensor):
         advice = "call the loss once for each head"
         if with_heads:
             advice = f"stack heads as torch.stack({name}, dim=1), which is (batch, heads, classes)"

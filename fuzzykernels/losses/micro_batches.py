@@ -29,8 +29,8 @@ _TOLERATED_CHANGE = 0.02
 
 
 def _two(name: str, value: Any, expected: str) -> tuple[Any, Any]:
-    if not isinstance(value, tuple | list) or len(value) != 2:
-        length = f" of {len(value)}" if isinstance(value, tuple | list) else ""
+    if not isinstance(value, (tuple, list)) or len(value) != 2:
+        length = f" of {len(value)}" if isinstance(value, (tuple, list)) else ""
         raise TypeError(f"{name} is a {type(value).__name__}{length}; expected {expected}")
     return value[0], value[1]
 

@@ -1,6 +1,7 @@
 """Compiles the Triton kernels with no GPU, and prints what each needs of one.
 
-    python tests/backends/triton_resources.py [--branches | --fewer] [--json] [ARCHITECTURE ...]
+    python tests/backends/triton_resources.py [--branches | --fewer] [--dtype TYPE] [--json]
+        [ARCHITECTURE ...]
 
 The public functions run on CPU tensors against a driver that only names a target. Triton's own
 launcher then specialises and compiles each call as it would on that GPU, and nothing is launched.
@@ -29,6 +30,14 @@ from fuzzykernels.backends.kinds import Inputs, Kind, Options
 from fuzzykernels.bench.cases import LOSSES, Case
 
 CPU = torch.device("cpu")
+# Between them, these launch every kernel that the benchmarks do.
+_FEWER = {
+    "inverse_cross_entropy": [(8192, 5, 70)],
+    "overclustering_loss": [(8192, 5, 70)],
+    "mutual_information_loss-radius": [(8, 15, 128, 128)],
+    "TemporalEnsemble": [(4096, 1000)],
+    "ema_update": [(100, 10)],
+}
 
 
 class Driver:
@@ -78,21 +87,17 @@ def resources(kernel):
         "registers": used["REG"],
         "spilled": used["STACK"] + used["LOCAL"],
         "shared": kernel.metadata.shared + used["SHARED"],
-        "coarse": bool(re.search(r"tf32|\bmma\.|wgmma|tcgen05", kernel.asm["ptx"])),
+        "tensor_cores": bool(re.search(r"\bmma\.|wgmma|tcgen05", kernel.asm["ptx"])),
         "atomics": sorted(set(re.findall(r"\b(?:atom|red)\.[\w.]+", kernel.asm["ptx"]))),
     }
 
 
-def benchmarks(fewer=False):
+def benchmarks(fewer, dtype):
     """Pixels come in a few rows, as a kernel is not compiled for their number."""
-    # These run the kernels of another loss, with less in them.
-    lighter = ("mutual_information_loss", "classification_loss") if fewer else ()
     for name, loss in LOSSES.items():
-        if fewer and "-" in name and "radius" not in name:
-            continue
-        for shape in [max(loss.shapes)] if name in lighter else loss.shapes:
+        for shape in _FEWER.get(name, ()) if fewer else loss.shapes:
             cut = (*shape[:2], 3, shape[3]) if len(shape) == 4 else shape
-            yield f"{name} {shape}", Case(name, cut, CPU).fused("triton")
+            yield f"{name} {shape}", Case(name, cut, CPU, getattr(torch, dtype)).fused("triton")
 
 
 def _differentiated(function, shape, views, dtype=torch.float32, strided=False, **options):
@@ -187,14 +192,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("architectures", nargs="*", type=int, default=[80, 90, 100])
     parser.add_argument("--branches", action="store_true", help="not the benchmark shapes")
-    parser.add_argument("--fewer", action="store_true", help="one shape of the lighter losses")
+    parser.add_argument("--fewer", action="store_true", help="each kernel about once")
+    parser.add_argument("--dtype", default="float32", help="of the benchmarks' inputs")
     parser.add_argument("--json", action="store_true", help="one object a line")
     options = parser.parse_args()
     line = (
         "sm_{architecture:<4}{case:<44}{kernel:<24}{programs:>5} programs {warps:>2} warps "
         "{registers:>3} registers {shared:>6} B shared {spilled} B spilled"
     )
-    steps = branches if options.branches else functools.partial(benchmarks, options.fewer)
+    steps = branches if options.branches else lambda: benchmarks(options.fewer, options.dtype)
     for architecture in options.architectures:
         for row in measure(steps, architecture):
             print(json.dumps(row) if options.json else line.format(**row), flush=True)

@@ -83,8 +83,16 @@ def select(names):
     targets = all_targets()
     if not names:
         return targets
-    wanted = set(names.split(","))
+    wanted = {name.partition("/")[0] for name in names.split(",")}
     known = {name for target in targets for name in (target.name, target.backend)}
     if wanted - known:
         raise pytest.UsageError(f"--targets has {sorted(wanted - known)}; use {sorted(known)}")
     return [target for target in targets if wanted & {target.name, target.backend}]
+
+
+def thinning(names, target):
+    """N if the list has the target as ``name/N``, which asks for one test in N."""
+    for name, _, one_in in (each.partition("/") for each in (names or "").split(",")):
+        if one_in and name in (target.name, target.backend):
+            return int(one_in)
+    return 1

@@ -28,7 +28,7 @@ ROWS = (37, 515)
 # in a warp and in a block, and ten slots in each smaller number of lanes.
 _WIDEST_JOINT = 128
 _CUDA_WIDTHS = sorted(
-    {slots * lanes for slots in (6, 10, 18, 24, 32) for lanes in (4, 32, 128)}
+    {slots * lanes for slots in (6, 10, 18, 22, 32) for lanes in (4, 32, 128)}
     | {10 * lanes for lanes in (1, 2, 8, 16)}
 )
 # Triton compiles at run time, so it gets a narrow joint, a tiled one, a wide one and wide rows.

@@ -30,6 +30,7 @@ from fuzzykernels.backends.triton.kernels.joint_forward import (
     plan_with_joint,
 )
 from fuzzykernels.backends.triton.launching import disguised, kernel, launch
+from fuzzykernels.backends.triton.plans import SPARE_REGISTERS
 
 
 @kernel("labels", "mask", "grad_total", "grad_supervised", "grad_unsupervised", "batch", "images")
@@ -112,11 +113,12 @@ def joint_gradients(kind: Kind, inputs: Inputs, options: Options, call: Backward
     grad_outputs = as_terms(kind, call.grad_outputs)
     per_head = grad_outputs.unsupervised
     has_heads = per_head is not None and per_head.dim()
+    is_light = call.intermediate is not None and inputs.negative is None
     launch(
         joint_backward,
         inputs.anchor,
         plan.tiles,
-        plan.options,
+        plan.options | SPARE_REGISTERS if is_light else plan.options,
         *(inputs[:3], strides, call.gradients, inputs.labels, inputs.mask),
         *(call.intermediate, call.grad_probs, *grad_outputs),
         disguised(0, per_head.stride(0), 0) if per_head is not None and has_heads else None,
