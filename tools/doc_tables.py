@@ -1,10 +1,12 @@
 """Writes the manual's benchmark tables from the stored results, between their marker comments."""
 
 import json
+import math
 import re
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.backends import gpu
 from fuzzykernels.bench.table import markdown
 from fuzzykernels.tables import text_table
 
@@ -23,11 +25,10 @@ _HEADLINE = [
 ]
 _CALCULATED = {
     "µs": ("float32", "predicted_us", ".0f"),
-    "Instr/B": ("float32", "instructions_per_byte", ".1f"),
-    "In bfloat16": ("bfloat16", "instructions_per_byte", ".1f"),
+    "µs in bfloat16": ("bfloat16", "predicted_us", ".0f"),
+    "Instr/B in bfloat16": ("bfloat16", "instructions_per_byte", ".1f"),
     "÷ least": ("float32", "bytes_over_least", ".2f"),
     "Sector": ("float32", "sector_share", ".0%"),
-    "FFMA": ("float32", "multiply_add_share", ".0%"),
 }
 _LARGE_BYTES = 10**7
 
@@ -61,19 +62,30 @@ def _calculated() -> str:
         values = (row.get(key) for row in rows if row["dtype"] == dtype)
         return " / ".join(format(value, form) for value in values if value is not None)
 
+    def auto(row: dict[str, Any]) -> str:
+        return gpu.in_order(row["loss"].partition("-")[0], math.prod(row["shape"]))[0]
+
     lines = [
-        [*case, *(cell(rows, *column) for column in _CALCULATED.values())]
+        [*case, *(cell(rows, *column) for column in _CALCULATED.values()), auto(rows[0])]
         for case, rows in cases.items()
         if rows[0]["bytes"] >= _LARGE_BYTES
     ]
-    return text_table(["Loss", "Shape", *_CALCULATED], lines)
+    return text_table(["Loss", "Shape", *_CALCULATED, "`auto`"], lines)
+
+
+def _host_times() -> str:
+    results = _stored("host-time")["results"].items()
+    lines = [[loss, *(f"{time:.0f}" for time in times.values())] for loss, times in results]
+    return text_table(["Loss", "`cuda`", "`triton`", "An empty Function"], lines)
 
 
 def regenerated(page: Path) -> str:
     """The page's text, with its tables as the stored results have them."""
 
     def table(marked: re.Match[str]) -> str:
-        own = {"headline": _headline, "gpu-model": _calculated}.get(marked[2])
+        own = {"headline": _headline, "gpu-model": _calculated, "host-time": _host_times}.get(
+            marked[2]
+        )
         return f"{marked[1]}\n{own() if own else markdown(_stored(marked[2]))}\n\n{marked[3]}"
 
     return _MARKED.sub(table, page.read_text("utf-8"))

@@ -27,7 +27,8 @@ _SECONDS, _CPU = 2, torch.device("cpu")
 def _measure() -> dict[str, dict[str, float]]:
     """Forward + backward in µs, at small shapes: a GPU's allocator takes as long for any size."""
     times = {}
-    unchecked = dict.fromkeys(("check_scores", "check_labels", "check_index"), lambda *_: None)
+    checks = "check_scores", "check_labels", "check_index"
+    unchecked: dict[str, Any] = dict.fromkeys(checks, lambda *_: None)
     # Only CPU tensors have their values checked.
     with idle_cuda(records=False), idle_triton(), mock.patch.multiple(values, **unchecked):
         for name, loss in LOSSES.items():

@@ -164,12 +164,6 @@ def test_what_cannot_be_followed_is_an_error(listing, message):
         run(listing, words())
 
 
-def test_multiply_adds_are_counted_in_the_product_loop_alone():
-    loop = "LDS R8, [RZ+0x400];" + "FFMA R9, R8, R7, R9;" * 6
-    loop += "VIADD R4, R4, 0x1; ISETP.LT.AND P0, PT, R4, 0x5, PT; @P0 BRA 0x30;"
-    assert run(loop + "FFMA R9, R9, R9, R9;" * 9, words())["multiply_add_share"] == 6 / 10
-
-
 @pytest.mark.parametrize(
     ("threads", "registers", "shared", "resident"),
     [(256, 32, 0, 8), (256, 126, 0, 2), (256, 129, 0, 1), (32, 16, 0, 32), (128, 32, 48 << 10, 4)],

@@ -16,6 +16,8 @@ from timm.models._hub import save_for_hf
 from fuzzykernels.cli import main
 from fuzzykernels.train import export
 
+pytestmark = pytest.mark.large
+
 
 @pytest.fixture(autouse=True)
 def bare_machine(monkeypatch):

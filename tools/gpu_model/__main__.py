@@ -52,10 +52,6 @@ def _results(options: argparse.Namespace) -> Iterator[model.Figures]:
             case = Case(name, shape, torch.device("cpu"), getattr(torch, dtype))
             traces, _ = record(case, backend, options.cubin, options.sample)
             launches = [model.launch_figures(each) for each in traces]
-            if not case.loss.has_joint or any(each["limit"] == "flops" for each in launches):
-                # No product is ours, whatever their arithmetic looks like.
-                for each in launches:
-                    each |= {"product_multiply_adds": 0, "multiply_add_share": None}
             place = {"loss": name, "shape": shape, "dtype": dtype, "backend": backend}
             yield place | model.step_figures(launches, case.least_bytes) | {"kernels": launches}
 

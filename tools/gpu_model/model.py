@@ -1,6 +1,5 @@
 """From a launch's counts to its figures and its time on an H100."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -33,7 +32,6 @@ HARDWARE = (
 # A multiprocessor does 16 of these a cycle.
 _SPECIAL = ("MUFU", "F2F", "F2I", "I2F", "FRND")
 _TENSOR = ("HMMA", "HGMMA")
-_LOADS = ("LDS", "LDG", "LD", "LDSM")
 
 
 def resident_blocks(launch: Launch) -> int:
@@ -51,42 +49,6 @@ def _tensor_flops(i: Instruction) -> float:
     else:
         size = 16 * 8 * int(i.modifiers[0][3:])
     return size * (2 if "TF32" in i else 1)
-
-
-def product_loops(code: Sequence[Instruction], executed: Sequence[float]) -> tuple[float, float]:
-    """The FFMAs executed in matrix products, and all the instructions executed there.
-
-    A product is an innermost loop without a MUFU, or, if it was unrolled, a stretch of code between
-    MUFUs, shuffles, barriers and loops. It has 4 or 32 FFMAs, in that order, that multiply two
-    registers of which one comes straight from a load.
-    """
-    loaded, is_product = set[int](), []
-    for i in code:
-        factors = [each[1:] for each in i.operands[1:3] if each[0] == "R" and each[1:].isdigit()]
-        is_product.append(
-            i.opcode == "FFMA" and len(factors) == 2 and not loaded.isdisjoint(map(int, factors))
-        )
-        (loaded.update if i.opcode in _LOADS else loaded.difference_update)(i.results)
-    loops = [
-        range(i.target, end + 1)
-        for end, i in enumerate(code)
-        if i.opcode == "BRA" and i.target < end and executed[end]
-    ]
-    tight = [
-        loop
-        for loop in loops
-        if not any(other[-1] in loop[:-1] for other in loops)
-        and not any(code[n].opcode == "MUFU" and executed[n] for n in loop)
-    ]
-    cuts = {n for n, i in enumerate(code) if i.opcode in ("MUFU", "SHFL", "BAR", "EXIT")}
-    cuts -= {n for loop in tight for n in loop}
-    cuts |= {0, len(code), *(n for loop in loops for n in (loop.start, loop.stop))}
-    multiply_adds = total = 0.0
-    for part in itertools.starmap(range, itertools.pairwise(sorted(cuts))):
-        if sum(is_product[n] for n in part) >= (4 if part in tight else 32):
-            multiply_adds += sum(executed[n] for n in part if code[n].opcode == "FFMA")
-            total += sum(executed[n] for n in part)
-    return multiply_adds, total
 
 
 def _time(trace: Trace, figures: Figures) -> tuple[float, str]:
@@ -130,7 +92,6 @@ def launch_figures(trace: Trace | TorchOperation) -> Figures:
         is_move = i.opcode == "IMAD" and "MOV" in i
         is_sized = i.opcode[:2] in ("LD", "ST") and i.access_bytes != 4
         opcodes[i.opcode + ".MOV" * is_move + f".{8 * i.access_bytes}" * is_sized] += round(count)
-    multiply_adds, in_products = product_loops(kernel.code, trace.executed.tolist())
     figures = {
         "kernel": kernel.name,
         "blocks": launch.blocks,
@@ -143,8 +104,6 @@ def launch_figures(trace: Trace | TorchOperation) -> Figures:
         "bytes": round(trace.memory.dram_bytes()),
         "widest_load": trace.memory.widest["load"],
         "widest_store": trace.memory.widest["store"],
-        "product_multiply_adds": multiply_adds,
-        "product_instructions": in_products,
         "tensor_cores": any(opcodes[name] for name in _TENSOR),
         "opcodes": dict((+opcodes).most_common()),
         **{name: float(count) for name, count in trace.memory.counts.items()},
@@ -162,16 +121,13 @@ def _ratios(launches: Sequence[Figures]) -> Figures:
         "instructions_per_byte": ratio("instructions", "bytes", WARP),
         "sector_share": ratio("used_bytes", "sector_bytes"),
         "conflicts_per_access": ratio("bank_conflicts", "shared_passes"),
-        "multiply_add_share": ratio("product_multiply_adds", "product_instructions"),
     }
 
 
 def step_figures(launches: Sequence[Figures], least_bytes: int) -> Figures:
-    """Blocks are those of the slowest launch, and multiply-adds of the worst large product."""
+    """Blocks are those of the slowest launch."""
     ours = [each for each in launches if "opcodes" in each]
     slowest = max(ours, key=lambda each: each["predicted_us"])
-    most = max(each["product_multiply_adds"] for each in ours)
-    large = [each for each in ours if each["product_multiply_adds"] > most / 10]
     moved = sum(each["bytes"] for each in launches)
     return {
         "predicted_us": sum(each["predicted_us"] for each in launches),
@@ -181,7 +137,6 @@ def step_figures(launches: Sequence[Figures], least_bytes: int) -> Figures:
         "least_bytes": least_bytes,
         "bytes_over_least": moved / least_bytes,
         **_ratios(ours),
-        "multiply_add_share": min((each["multiply_add_share"] for each in large), default=None),
         "tensor_cores": any(each["tensor_cores"] for each in ours),
         "spilled_bytes": max(each["spilled_bytes"] for each in ours),
         **{name: slowest[name] for name in ("blocks", "slots", "limit")},

@@ -13,7 +13,7 @@ _TRAFFIC: tuple[Column, ...] = (
     ("MB", 7, "{megabytes:.2f}"),
     ("Blocks/slots", 12, "{blocks}/{slots}"),
     ("Spill", 5, "{spilled_bytes}"),
-    ("FFMA", 6, "{product}"),
+    ("Tensor", 6, "{tensor_cores}"),
     ("Sector", 6, "{sector_share:.0%}"),
     ("Conflicts", 9, "{conflicts_per_access:.2f}"),
 )
@@ -55,10 +55,7 @@ def heading(columns: Sequence[Column], markdown: bool) -> str:
 def row(columns: Sequence[Column], figures: Figures, markdown: bool) -> str:
     known = {name: value for name, value in figures.items() if value is not None}
     known |= {"megabytes": known["bytes"] / 1e6, "size": "×".join(map(str, known.get("shape", ())))}
-    if known.get("tensor_cores"):
-        known["product"] = "tensor"
-    elif "multiply_add_share" in known:
-        known["product"] = f"{known['multiply_add_share']:.0%}"
+    known["tensor_cores"] = "yes" if known.get("tensor_cores") else ""
 
     def cell(template: str) -> str:
         try:
