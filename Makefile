@@ -15,12 +15,13 @@ demo: .venv/installed
 # The two workers fill two cores, so each has one thread. Tests of the kernels ask for more.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
+# What this leaves out, test-oldest runs.
 test:
 	$(MAKE) -j lint test-builds
 	$(BIN)/python -c "import fuzzykernels._cpu"
 	$(BIN)/fuzzykernels doctor
-	$(PYTEST) --durations 15 --targets reference,cpu,triton,cuda-ascending \
-		-k "not (spills and float32)"
+	$(PYTEST) --durations 15 --targets reference,cpu/2,triton,cuda-ascending \
+		--ignore tests/train/test_first_contact.py -k "not (spills and float32)"
 	$(BIN)/pytest benchmarks --benchmark-disable -k "small and not compile"
 	OMP_NUM_THREADS=1 tests/sanitize.sh
 

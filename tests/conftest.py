@@ -42,10 +42,15 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
+    """With ``name/N``, a backend's targets take each test in turn, so that few tests have none."""
+    names = config.getoption("--targets")
+    turns = {target.name: turn for turn, target in enumerate(select(names))}
+
     def is_kept(item):
-        target = getattr(item, "callspec", None) and item.callspec.params.get("target")
-        one_in = thinning(config.getoption("--targets"), target) if target else 1
-        return zlib.crc32(item.nodeid.encode()) % 1009 % one_in == 0
+        if not (target := getattr(item, "callspec", None) and item.callspec.params.get("target")):
+            return True
+        number = zlib.crc32(item.nodeid.replace(target.name, "").encode()) % 1009
+        return (number + turns[target.name]) % thinning(names, target) == 0
 
     items[:] = filter(is_kept, list(items))
 

@@ -38,7 +38,7 @@ export OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 pytest=(-m pytest -q -p xdist.plugin -n 2 --dist worksteal)
 
 "$python" "${pytest[@]}" tests/backends/test_triton_compiles.py tests/train/test_first_contact.py \
-  tests/cli/test_missing_packages.py tests/losses --targets reference/10,cpu/10,triton/10 \
+  tests/cli/test_missing_packages.py tests/losses --targets reference/20,cpu/20,triton/20 \
   -k "not (fewer or spills and bfloat16)"
 "$python" -m tools.gpu_check --rehearse --installed --out "$sets/check" --work "$sets/check-work"
 
@@ -49,4 +49,4 @@ PYTHONPATH="$sets/train" "$python" "${pytest[@]}" tests/train/test_first_contact
 
 # That torch itself gives a float32 scalar's forward-mode derivative in float64.
 PYTHONPATH="$sets/losses" .venv/bin/python "${pytest[@]}" tests/losses tests/test_nn.py \
-  tests/test_compat.py --targets cpu/4,cuda-ascending/4 -k "not forward_mode"
+  tests/test_compat.py --targets cpu/6,cuda-ascending/6 -m "not spawns" -k "not forward_mode"

@@ -12,7 +12,7 @@ preload=$(ldd "$FK_CHECKED_BUILD"/_cpu*.so | awk '/libasan|libstdc\+\+/ { print 
 
 # Python never frees everything, so leaks are not reported. A report goes to descriptor 2 as the
 # process dies, which pytest's default capture would swallow. Tests of the Python around the
-# kernels are left out, and each target takes half of the rest, which have all run unsanitized.
+# kernels are left out, and each target takes half of the rest, as all have run unsanitized.
 LD_PRELOAD="$preload" \
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:allocator_may_return_null=1:detect_stack_use_after_return=0 \
   UBSAN_OPTIONS=print_stacktrace=1 \
