@@ -17,7 +17,7 @@ NAMES = ("cuda", "triton")
 _OLDEST_TRITON, _OLDEST_FOR_TRITON = "3.6", (8, 0)
 
 # For each loss, pairs of the most elements an input has and the faster backend up to there.
-# `make gpu-check` measures a new table.
+# It is calculated until `measured_on` names a GPU, and `make gpu-check` measures a new one.
 PREFERENCES = json.loads(Path(__file__).with_name("preferences.json").read_text("utf-8"))
 
 # Why `auto` passes over a backend for the rest of this process.
