@@ -32,11 +32,15 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "large: takes seconds, and far longer under a sanitizer")
 
 
+def _is_shared(test):
+    """Whether it tests the Python around a backend, which its instruction sets share."""
+    return any(test.get_closest_marker(name) for name in ("spawns", "traces"))
+
+
 def pytest_generate_tests(metafunc):
     if "target" in metafunc.fixturenames:
         targets = select(metafunc.config.getoption("--targets"))
-        if any(metafunc.definition.get_closest_marker(name) for name in ("spawns", "traces")):
-            # These test the Python around a backend, which its instruction sets share.
+        if _is_shared(metafunc.definition):
             targets = list({(each.backend, each.device): each for each in targets[::-1]}.values())
         metafunc.parametrize("target", targets, ids=lambda each: each.name, indirect=True)
 
@@ -44,13 +48,20 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     """With ``name/N``, a backend's targets take each test in turn, so that few tests have none."""
     names = config.getoption("--targets")
-    turns = {target.name: turn for turn, target in enumerate(select(names))}
+    targets = select(names)
+    turns = {target.name: turn for turn, target in enumerate(targets)}
 
     def is_kept(item):
         if not (target := getattr(item, "callspec", None) and item.callspec.params.get("target")):
             return True
         number = zlib.crc32(item.nodeid.replace(target.name, "").encode()) % 1009
-        return (number + turns[target.name]) % thinning(names, target) == 0
+        # The one target of a shared test stands for its whole backend, so it takes all their turns.
+        served = [each for each in targets if each.backend == target.backend]
+        one_in = thinning(names, target)
+        return any(
+            (number + turns[each.name]) % one_in == 0
+            for each in (served if _is_shared(item) else [target])
+        )
 
     items[:] = filter(is_kept, list(items))
 
