@@ -14,7 +14,7 @@ from torch.torch_version import TorchVersion
 from fuzzykernels.backends import native
 
 NAMES = ("cuda", "triton")
-_OLDEST_TRITON, _OLDEST_FOR_TRITON = "3.6", (8, 0)
+_OLDEST_TRITON, _LEAST_CAPABILITY = "3.6", (8, 0)
 
 # For each loss, pairs of the most elements an input has and the faster backend up to there.
 # It is calculated until `measured_on` names a GPU, and `make gpu-check` measures a new one.
@@ -82,7 +82,7 @@ def _device_problem(name: str, index: int) -> str | None:
         return f"torch finds no GPU cuda:{index}"
     if name == "cuda":
         return _module_problem(index)
-    if torch.cuda.get_device_capability(index) < _OLDEST_FOR_TRITON:
+    if torch.cuda.get_device_capability(index) < _LEAST_CAPABILITY:
         return "Triton needs a GPU of compute capability 8.0 or later"
     return _triton_import_problem()
 

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -100,8 +99,7 @@ def _check(suite: str, losses: Sequence[str] | None, plot: str | Path | None) ->
                 f"--plot is {str(plot)!r}; expected a {', '.join(_PICTURES)} file in a folder "
                 "that exists"
             )
-        if not find_spec("matplotlib"):
-            raise UserError("--plot needs matplotlib; run: pip install matplotlib")
+        require("--plot", "matplotlib")
     if suite == "training":
         require_extra()
         require("--suite training", "timm", "torchvision")
