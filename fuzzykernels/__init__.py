@@ -7,14 +7,16 @@ from fuzzykernels.losses.consistency import consistency_loss
 from fuzzykernels.losses.ema import ema_update
 from fuzzykernels.losses.ensemble import TemporalEnsemble
 from fuzzykernels.losses.inverse_cross_entropy import inverse_cross_entropy
-from fuzzykernels.losses.micro_batches import micro_batched_mutual_information_loss
 from fuzzykernels.losses.mutual_information import joint_distribution, mutual_information_loss
+from fuzzykernels.losses.mutual_information.micro_batches import (
+    micro_batched_mutual_information_loss,
+)
 from fuzzykernels.losses.overclustering import overclustering_loss
 from fuzzykernels.losses.soft_cross_entropy import soft_cross_entropy
 from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
 from fuzzykernels.losses.terms import LossTerms
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "LossTerms",

@@ -1,6 +1,5 @@
 """The call shapes of existing IIC and temporal-ensembling code, so that one import swaps them."""
 
-import numbers
 import sys
 
 import numpy as np
@@ -8,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fuzzykernels.backends import reference, values
-from fuzzykernels.backends.kinds import LOG_FLOOR, Inputs, Options, Weight
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch import dispatch
-from fuzzykernels.losses.mutual_information import LOSS, unnormalised_joint
+from fuzzykernels.backends import distributed, reference
+from fuzzykernels.backends.distributed import GroupChoice
+from fuzzykernels.backends.interface import LOG_FLOOR, Weight
+from fuzzykernels.losses import joint
+from fuzzykernels.losses.dispatch import checks, dispatch, values
+from fuzzykernels.losses.mutual_information import JOINT, LOSS
+from fuzzykernels.losses.mutual_information.shifts import check_radius
 from fuzzykernels.losses.temporal_ensembling import temporal_ensembling_loss
 
 __all__ = [
@@ -25,40 +26,48 @@ __all__ = [
 _SOFTMAX_FIRST = "IIC's losses expect probabilities; apply softmax to logits first"
 
 
+def _refuse_negative(name: str, tensor: Tensor, advice: str = _SOFTMAX_FIRST) -> None:
+    if values.is_free_to_read(tensor) and values.has_negative(tensor):
+        raise ValueError(f"{name} has negative values but {advice}")
+
+
 def IID_loss(
-    x_out: Tensor, x_tf_out: Tensor, lamb: Weight = 1.0, EPS: float = LOG_FLOOR
+    x_out: Tensor,
+    x_tf_out: Tensor,
+    lamb: Weight = 1.0,
+    EPS: float = LOG_FLOOR,
+    *,
+    group: GroupChoice = None,
 ) -> tuple[Tensor, Tensor]:
     """IIC's loss from two views' **probabilities**: with ``lamb``, and with ``lamb=1``.
 
-    ``EPS`` is the floor inside the logarithms.
+    ``EPS`` is the floor inside the logarithms. Here and below, ``group`` is as in the other losses.
 
     >>> IID_loss(torch.eye(2), torch.eye(2), lamb=1.5)
     (tensor(-1.3863), tensor(-0.6931))
     """
     x_out, x_tf_out = checks.views(("x_out", "x_tf_out"), (x_out, x_tf_out))
-    checks.joint_size("x_out", x_out)
-    values.check_probabilities("x_out", x_out, _SOFTMAX_FIRST)
-    values.check_probabilities("x_tf_out", x_tf_out, _SOFTMAX_FIRST)
+    joint.check_size("x_out", x_out)
+    _refuse_negative("x_out", x_out)
+    _refuse_negative("x_tf_out", x_tf_out)
     lamb = checks.weight("lamb", lamb, x_out)
-    if not isinstance(EPS, numbers.Real):
-        raise TypeError(f"EPS is {EPS!r}; expected a number")
-    if not 0 <= EPS < 1:
+    if not 0 <= checks.number("EPS", EPS) < 1:
         raise ValueError(f"EPS is {EPS}; expected 0 <= EPS < 1")
     log_floor = max(float(EPS), sys.float_info.min)
 
     def loss(weight: Weight) -> Tensor:
-        options = Options(marginal_weight=weight, log_floor=log_floor, from_logits=False)
-        return dispatch(LOSS, Inputs(x_out, x_tf_out), options, None, "auto")[0]
+        arguments = x_out, x_tf_out, None, weight, log_floor, "mean", False, -1, False, 0
+        return dispatch(LOSS, arguments, group, "auto")[0]
 
     with_lamb = loss(lamb)
     # A copy, since IIC's training loops add to each of the two in place.
-    return with_lamb, with_lamb.clone() if isinstance(lamb, float) and lamb == 1 else loss(1.0)
+    return with_lamb, with_lamb.clone() if not isinstance(lamb, Tensor) and lamb == 1 else loss(1.0)
 
 
 def _mapped_back(view: Tensor, matrices: Tensor | None) -> Tensor:
     if matrices is None:
         return view
-    matrices = checks.constants("all_affine2_to_1", matrices, "x2_outs", view)
+    matrices = checks.tensor("all_affine2_to_1", matrices, checks.NUMBERS, view, "x2_outs").detach()
     if matrices.shape != (len(view), 2, 3):
         raise ValueError(
             f"all_affine2_to_1 has shape {tuple(matrices.shape)}; expected ({len(view)}, 2, 3)"
@@ -88,34 +97,37 @@ def _pixel_joints(
     mask: Tensor | None,
     shifts: tuple[int | None, int | None, int | None],
     per_shift: bool,
+    group: GroupChoice,
 ) -> Tensor:
     x, y = checks.views(("x1_outs", "x2_outs"), views, class_dim=1)
     if x.dim() != 4:
         raise ValueError(
             f"x1_outs has shape {tuple(x.shape)}; expected (batch, classes, height, width)"
         )
-    values.check_probabilities("x1_outs", x, _SOFTMAX_FIRST)
-    values.check_probabilities("x2_outs", y, _SOFTMAX_FIRST)
-    radius = checks.radius("half_T_side_dense", shifts[0] or 0, per_shift, x, 1)
+    _refuse_negative("x1_outs", x)
+    _refuse_negative("x2_outs", y)
+    radius = check_radius("half_T_side_dense", shifts[0] or 0, per_shift, x, 1)
     y = _randomly_moved(_mapped_back(y, matrices), *shifts[1:])
     x = x.to(y.dtype)
     if mask is not None:
         is_boolean = isinstance(mask, Tensor) and mask.dtype == torch.bool
-        mask = checks.constants("all_mask_img1", mask.byte() if is_boolean else mask, "x1_outs", x)
+        mask = checks.tensor(
+            "all_mask_img1", mask.byte() if is_boolean else mask, checks.NUMBERS, x, "x1_outs"
+        )
+        mask = checks.constant(mask, x.dtype if mask.dtype == x.dtype else reference.loss_type(x))
         if mask.shape not in (x[:, 0].shape, x[:, :1].shape):
             raise ValueError(
                 f"all_mask_img1 has shape {tuple(mask.shape)}; expected {tuple(x[:, 0].shape)}"
             )
-        values.check_probabilities("all_mask_img1", mask, "is a weight on each pixel")
+        _refuse_negative("all_mask_img1", mask, "is a weight on each pixel")
         weights = mask.reshape(x[:, :1].shape)
         x, y = x * weights, y * weights
-    options = Options(from_logits=False, radius=radius, per_shift=per_shift, class_dim=1)
-    return unnormalised_joint(x, y, None, options, None, "auto")
+    return dispatch(JOINT, (x, y, None, False, 1, per_shift, radius), group, "auto")[0]
 
 
 def _with_and_without(lamb: Weight, joints: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     with_lamb, without = (
-        reference.mutual_information_loss(joints, weight).mean().to(reference.loss_type(like))
+        joint.information(joints, weight).mean().to(reference.loss_type(like))
         for weight in (checks.weight("lamb", lamb, like), 1.0)
     )
     return with_lamb, without
@@ -130,6 +142,8 @@ def IID_segmentation_loss(
     half_T_side_dense: int | None = None,
     half_T_side_sparse_min: int | None = None,
     half_T_side_sparse_max: int | None = None,
+    *,
+    group: GroupChoice = None,
 ) -> tuple[Tensor, Tensor]:
     """IIC's loss over pixels, with one joint for all shifts: with ``lamb``, and with ``lamb=1``.
 
@@ -148,10 +162,10 @@ def IID_segmentation_loss(
     (tensor(-1.3863), tensor(-0.6931))
     """
     shifts = half_T_side_dense, half_T_side_sparse_min, half_T_side_sparse_max
-    joint = _pixel_joints((x1_outs, x2_outs), all_affine2_to_1, all_mask_img1, shifts, False)
+    total = _pixel_joints((x1_outs, x2_outs), all_affine2_to_1, all_mask_img1, shifts, False, group)
     # The published gradient takes this sum for a constant. Through a softmax that changes nothing.
-    mass = joint.detach().sum()
-    return _with_and_without(lamb, joint / mass.masked_fill(mass == 0, torch.inf), x1_outs)
+    mass = total.detach().sum()
+    return _with_and_without(lamb, total / mass.masked_fill(mass == 0, torch.inf), x1_outs)
 
 
 def IID_segmentation_loss_uncollapsed(
@@ -163,6 +177,8 @@ def IID_segmentation_loss_uncollapsed(
     half_T_side_dense: int | None = None,
     half_T_side_sparse_min: int | None = None,
     half_T_side_sparse_max: int | None = None,
+    *,
+    group: GroupChoice = None,
 ) -> tuple[Tensor, Tensor]:
     """``IID_segmentation_loss`` with a joint for each shift, and the mean of their losses.
 
@@ -171,12 +187,12 @@ def IID_segmentation_loss_uncollapsed(
     (tensor(-0.2310), tensor(-0.2310))
     """
     shifts = half_T_side_dense, half_T_side_sparse_min, half_T_side_sparse_max
-    joints = _pixel_joints((x1_outs, x2_outs), all_affine2_to_1, all_mask_img1, shifts, True)
-    return _with_and_without(lamb, reference.normalised(joints), x1_outs)
+    joints = _pixel_joints((x1_outs, x2_outs), all_affine2_to_1, all_mask_img1, shifts, True, group)
+    return _with_and_without(lamb, joint.normalised(joints), x1_outs)
 
 
 def temporal_loss(
-    out1: Tensor, out2: Tensor, w: Weight, labels: Tensor
+    out1: Tensor, out2: Tensor, w: Weight, labels: Tensor, *, group: GroupChoice = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Temporal ensembling from two sets of **logits**, of which ``out2`` is a constant.
 
@@ -185,10 +201,14 @@ def temporal_loss(
     >>> temporal_loss(torch.zeros(2, 2), torch.zeros(2, 2), 30.0, torch.tensor([1, -1]))
     (tensor(0.6931), tensor(0.6931), tensor(0.), tensor(1))
     """
-    checks.scores("out1", out1, with_heads=False)
-    checks.alike("out2", out2, "out1", out1)
+    checks.views(["out1"], [out1], heads=False)
+    checks.alike("out2", out2, out1, "out1")
+    if values.is_free_to_read(out2) and values.are_probabilities(out2):
+        raise ValueError("out2 holds probabilities, but logits are expected; pass out2.log()")
     if isinstance(w, Tensor) and w.numel() == 1:
         w = w.reshape(())
     targets = out2.detach().softmax(-1, dtype=reference.loss_type(out1))
-    terms = temporal_ensembling_loss(out1, targets, labels, weight=checks.weight("w", w, out1))
-    return *terms, (labels >= 0).sum()
+    weight = checks.weight("w", w, out1)
+    terms = temporal_ensembling_loss(out1, targets, labels, weight=weight, group=group)
+    processes = distributed.resolved(group, torch.is_grad_enabled())
+    return *terms, distributed.summed((labels.long() >= 0).sum(), processes)

@@ -1,25 +1,20 @@
-// Makes a compiled module into the Kernels of fuzzykernels/backends/interface.py, but for the
-// `forward` of fast_path.h. Python has checked the arguments; these bindings are private.
+// Makes a compiled module into the Kernels of fuzzykernels/backends/interface.py. Python has
+// checked the arguments; these bindings are private.
 //
-// A Host has the module's `Backend`, and says on which device a tensor lies (`device_of`) and where
-// a kernel for that device runs (`place`): on how many threads, or on which stream.
+// A Host has the module's `Backend`, and says where a kernel runs that takes a given tensor
+// (`place`): on how many threads, or on which device and stream.
 #pragma once
 
-#include "structs.h"
+#include "workspace.h"
 
 namespace fk::bindings {
 
 // Every Python object is read before the work starts, since it runs without the GIL.
 template <class Host, class Work>
-void run(int device, Work work) {
-  const auto place = Host::place(device);
+void run(py::handle like, Work work) {
+  const auto place = Host::place(like);
   const py::gil_scoped_release released;
   work(place);
-}
-
-template <class Host, class Work>
-void run(py::handle like, Work work) {
-  run<Host>(Host::device_of(like).value(), work);
 }
 
 template <class Host>
@@ -31,14 +26,52 @@ struct Module {
     return bytes ? allocate(like, torch->float64, (bytes + 7) / 8) : py::none();
   }
 
-  static py::tuple sums(Object kind, Object inputs, Object options, Object rows,
-                        Object intermediate) {
-    const InputFields given(inputs);
-    const Inputs in = inputs_of(kind_of(kind), given, OptionFields(options));
+  static py::object forward(Object call, bool with_gradients) {
+    constexpr int64_t kMostJointEntries = 1 << 24, kSmallestPooled = 1 << 18;
+    const Inputs in = inputs_of(call);
+    const int64_t k = in.classes, elements = in.batch * in.heads * k;
+    const bool is_ensemble = in.kind == Kind::ensemble;
+    if (!elements || (is_ensemble && k > Backend::widest_row)) return py::none();
+    if (has_joint(in.kind) && (k > Backend::widest_joint || in.heads * k * k > kMostJointEntries)) {
+      return py::none();
+    }
+    const Object anchor = FK_FIELD(call, anchor);
+    const py::tuple losses = empty_losses(call, in, Backend::on_host);
+    Forward pass{{}, finish_of(in.kind, call, losses), flag(FK_FIELD(call, update)), {}};
+    const Workspace<Backend> workspace(anchor, in, pass);
+    const bool is_reduced = !pass.finish.per_head;
+    if (!is_reduced && !has_joint(in.kind)) pass.sums.rows = address_of<float>(losses[0]);
+    const bool may_be_pooled = Backend::on_host && elements >= kSmallestPooled;
+    const auto needs_gradient = [&](Object view) {
+      return with_gradients && !view.is_none() && flag(py::getattr(view, torch->requires_grad));
+    };
+    py::object intermediate = py::none(), gradients = py::none();
+    if (is_ensemble && needs_gradient(anchor)) {
+      intermediate = contiguous_like(anchor, torch->float32, may_be_pooled);
+      pass.sums.intermediate = address_of<float>(intermediate);
+    }
+    if (with_gradients && is_reduced && Backend::precomputes(in)) {
+      const py::object dtype = py::getattr(anchor, torch->dtype);
+      const auto room = [&](Object view) {
+        return needs_gradient(view) ? contiguous_like(view, dtype, may_be_pooled) : py::none();
+      };
+      gradients = py::make_tuple(room(anchor), room(FK_FIELD(call, positive)),
+                                 room(FK_FIELD(call, negative)));
+      pass.gradients = gradients_of(in, gradients);
+      if (!pass.gradients.any()) gradients = py::none();
+    }
+    bool is_served;
+    run<Host>(anchor, [&](auto place) { is_served = Backend::forward(place, in, pass); });
+    if (!is_served) return py::none();
+    return py::make_tuple(losses, workspace.saved, intermediate, gradients);
+  }
+
+  static py::tuple sums(Object call, Object rows, Object intermediate) {
+    const Inputs in = inputs_of(call);
     const int64_t k = in.classes;
     const bool with_joint = has_joint(in.kind) && intermediate.is_none();
     const Parts parts = Backend::parts(in, with_joint);
-    const py::object tallies = allocate(given.anchor, torch->float64, parts.tallies, 4);
+    const py::object tallies = allocate(FK_FIELD(call, anchor), torch->float64, parts.tallies, 4);
     const py::object joints =
         with_joint ? allocate(tallies, torch->float32, parts.joints, in.joint_heads(), k, k)
                    : py::none();
@@ -48,9 +81,9 @@ struct Module {
     return py::make_tuple(tallies, joints);
   }
 
-  static py::object finish(Object kind, Object tallies, Object joints, Object options, Object out) {
+  static py::object finish(Object call, Object tallies, Object joints, Object out) {
     const Numbers shape = joints.is_none() ? Numbers() : shape_of(joints);
-    Finish in = finish_of(kind_of(kind), OptionFields(options), out);
+    Finish in = finish_of(kind_of(call), call, out);
     in.tallies = address_of<Tally>(tallies), in.joints = address_of<float>(joints);
     in.parts = {shape_of(tallies).at[0], shape.at[0]};
     in.heads = shape.at[1], in.classes = shape.at[2];
@@ -61,29 +94,26 @@ struct Module {
     return saved;
   }
 
-  static void backward(Object kind, Object inputs, Object constants, Object call) {
-    const InputFields given(inputs);
-    const OptionFields options(constants);
-    const Inputs in = inputs_of(kind_of(kind), given, options);
-    const Backward backward = backward_of(in, options, BackwardFields(call));
-    run<Host>(given.anchor, [&](auto place) { Backend::backward(place, in, backward); });
+  static void backward(Object call, Object given) {
+    const Inputs in = inputs_of(call);
+    const Backward pass = backward_of(in, reduction_of(call), {Items(given)});
+    run<Host>(FK_FIELD(call, anchor), [&](auto place) { Backend::backward(place, in, pass); });
   }
 
-  static void ensemble_update(Object inputs, Object options) {
-    const InputFields given(inputs);
-    const Inputs in = inputs_of(Kind::ensemble, given, OptionFields(options));
-    const py::object workspace = reserve(given.anchor, Backend::update_workspace(in));
+  static void ensemble_update(Object call) {
+    const Inputs in = inputs_of(call);
+    const Object anchor = FK_FIELD(call, anchor);
+    const py::object workspace = reserve(anchor, Backend::update_workspace(in));
     void* address = address_of<void>(workspace);
-    run<Host>(given.anchor, [&](auto place) { Backend::ensemble_update(place, in, address); });
+    run<Host>(anchor, [&](auto place) { Backend::ensemble_update(place, in, address); });
   }
 
-  static void window_sums(Object inputs, Object constants, Object out) {
-    const InputFields given(inputs);
-    const OptionFields options(constants);
-    const Inputs in = inputs_of(Kind::window, given, options);
+  static void window_sums(Object call, Object out) {
+    Inputs in = inputs_of(call);
+    in.kind = Kind::window;
     const Numbers shape = shape_of(out);
-    Windows windows{shape.at[2], shape.at[3], int(integer(options.radius)), address_of<float>(out),
-                    nullptr};
+    const int radius = int(integer(FK_FIELD(call, radius)));
+    Windows windows{shape.at[2], shape.at[3], radius, address_of<float>(out), nullptr};
     const py::object workspace = reserve(out, Backend::window_workspace(in, windows.radius));
     windows.workspace = address_of<void>(workspace);
     run<Host>(out, [&](auto place) { Backend::window_sums(place, in, windows); });
@@ -109,7 +139,10 @@ struct Module {
 
   static void define(py::module_& module) {
     torch = new Torch;
+    module.attr("kinds") = py::tuple(py::reinterpret_borrow<py::object>(kinds()));
     module.attr("widest_joint") = Backend::widest_joint;
+    module.attr("widest_row") = Backend::widest_row;
+    module.def("forward", forward);
     module.def("sums", sums);
     module.def("finish", finish);
     module.def("backward", backward);

@@ -1,8 +1,8 @@
 #include <pybind11/stl.h>
 
+#include "bindings.h"
 #include "cpu/launch.h"
 #include "cpu/levels.h"
-#include "fast_path.h"
 
 namespace {
 
@@ -11,11 +11,9 @@ using namespace fk::bindings;
 struct Cpu {
   using Backend = fk::cpu::Backend;
 
-  static std::optional<int> device_of(py::handle tensor) {
-    return flag(py::getattr(tensor, torch->is_cpu)) ? std::optional(-1) : std::nullopt;
+  static int place(py::handle) {
+    return int(integer(owned(PyObject_CallNoArgs(get_num_threads.ptr()))));
   }
-
-  static int place(int) { return int(integer(owned(PyObject_CallNoArgs(get_num_threads.ptr())))); }
 
   static inline py::handle get_num_threads;
 };
@@ -70,7 +68,6 @@ void multiply_spectra(py::handle left, py::handle right, py::handle out, bool co
 
 PYBIND11_MODULE(_cpu, module) {
   Module<Cpu>::define(module);
-  FastPath<Cpu>::define(module);
   Cpu::get_num_threads = Torch::attribute("get_num_threads");
   module.def("conv_pool_relu_forward", conv_pool_relu_forward);
   module.def("conv_pool_relu_backward", conv_pool_relu_backward);

@@ -1,7 +1,5 @@
-// The named tuples of fuzzykernels/backends as the structs of common/arguments.h.
+// The Call and Backward of fuzzykernels/backends/interface.py as the structs of common/arguments.h.
 #pragma once
-
-#include <optional>
 
 #include "tensors.h"
 
@@ -9,39 +7,18 @@ namespace fk::bindings {
 
 inline bool flag(py::handle value) { return value.ptr() == Py_True; }
 
-// The fields of a named tuple, each taken in its turn.
-class Fields {
- public:
-  explicit Fields(py::handle tuple) : items_(tuple) {}
+// A field of a Call, which holds the reference.
+#define FK_FIELD(of, field)                                 \
+  py::handle(py::getattr(of, [] {                           \
+    static const py::handle interned = Torch::name(#field); \
+    return interned;                                        \
+  }()))
 
- protected:
-  py::handle next() { return items_[taken_++]; }
-
- private:
-  Items items_;
-  int taken_ = 0;
-};
-
-struct InputFields : Fields {
-  using Fields::Fields;
-  const py::handle anchor = next(), positive = next(), negative = next(), targets = next(),
-                   labels = next(), mask = next(), sample_weight = next(), class_weight = next(),
-                   index = next(), averages = next(), counts = next();
-};
-
-struct OptionFields : Fields {
-  using Fields::Fields;
-  const py::handle supervised_weight = next(), unsupervised_weight = next(),
-                   marginal_weight = next(), log_floor = next(), reduction = next(),
-                   from_logits = next(), momentum = next(), of_logits = next(), update = next(),
-                   temperature = next(), threshold = next(), planes = next(), radius = next(),
-                   per_shift = next(), class_dim = next(), ignore_index = next();
-};
-
-struct BackwardFields : Fields {
-  using Fields::Fields;
-  const py::handle saved = next(), intermediate = next(), grad_outputs = next(), gradients = next(),
-                   precomputed = next(), scale = next(), grad_probs = next();
+struct BackwardFields {
+  const Items items;
+  const py::handle saved = items[0], intermediate = items[1], grad_outputs = items[2],
+                   gradients = items[3], precomputed = items[4], scale = items[5],
+                   grad_probs = items[6];
 };
 
 // A loss's results, or their gradients, by name. None for a term that it does not return.
@@ -58,26 +35,19 @@ struct TermFields {
   }
 };
 
-inline Kind kind_of(py::handle number) {
-  const int64_t kind = integer(number);
-  if (kind < 0 || kind > int64_t(Kind::window) || Kind(kind) == Kind::joint) {
-    throw std::invalid_argument("no kernel computes a loss of kind " + std::to_string(kind));
-  }
-  return Kind(kind);
+// Each kind's number, by its name.
+inline py::handle kinds() {
+#define FK_ENTRY(name) py::arg(#name) = int(Kind::name),
+  static const py::handle numbers = py::dict(FK_KINDS(FK_ENTRY) * *py::dict()).release();
+#undef FK_ENTRY
+  return numbers;
 }
 
-inline std::optional<Reduction> reduction_of(py::handle name) {
-  if (!PyUnicode_CheckExact(name.ptr())) return {};
-  const auto is = [&](const char* text) {
-    return PyUnicode_CompareWithASCIIString(name.ptr(), text) == 0;
-  };
-  if (is("mean")) return Reduction::mean;
-  if (is("sum")) return Reduction::sum;
-  return is("none") ? std::optional(Reduction::none) : std::nullopt;
-}
-
-inline bool is_number(py::handle value) {
-  return PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr());
+inline Reduction reduction_of(py::handle call) {
+  const py::handle name = FK_FIELD(call, reduction);
+  if (PyUnicode_CompareWithASCIIString(name.ptr(), "mean") == 0) return Reduction::mean;
+  return PyUnicode_CompareWithASCIIString(name.ptr(), "sum") == 0 ? Reduction::sum
+                                                                  : Reduction::none;
 }
 
 inline double number_of(py::handle value) {
@@ -87,56 +57,60 @@ inline double number_of(py::handle value) {
 }
 
 inline Scalar scalar_of(py::handle weight) {
-  if (is_number(weight)) return {nullptr, number_of(weight)};
+  if (PyFloat_Check(weight.ptr()) || PyLong_Check(weight.ptr()))
+    return {nullptr, number_of(weight)};
   return {address_of<const float>(weight), 0};
 }
 
-inline void set_extents(Inputs& in, const Numbers& shape) {
+inline Setting setting_of(py::handle given) {
+  const auto [data, value] = scalar_of(given);
+  return {data, float(value), value ? float(1 / value) : 0};
+}
+
+inline Kind kind_of(py::handle call) { return Kind(integer(kinds()[FK_FIELD(call, kind)])); }
+
+inline Inputs inputs_of(py::handle call) {
+  Inputs in{};
+  in.kind = kind_of(call);
+  in.from_logits = flag(FK_FIELD(call, from_logits));
+  in.planes = integer(FK_FIELD(call, class_dim)) == 1;
+  const Numbers shape = shape_of(FK_FIELD(call, anchor));
   in.batch = shape.at[in.planes ? 2 : 0];
   in.heads = shape.count == 3 ? shape.at[in.planes ? 0 : 1] : 1;
   in.classes = shape.at[in.planes ? 1 : shape.count - 1];
-}
-
-inline void set_teacher(Inputs& in, const OptionFields& options) {
-  in.inverse_temperature = float(1 / number_of(options.temperature));
-  in.threshold = float(number_of(options.threshold));
-}
-
-inline Inputs inputs_of(Kind kind, const InputFields& given, const OptionFields& options) {
-  Inputs in{};
-  in.kind = kind, in.from_logits = flag(options.from_logits), in.planes = flag(options.planes);
-  set_extents(in, shape_of(given.anchor));
-  set_teacher(in, options);
-  const auto view = [&](py::handle tensor) { return view_of(tensor, in.planes); };
-  in.anchor = view(given.anchor), in.positive = view(given.positive);
-  in.negative = view(given.negative), in.targets = view(given.targets);
-  in.labels = address_of<const int64_t>(given.labels);
-  in.mask = address_of<const bool>(given.mask);
-  in.sample_weight = address_of<const float>(given.sample_weight);
-  in.class_weight = address_of<const float>(given.class_weight);
-  if (!given.averages.is_none()) {
-    in.ensemble = {address_of<float>(given.averages),
-                   address_of<int64_t>(given.counts),
-                   address_of<const int64_t>(given.index),
-                   shape_of(given.counts).at[0],
-                   number_of(options.momentum),
-                   flag(options.of_logits)};
+  in.anchor = view_of(FK_FIELD(call, anchor), in.planes);
+  in.positive = view_of(FK_FIELD(call, positive), in.planes);
+  in.negative = view_of(FK_FIELD(call, negative), in.planes);
+  in.targets = view_of(FK_FIELD(call, targets), in.planes);
+  in.labels = address_of<const int64_t>(FK_FIELD(call, labels));
+  in.mask = address_of<const bool>(FK_FIELD(call, mask));
+  if (is_divergence(in.kind)) {
+    in.sample_weight = address_of<const float>(FK_FIELD(call, sample_weight));
+    in.class_weight = address_of<const float>(FK_FIELD(call, class_weight));
+    in.temperature = setting_of(FK_FIELD(call, temperature));
+    in.student_temperature = setting_of(FK_FIELD(call, student_temperature));
+    in.threshold = setting_of(FK_FIELD(call, threshold));
+  }
+  if (const py::handle averages = FK_FIELD(call, averages); !averages.is_none()) {
+    in.ensemble = {address_of<float>(averages),
+                   address_of<int64_t>(FK_FIELD(call, counts)),
+                   address_of<const int64_t>(FK_FIELD(call, index)),
+                   shape_of(averages).at[0],
+                   number_of(FK_FIELD(call, momentum)),
+                   flag(FK_FIELD(call, of_logits))};
   }
   return in;
 }
 
 // All but the sums that it reads and the `saved` that it writes.
-inline Finish finish_of(Kind kind, const OptionFields& options, py::handle losses) {
+inline Finish finish_of(Kind kind, py::handle call, py::handle losses) {
   const TermFields out(kind, losses);
-  const Reduction reduction = reduction_of(options.reduction).value();
-  const auto weight = [&](py::handle given) {
-    return has_total(kind) ? scalar_of(given) : Scalar{nullptr, 1};
-  };
+  const Reduction reduction = reduction_of(call);
   Finish finish{};
-  finish.supervised_weight = weight(options.supervised_weight);
-  finish.unsupervised_weight = weight(options.unsupervised_weight);
-  finish.marginal_weight = scalar_of(options.marginal_weight);
-  finish.log_floor = number_of(options.log_floor);
+  finish.supervised_weight = scalar_of(FK_FIELD(call, supervised_weight));
+  finish.unsupervised_weight = scalar_of(FK_FIELD(call, unsupervised_weight));
+  finish.marginal_weight = scalar_of(FK_FIELD(call, marginal_weight));
+  finish.log_floor = number_of(FK_FIELD(call, log_floor));
   finish.average = reduction == Reduction::mean;
   finish.per_head = reduction == Reduction::none;
   finish.total = address_of<float>(out.total);
@@ -162,9 +136,8 @@ inline Gradients gradients_of(const Inputs& in, py::handle tuple) {
   return {view(0), view(1), view(2)};
 }
 
-inline Backward backward_of(const Inputs& in, const OptionFields& options,
-                            const BackwardFields& call) {
-  const bool are_scalars = reduction_of(options.reduction) != Reduction::none;
+inline Backward backward_of(const Inputs& in, Reduction reduction, const BackwardFields& call) {
+  const bool are_scalars = reduction != Reduction::none;
   // Strides go a row and then a head, or a head alone. Those of planes go an image and then a row.
   const auto grad_output = [&](py::handle given, bool per_row) -> GradOutput {
     if (given.is_none() || are_scalars) return {address_of<const float>(given)};

@@ -4,7 +4,6 @@
 
 #include <pybind11/pybind11.h>
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "common/arguments.h"
@@ -21,15 +20,12 @@ struct Torch {
   }
 
   py::handle data_ptr = name("data_ptr"), stride = name("stride"), shape = name("shape"),
-             dtype = name("dtype"), new_empty = name("new_empty"), is_cpu = name("is_cpu"),
-             is_cuda = name("is_cuda"), get_device = name("get_device"), is_neg = name("is_neg"),
-             is_inference = name("is_inference"), requires_grad = name("requires_grad");
+             dtype = name("dtype"), new_empty = name("new_empty"), get_device = name("get_device"),
+             is_contiguous = name("is_contiguous"), requires_grad = name("requires_grad");
   py::handle dtype_keyword = py::make_tuple(dtype).release();
   py::handle float16 = attribute("float16"), bfloat16 = attribute("bfloat16"),
-             float32 = attribute("float32"), float64 = attribute("float64"),
-             int64 = attribute("int64"), boolean = attribute("bool");
-  py::handle tensor = attribute("Tensor"), empty_like = attribute("empty_like");
-  py::handle parameter = py::object(attribute("nn").attr("Parameter")).release();
+             float32 = attribute("float32"), float64 = attribute("float64");
+  py::handle empty_like = attribute("empty_like");
   py::handle host_scalar =
       attribute("zeros")(py::tuple(), py::arg("dtype") = float32, py::arg("device") = "cpu")
           .release();
@@ -70,49 +66,23 @@ class Items {
 
 // The first of a tensor's sizes or strides.
 struct Numbers {
-  static constexpr int kMost = 5;
+  static constexpr int kMost = 4;
   int64_t count = 0, at[kMost] = {};
 
   Numbers() = default;
   explicit Numbers(const py::object& tuple) : count(Items(tuple).size()) {
     for (int n = 0; n < count && n < kMost; ++n) at[n] = integer(Items(tuple)[n]);
   }
-
-  bool operator==(const Numbers& other) const {
-    return count == other.count && std::equal(at, at + kMost, other.at);
-  }
-
-  int64_t product() const {
-    int64_t all = 1;
-    for (int n = 0; n < count; ++n) all *= at[n];
-    return all;
-  }
-
-  py::tuple as_tuple() const {
-    py::tuple tuple(count);
-    for (int n = 0; n < count; ++n) tuple[n] = at[n];
-    return tuple;
-  }
 };
 
 inline Numbers shape_of(py::handle tensor) { return Numbers(py::getattr(tensor, torch->shape)); }
 inline Numbers strides_of(py::handle tensor) { return Numbers(call(tensor, torch->stride)); }
 
-inline void* data_of(py::handle tensor) {
-  return reinterpret_cast<void*>(integer(call(tensor, torch->data_ptr)));
-}
-
-// Whether it is a tensor and no subclass.
-inline bool is_ordinary(py::handle tensor) {
-  const py::handle type = py::type::handle_of(tensor);
-  return type.is(torch->tensor) || type.is(torch->parameter);
-}
-
 // Null for None.
 template <class T>
 T* address_of(py::handle tensor) {
   if (tensor.is_none()) return nullptr;
-  T* address = static_cast<T*>(data_of(tensor));
+  T* address = reinterpret_cast<T*>(integer(call(tensor, torch->data_ptr)));
   // A freed storage keeps its tensor's shape.
   if (!address && integer(tensor.attr("numel")()) > 0) {
     throw std::invalid_argument("an input tensor has no memory");
@@ -125,17 +95,14 @@ inline Type type_of(py::handle dtype) {
   return dtype.is(torch->bfloat16) ? Type::bfloat16 : Type::float32;
 }
 
-inline View view_of(void* data, py::handle dtype, const Numbers& strides, bool planes) {
-  const Type type = type_of(dtype);
+inline View view_of(py::handle tensor, bool planes = false) {
+  if (tensor.is_none()) return {};
+  void* const data = address_of<void>(tensor);
+  const Type type = type_of(py::getattr(tensor, torch->dtype));
+  const Numbers strides = strides_of(tensor);
   if (planes) return {data, type, strides.at[2], strides.at[0], strides.at[1]};
   const bool has_heads = strides.count == 3;
   return {data, type, strides.at[0], has_heads ? strides.at[1] : 0, strides.at[has_heads ? 2 : 1]};
-}
-
-inline View view_of(py::handle tensor, bool planes = false) {
-  if (tensor.is_none()) return {};
-  return view_of(address_of<void>(tensor), py::getattr(tensor, torch->dtype), strides_of(tensor),
-                 planes);
 }
 
 // An uninitialised tensor on the device of `like`.
@@ -155,8 +122,14 @@ inline py::object empty_like(py::handle like) {
   return owned(PyObject_CallOneArg(torch->empty_like.ptr(), like.ptr()));
 }
 
-inline py::object pooled(py::handle like, py::handle dtype) {
-  return py::module_::import("fuzzykernels.backends.pool").attr("contiguous_like")(like, dtype);
+// As in fuzzykernels/backends/pool.py, to which it leaves all but the commonest case.
+inline py::object contiguous_like(py::handle like, py::handle dtype, bool may_be_pooled) {
+  if (!may_be_pooled && py::getattr(like, torch->dtype).is(dtype) &&
+      call(like, torch->is_contiguous).ptr() == Py_True) {
+    return empty_like(like);
+  }
+  static const py::handle pool = py::module_::import("fuzzykernels.backends.pool").release();
+  return pool.attr("contiguous_like")(like, dtype);
 }
 
 }  // namespace fk::bindings

@@ -1,4 +1,5 @@
 import copy
+import inspect
 
 import pytest
 import torch
@@ -8,25 +9,19 @@ from parity.tolerances import assert_same
 
 import fuzzykernels as fk
 
-WEIGHTS = {"supervised_weight": 0.5, "unsupervised_weight": 3.0, "from_logits": False}
-MODULES = {
-    "InverseCrossEntropy": (losses.INVERSE, {"reduction": "none", "from_logits": False}),
-    "MutualInformationLoss": (
-        losses.INFORMATION,
-        {"marginal_weight": 1.5, "reduction": "sum", "from_logits": False},
-    ),
-    "OverclusteringLoss": (losses.OVERCLUSTERING, WEIGHTS),
-    "ClassificationLoss": (losses.CLASSIFICATION, WEIGHTS),
-    "TemporalEnsemblingLoss": (losses.TEMPORAL, {"weight": 30.0, "ignore_index": 3}),
-    "SoftCrossEntropy": (losses.SOFT, {"reduction": "none"}),
-    "ConsistencyLoss": (losses.KL, {"kind": "kl", "temperature": 0.5, "threshold": 0.6}),
+OTHER_SETTINGS = {
+    **{"supervised_weight": 0.5, "unsupervised_weight": 3.0, "marginal_weight": 1.5, "weight": 30},
+    **{"reduction": "none", "from_logits": False, "ignore_index": 3, "kind": "kl"},
+    **{"temperature": 0.5, "student_temperature": 2.0, "threshold": 0.6},
 }
 
 
 @pytest.mark.parametrize("name", fk.nn.__all__)
 @pytest.mark.parametrize("defaults", [True, False])
 def test_a_module_equals_its_function(target, name, defaults):
-    loss, settings = MODULES[name]
+    loss = next(each for each in losses.ALL if f".{each.name}`" in getattr(fk.nn, name).__doc__)
+    taken = inspect.signature(getattr(fk.nn, name)).parameters
+    settings = {key: value for key, value in OTHER_SETTINGS.items() if key in taken}
     settings = ({} if defaults else settings) | {"backend": target.backend}
     tensors = loss.arguments(case_for(loss, target, from_logits=defaults))
     tensors = {name: each for name, each in tensors.items() if torch.is_tensor(each)}
@@ -34,14 +29,6 @@ def test_a_module_equals_its_function(target, name, defaults):
     assert_same(module(**tensors), getattr(fk, loss.name)(**tensors, **settings))
     assert not module.state_dict()
     assert all(f"{key}={value!r}" in repr(module) for key, value in settings.items())
-
-
-def test_class_weights_move_with_their_module(target):
-    tensors, weights = losses.SOFT.arguments(case_for(losses.SOFT, target)), torch.arange(7.0)
-    module = fk.nn.SoftCrossEntropy(class_weight=weights, backend=target.backend).to(target.device)
-    options = {"class_weight": weights.to(target.device), "backend": target.backend}
-    assert_same(module(**tensors), fk.soft_cross_entropy(**tensors, **options))
-    assert module.to("meta").class_weight.is_meta
 
 
 def test_a_module_takes_pixels(target):
@@ -65,6 +52,11 @@ def test_a_schedule_may_assign_or_pass_the_weight(target):
 def test_an_unknown_backend_is_refused_at_construction(name):
     with pytest.raises(ValueError, match="backend"):
         getattr(fk.nn, name)(backend="gpu")
+
+
+def test_an_unknown_setting_is_refused_at_construction():
+    with pytest.raises(TypeError, match="temperature"):
+        fk.nn.InverseCrossEntropy(temperature=2)
 
 
 def test_an_unknown_reduction_is_refused_at_construction():

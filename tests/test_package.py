@@ -2,7 +2,6 @@
 
 import doctest
 import importlib
-import pkgutil
 from pathlib import Path
 
 import pytest
@@ -11,11 +10,14 @@ from parity.processes import run_code
 
 import fuzzykernels as fk
 
-DOCUMENTED = ["fuzzykernels.backends", "fuzzykernels.compat"] + [
-    module.name
-    for module in pkgutil.iter_modules(fk.losses.__path__, "fuzzykernels.losses.")
-    if not module.name.endswith((".checks", ".terms", ".dispatch", ".processes"))
-]
+DOCUMENTED = sorted(
+    {
+        getattr(fk, name).__module__
+        for name in fk.__all__
+        if name not in ("LossTerms", "compat", "nn")
+    }
+    | {"fuzzykernels.compat"}
+)
 
 
 @pytest.mark.parametrize("name", DOCUMENTED)
@@ -23,12 +25,6 @@ def test_docstring_examples(name):
     results = doctest.testmod(importlib.import_module(name), extraglobs={"torch": torch})
     assert results.attempted > 0
     assert results.failed == 0
-
-
-def test_study_keeps_its_other_name():
-    from fuzzykernels import evaluate, studies
-
-    assert evaluate.study is studies.study
 
 
 def test_modules_that_were_saved_whole_still_load():

@@ -13,10 +13,11 @@ from unittest import mock
 import torch
 
 from fuzzykernels import machine
-from fuzzykernels.backends import gpu, values
+from fuzzykernels.backends import gpu
 from fuzzykernels.bench.cases import LOSSES, Case
 from fuzzykernels.bench.roofline import empty_step
 from fuzzykernels.bench.timing import interleaved
+from fuzzykernels.losses.dispatch import Loss
 from tools.gpu_check import preferences
 from tools.gpu_model.recording import idle_cuda, idle_triton
 from tools.gpu_model.sources import ROOT
@@ -27,10 +28,12 @@ _SECONDS, _CPU = 2, torch.device("cpu")
 def _measure() -> dict[str, dict[str, float]]:
     """Forward + backward in µs, at small shapes: a GPU's allocator takes as long for any size."""
     times = {}
-    checks = "check_scores", "check_labels", "check_index"
-    unchecked: dict[str, Any] = dict.fromkeys(checks, lambda *_: None)
-    # Only CPU tensors have their values checked.
-    with idle_cuda(records=False), idle_triton(), mock.patch.multiple(values, **unchecked):
+    # A GPU's values are checked only once.
+    with (
+        idle_cuda(records=False),
+        idle_triton(),
+        mock.patch.object(Loss, "check_values", lambda *_: None),
+    ):
         for name, loss in LOSSES.items():
             if "-" not in name:
                 case = Case(name, loss.shapes[0], _CPU)

@@ -24,6 +24,14 @@ struct Scalar {
   double value;
 };
 
+// A temperature or a threshold, which may be a tensor too.
+struct Setting {
+  const float* data = nullptr;
+  float value = 1, inverse = 1;
+
+  FK_INLINE float get() const { return data ? *data : value; }
+};
+
 // An ensemble's state, and the samples of it that a batch holds.
 struct Ensemble {
   float* averages = nullptr;
@@ -44,7 +52,7 @@ struct Inputs {
   const int64_t* labels;
   const bool* mask;
   const float *sample_weight, *class_weight;
-  float inverse_temperature, threshold;
+  Setting temperature, student_temperature, threshold;
   Ensemble ensemble;
 
   // The labels, the mask and the sample weights have so many entries, each for so many heads.

@@ -1,4 +1,4 @@
-// The kinds of loss and what each takes, as in fuzzykernels/backends/kinds.py.
+// The kinds of kernels, by the names that the losses' declarations give, and what each takes.
 #pragma once
 
 #ifdef __CUDACC__
@@ -9,20 +9,25 @@
 
 namespace fk {
 
-enum class Kind : int {
-  inverse_cross_entropy,
-  mutual_information,
-  joint,  // reaches the kernels as mutual_information
-  overclustering,
-  classification,
-  temporal,
-  ensemble,
-  soft_cross_entropy,
-  consistency_mse,
-  consistency_kl,
-  pseudo_label,
-  window,
-};
+// `window` is mutual information whose positive is float32 sums of probabilities, and gets no
+// gradient. The anchor's gradient may be the positive's memory.
+#define FK_KINDS(KIND)        \
+  KIND(inverse_cross_entropy) \
+  KIND(mutual_information)    \
+  KIND(overclustering)        \
+  KIND(classification)        \
+  KIND(temporal)              \
+  KIND(ensemble)              \
+  KIND(soft_cross_entropy)    \
+  KIND(consistency_mse)       \
+  KIND(consistency_kl)        \
+  KIND(pseudo_label)          \
+  KIND(window)                \
+  KIND(ema)
+
+#define FK_ENUMERATOR(name) name,
+enum class Kind : int { FK_KINDS(FK_ENUMERATOR) };
+#undef FK_ENUMERATOR
 
 enum class Reduction : int { mean, sum, none };
 

@@ -68,7 +68,8 @@ class Divergence {
     } else {
       const Normaliser teacher = teach(at, active);
       anchor_.read(at, active, x_);
-      const Vec slopes = coefficients(at, active);
+      sharpen_student();
+      const Vec slopes = student_sharpness_ * coefficients(at, active);
       losses = in_.kind == Kind::pseudo_label      ? pseudo_label(at, teacher, slopes)
                : in_.kind == Kind::consistency_mse ? squared_error(at, teacher, slopes)
                                                    : relative_entropy(at, teacher, slopes);
@@ -113,9 +114,10 @@ class Divergence {
   Vec soft_cross_entropy(Spot at, Vec total, Vec slopes) {
     Vec *const x = x_, *const t = t_;
     const Vec *const class_weights = e_, share = 1.0f / total, largest = largest_logit(x, layout_);
-    const Vec mass = in_.class_weight
-                         ? layout_.sum([=](int64_t c) { return t[c] *= share * class_weights[c]; })
-                         : layout_.sum([=](int64_t c) { return t[c] *= share; });
+    const Vec mass = in_.class_weight ? layout_.sum([=](int64_t c) {
+      return t[c] = t[c] == 0.0f ? Vec{} : t[c] * share * class_weights[c];
+    })
+                                      : layout_.sum([=](int64_t c) { return t[c] *= share; });
     const Vec below =
         layout_.sum([=](int64_t c) { return t[c] == 0.0f ? Vec{} : t[c] * (largest - x[c]); });
     const auto ahead = together(anchor_.ahead(at), other_.ahead(at), by_anchor_.ahead(at));
@@ -141,12 +143,22 @@ class Divergence {
         return e[c] = Math::exp(t[c] = (t[c] - shift) * sharpness);
       });
     };
-    const float sharpness = in_.kind == Kind::pseudo_label ? 1 : in_.inverse_temperature;
-    if (in_.threshold == 0) return {largest, exponentials(largest, sharpness)};
+    const float sharpness = in_.kind == Kind::pseudo_label ? 1 : sharpness_;
+    if (threshold_ == 0) return {largest, exponentials(largest, sharpness)};
     const Vec sum = exponentials(largest, 1);
-    active &= ~lanes_not_zero(1.0f / sum < in_.threshold ? sum : Vec{});
+    active &= ~lanes_not_zero(1.0f / sum < threshold_ ? sum : Vec{});
     return {largest, sharpness == 1 ? sum : exponentials(Vec{}, sharpness)};
   }
+
+  // Measured from the largest, since scaling large logits would round away their differences.
+  FK_INLINE void sharpen_student() {
+    if (student_sharpness_ == 1) return;
+    const Vec largest = largest_logit(x_, layout_);
+    for (int64_t c = 0; c < k_; ++c) x_[c] = (x_[c] - largest) * student_sharpness_;
+  }
+
+  // From the student's slopes to the teacher's.
+  FK_INLINE float teacher_share() const { return sharpness_ / student_sharpness_; }
 
   Vec squared_error(Spot at, Normaliser teacher, Vec slopes) {
     Vec *const p = p_, *const t = e_, *const by_p = x_, *const by_t = t_;
@@ -158,7 +170,7 @@ class Divergence {
     });
     const float share = 1 / float(in_.classes);
     const Vec of_p = 1.0f / sum, of_t = 1.0f / teacher.sum, slope = 2 * share * slopes;
-    const Vec of_teacher = -in_.inverse_temperature * slope;
+    const Vec of_teacher = -teacher_share() * slope;
     const Vec squares = layout_.sum([=](int64_t c) {
       const Vec difference = (p[c] = rounded(p[c] * of_p)) - (t[c] = rounded(t[c] * of_t));
       by_p[c] = slope * difference, by_t[c] = of_teacher * difference;
@@ -187,7 +199,7 @@ class Divergence {
     });
     if (by_teacher_.view.data) {
       softmax_backward(t, r, layout_);
-      const Vec slope = in_.inverse_temperature * slopes;
+      const Vec slope = teacher_share() * slopes;
       for (int64_t c = 0; c < k_; ++c) r[c] *= slope;
     }
     return mean + Math::log(sum / teacher.sum);
@@ -225,6 +237,8 @@ class Divergence {
   const Inputs& in_;
   float* const row_losses_;
   const Backward* const call_;
+  const float sharpness_ = 1 / in_.temperature.get(), threshold_ = in_.threshold.get();
+  const float student_sharpness_ = 1 / in_.student_temperature.get();
   const Layout layout_{in_.classes};
   const int64_t k_ = layout_.vectors;
   Tiles tiles_;

@@ -10,7 +10,7 @@ namespace fk::cpu {
 
 struct Backend {
   static constexpr bool on_host = true;
-  static constexpr int64_t widest_joint = kWidestJoint, most_classes = 65536;
+  static constexpr int64_t widest_joint = kWidestJoint, widest_row = 1 << 24;
 
   static Parts parts(const Inputs&, bool with_joint);
   static int64_t forward_workspace(const Inputs&, bool) { return 0; }
@@ -23,7 +23,7 @@ struct Backend {
     return in.anchor.type == Type::float32 && in.from_logits;
   }
 
-  // False if a target or a weight is negative, which Python is to explain.
+  // False if a value looks wrong, which Python is to judge. An ensemble is then as it was.
   static bool forward(int threads, const Inputs&, const Forward&);
   static void sums(int threads, const Inputs&, const Sums&);
   static void finish(int threads, const Finish&);

@@ -40,6 +40,13 @@ bool divergence::forward(int threads, const Inputs& in, const Forward& call) {
   if (in.class_weight && std::any_of(in.class_weight, in.class_weight + in.classes, is_negative)) {
     return false;
   }
+  const auto is_within = [](const Setting& setting, float lowest, float highest) {
+    return lowest <= setting.get() && setting.get() <= highest;
+  };
+  if (!is_within(in.temperature, 1e-30f, 1e30f) || !is_within(in.threshold, 0, 1) ||
+      !is_within(in.student_temperature, 1e-30f, 1e30f)) {
+    return false;
+  }
   const float one = 1;
   Backward gradient{{call.finish.saved, &one, {}, {}, 1}, call.gradients};
   if (call.gradients.any()) {

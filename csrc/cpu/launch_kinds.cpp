@@ -1,9 +1,13 @@
 // Hands each kind of loss to its launchers.
 #include "cpu/launch.h"
+#include "cpu/values.h"
 
 namespace fk::cpu {
 
 bool Backend::forward(int threads, const Inputs& in, const Forward& call) {
+  for (const View* view : {&in.anchor, &in.positive, &in.negative}) {
+    if (in.from_logits && may_be_probabilities(in, *view)) return false;
+  }
   if (is_temporal(in.kind)) return temporal::forward(threads, in, call);
   if (is_divergence(in.kind)) return divergence::forward(threads, in, call);
   if (call.gradients.any()) {

@@ -13,7 +13,7 @@ inline int64_t elements_of(const Inputs& in) { return in.batch * in.heads * in.c
 inline const Kernels& kernels_for(const Inputs& in) { return kernels(elements_of(in)); }
 
 inline int64_t entry_parts(const Inputs& in) {
-  return row_parts(in.entries(), in.joint_heads() * in.classes);
+  return row_parts(in.entries(), in.joint_heads(), in.classes);
 }
 
 // Calls run(part, entries, scratch) for each of the entry_parts.
@@ -22,7 +22,7 @@ void for_entries(int threads, const Inputs& in, Run run, int64_t more_scratch = 
   const int64_t parts = entry_parts(in);
   const int64_t bytes = kernels_for(in).scratch_bytes(in, false) + more_scratch;
   for_tasks(threads, parts, elements_of(in), bytes, [&](int64_t part, void* scratch) {
-    run(part, span_of(part, parts, in.entries()), scratch);
+    run(part, span_of(part, parts, in.entries(), row_step(in.classes)), scratch);
   });
 }
 

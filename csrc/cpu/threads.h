@@ -114,9 +114,13 @@ inline Span span_of(int64_t part, int64_t parts, int64_t size, int64_t step = 16
 
 constexpr int64_t kMostParts = 256;
 
-// A part has a tile of rows at least, and enough elements to be worth claiming.
-inline int64_t row_parts(int64_t batch, int64_t row_size) {
-  return std::clamp<int64_t>(std::min(batch / 16, batch * row_size / 1024), 1, kMostParts);
+// A part has whole tiles of rows. A row that is worth a task by itself is a tile too.
+inline int64_t row_step(int64_t classes) { return classes >= 4096 ? 1 : 16; }
+
+// It also has enough elements to be worth claiming.
+inline int64_t row_parts(int64_t batch, int64_t heads, int64_t classes) {
+  const int64_t most = std::min(batch / row_step(classes), batch * heads * classes / 1024);
+  return std::clamp<int64_t>(most, 1, kMostParts);
 }
 
 }  // namespace fk::cpu

@@ -4,6 +4,7 @@
 // coefficient. csrc/cpu/divergence.h has the same steps.
 #include "cuda/row_pass.cuh"
 #include "cuda/softmax.cuh"
+#include "cuda/streamed_row.cuh"
 #include "cuda/tile.cuh"
 
 namespace fk::cuda {
@@ -13,15 +14,23 @@ struct Operands {
   Operand anchor, other, anchor_gradient, teacher_gradient;
 };
 
+FK_DEVICE float sharpness_of(const Setting& temperature) {
+  return temperature.data ? Math::inverse(*temperature.data) : temperature.inverse;
+}
+
+// A class with no votes may have an infinite weight.
+FK_DEVICE float weighted(const Inputs& in, int c, float target) {
+  return in.class_weight && target != 0 ? target * in.class_weight[c] : target;
+}
+
 // `t` sums to `total`.
 template <int kSlots>
 FK_DEVICE float soft_cross_entropy(const Inputs& in, const Classes<kSlots>& classes, Row<kSlots>& x,
                                    Row<kSlots>& t, float total) {
   float mass = total;
   if (in.class_weight) {
-    mass = classes.sum([&](int slot) {
-      return t[slot] *= classes.has(slot) ? in.class_weight[classes.class_of(slot)] : 0.0f;
-    });
+    mass = classes.sum(
+        [&](int slot) { return t[slot] = weighted(in, classes.class_of(slot), t[slot]); });
   }
   const float largest = largest_logit(classes, x), share = 1 / total;
   Both<float> own{};
@@ -45,15 +54,16 @@ class Teacher {
   FK_DEVICE Teacher(const Inputs& in, const Classes<kSlots>& classes, Values& logs)
       : classes_(classes), logs_(logs) {
     const float largest = largest_logit(classes, logs);
-    const float sharpness = in.kind == Kind::pseudo_label ? 1 : in.inverse_temperature;
-    const bool is_judged_apart = in.threshold > 0 && sharpness != 1;
+    const float sharpness = in.kind == Kind::pseudo_label ? 1 : sharpness_of(in.temperature);
+    const float threshold = in.threshold.get();
+    const bool is_judged_apart = threshold > 0 && sharpness != 1;
     float plain = 0;
     if (is_judged_apart)
       plain = classes.sum([&](int slot) { return Math::exp(logs[slot] - largest); });
     sum_ = classes.sum([&](int slot) {
       return t_[slot] = Math::exp(logs[slot] = (logs[slot] - largest) * sharpness);
     });
-    is_confident = !(1 / (is_judged_apart ? plain : sum_) < in.threshold);
+    is_confident = !(1 / (is_judged_apart ? plain : sum_) < threshold);
   }
 
   // It leaves the teacher's gradient by its probabilities in `logs`, as the next one does. Its loss
@@ -155,6 +165,11 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       has_unlabelled |= total == 0 && weight != 0;
       if (total == 0) divisor = weight = 0;
     } else {
+      // Measured from the largest, since scaling large logits would round away their differences.
+      if (const float sharpness = sharpness_of(in.student_temperature); sharpness != 1) {
+        const float largest = largest_logit(classes, x);
+        classes.each([&](int slot) { x[slot] = (x[slot] - largest) * sharpness; });
+      }
       Teacher<kSlots> teacher(in, classes, t);
       loss = in.kind == Kind::pseudo_label      ? teacher.pseudo_label(x)
              : in.kind == Kind::consistency_mse ? teacher.squared_error(x) * per_class
@@ -162,7 +177,8 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       if (!teacher.is_confident) weight = 0;
       if (views.teacher_gradient.data) {
         teacher.differentiate();
-        write(t, weight != 0 ? in.inverse_temperature * slope : 0.0f, views.teacher_gradient, 1);
+        write(t, weight != 0 ? sharpness_of(in.temperature) * slope : 0.0f, views.teacher_gradient,
+              1);
       }
     }
     if (pass.is_forward() && tile.is_present() && classes.group.lane == 0) {
@@ -171,16 +187,121 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       if (pass.sums.rows) pass.sums.rows[in.item(tile.row, tile.head)] = loss;
     }
     if (!views.anchor_gradient.data) return;
-    write(x, weight != 0 ? weight * slope : 0.0f, views.anchor_gradient, 0);
+    write(x, weight != 0 ? weight * slope * sharpness_of(in.student_temperature) : 0.0f,
+          views.anchor_gradient, 0);
   });
   if (!pass.is_forward()) return;
   tally.unsupervised_count = has_unlabelled ? 2 : 0;  // A divisor of 1 would look like none.
   add_tallies(tally, kRowThreads, pass.sums.tallies + blockIdx.x);
 }
 
+// These four return a streamed row's loss, and write its gradients times `slope`, or zeros.
+struct StreamedRowLoss {
+  const Inputs& in;
+  const StreamedRow& row;
+  const Gradients& out;
+  float slope;
+
+  template <class Value>
+  FK_DEVICE void write(const View& to, const View& other, float scale, Value value) const {
+    row.write(to, in.anchor, other, [&](int c, float x, float y) {
+      return slope != 0 ? slope * scale * value(c, x, y) : 0.0f;
+    });
+  }
+
+  // For targets that sum to `total`.
+  FK_DEVICE float soft_cross_entropy(const Softmax& p, float total) const {
+    const float share = 1 / total;
+    const auto [mass, below] = row.sums(in.anchor, in.targets, [&](int c, float x, float y) {
+      const float t = weighted(in, c, y) * share;
+      return Both<float>{t, t != 0 ? t * p.below(x) : 0.0f};
+    });
+    const float pull = mass;
+    write(out.anchor, in.targets, 1,
+          [&](int c, float x, float y) { return p(x) * pull - weighted(in, c, y) * share; });
+    return mass * logf(p.sum) - below;
+  }
+
+  FK_DEVICE float squared_error(const Softmax& p, const Softmax& t) const {
+    float own = 0;
+    const Both<float> sums = row.sums(in.anchor, in.positive, [&](int, float x, float y) {
+      const float difference = p(x) - t(y);
+      own += difference * difference;
+      return Both<float>{p(x) * difference, t(y) * difference};
+    });
+    const float per_class = 1 / float(in.classes);
+    write(out.anchor, in.positive, 2 * per_class * p.sharpness,
+          [&](int, float x, float y) { return p(x) * (p(x) - t(y) - sums.first); });
+    write(out.positive, in.positive, 2 * per_class * t.sharpness,
+          [&](int, float x, float y) { return t(y) * (t(y) - p(x) + sums.second); });
+    return row.group.sum(own) * per_class;
+  }
+
+  FK_DEVICE float relative_entropy(const Softmax& p, const Softmax& t) const {
+    const auto ratio = [&](float x, float y) { return t(y) == 0 ? 0.0f : t.below(y) - p.below(x); };
+    const float mean =
+        row.sums(in.anchor, in.positive,
+                 [&](int, float x, float y) { return Both<float>{t(y) * ratio(x, y), 0}; })
+            .first;
+    write(out.anchor, in.positive, p.sharpness, [&](int, float x, float y) { return p(x) - t(y); });
+    write(out.positive, in.positive, t.sharpness,
+          [&](int, float x, float y) { return t(y) * (ratio(x, y) - mean); });
+    return mean + logf(p.sum / t.sum);
+  }
+
+  FK_DEVICE float pseudo_label(const Softmax& p, const Softmax& t) const {
+    const int label = row.find(in.positive, t.largest);
+    const float poison = 0 * t.sum * t.scale;
+    write(out.anchor, {}, p.sharpness,
+          [&](int c, float x, float) { return p(x) - (c == label ? 1.0f : 0.0f) + poison; });
+    return logf(p.sum) - p.below(row.at(in.anchor, label)) + poison;
+  }
+};
+
+__global__ void __launch_bounds__(kStreamThreads)
+    streamed_divergence(const Inputs in, const RowPass pass) {
+  if (pass.is_done(Kind::soft_cross_entropy)) return;
+  const bool is_soft = in.kind == Kind::soft_cross_entropy;
+  Tally tally{};
+  Coefficients slopes{};
+  StreamedRow::for_each(in, [&](const StreamedRow& row) {
+    pass.update(slopes, in, row);
+    const float weight = in.weight(row.row), threshold = in.threshold.get();
+    float loss = 0, divisor = weight, total = 0;
+    bool is_active = weight != 0;
+    Softmax t{};
+    if (is_active && is_soft) {
+      total = row.sums(in.targets, {}, [](int, float y, float) { return Both<float>{y, 0}; }).first;
+      if (total == 0) is_active = false, divisor = 0, tally.unsupervised_count = 2;
+    } else if (is_active) {
+      t = row.softmax(in.positive,
+                      in.kind == Kind::pseudo_label ? 1 : sharpness_of(in.temperature));
+      const bool is_judged_apart = threshold > 0 && t.sharpness != 1;
+      is_active = !((is_judged_apart ? row.softmax(in.positive) : t).scale < threshold);
+    }
+    if (is_active) {
+      const Softmax p = row.softmax(in.anchor, sharpness_of(in.student_temperature));
+      const StreamedRowLoss of{in, row, pass.gradients, weight * slopes.supervised};
+      loss = weight * (is_soft                            ? of.soft_cross_entropy(p, total)
+                       : in.kind == Kind::pseudo_label    ? of.pseudo_label(p, t)
+                       : in.kind == Kind::consistency_mse ? of.squared_error(p, t)
+                                                          : of.relative_entropy(p, t));
+    } else {
+      row.clear(pass.gradients.anchor), row.clear(pass.gradients.positive);
+    }
+    if (!pass.is_forward() || row.group.lane != 0) return;
+    add(tally, {loss, divisor, 0, 0});
+    if (pass.sums.rows) pass.sums.rows[in.item(row.row, row.head)] = loss;
+  });
+  if (pass.is_forward() && threadIdx.x == 0) pass.sums.tallies[blockIdx.x] = tally;
+}
+
 }  // namespace
 
 void divergence_pass(Place place, const Inputs& in, const RowPass& pass) {
+  if (is_streamed(in)) {
+    return launch(place, streamed_grid(in, pass.precomputed), streamed_divergence, in, pass);
+  }
   const RowPlan plan = row_plan(in);
   const auto operand = [&](const View& view) { return Operand(view, plan, heads_in_turn(in)); };
   const Operands views{operand(in.anchor), operand(has_teacher(in.kind) ? in.positive : in.targets),

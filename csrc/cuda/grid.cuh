@@ -12,7 +12,7 @@
 
 namespace fk::cuda {
 
-constexpr int kWarp = 32, kMostWarps = 8;
+constexpr int kWarp = 32, kMostWarps = 16;
 
 // Grids are sized for an H100's, and never for the GPU at hand, so the sums do not depend on that.
 constexpr int kMultiprocessors = 132;
@@ -67,9 +67,9 @@ FK_DEVICE char* shared_memory() {
 
 template <class... Parameters, class... Arguments>
 void launch(Place place, Grid grid, void (*kernel)(Parameters...), const Arguments&... arguments) {
-  // A kernel gets 48 KB unasked, of which reductions take up to 1 KB. None needs more than the
+  // A kernel gets 48 KB unasked, of which reductions take up to 2 KB. None needs more than the
   // 64 KB of sm_75, and each asks for the same at every launch.
-  constexpr int kUnaskedShared = 47 << 10;
+  constexpr int kUnaskedShared = 46 << 10;
   if (grid.blocks > INT32_MAX) throw std::invalid_argument("the batch is too large for one launch");
   if (grid.blocks == 0) return;
   const OnDevice current(place.device);

@@ -10,14 +10,14 @@
 
 namespace fk::cuda {
 
-template <int kSlots>
-FK_DEVICE Complement<Math> complement_of(const Classes<kSlots>& classes,
-                                         const Row<kSlots>& logits) {
-  Both<float> own{-INFINITY, -INFINITY};
-  classes.each([&](int slot) {
-    own = {fmaxf(own.first, logits[slot]), fmaxf(own.second, fminf(own.first, logits[slot]))};
-  });
-  const auto [first, second] = classes.group.reduce(own, [](Both<float> a, Both<float> b) {
+// The two largest logits so far, and one more.
+FK_DEVICE Both<float> with_logit(Both<float> top, float logit) {
+  return {fmaxf(top.first, logit), fmaxf(top.second, fminf(top.first, logit))};
+}
+
+// From each thread's two largest.
+FK_DEVICE Complement<Math> complement_of(const Group& group, Both<float> own) {
+  const auto [first, second] = group.reduce(own, [](Both<float> a, Both<float> b) {
     return Both<float>{fmaxf(a.first, b.first),
                        fmaxf(fminf(a.first, b.first), fmaxf(a.second, b.second))};
   });
@@ -27,7 +27,9 @@ FK_DEVICE Complement<Math> complement_of(const Classes<kSlots>& classes,
 template <int kSlots, class Take>
 FK_DEVICE void oppose_logits(const Classes<kSlots>& classes, const Row<kSlots>& p,
                              Row<kSlots>& negative, bool is_wanted, float coefficient, Take take) {
-  Complement<Math> row = complement_of(classes, negative);
+  Both<float> largest{-INFINITY, -INFINITY};
+  classes.each([&](int slot) { largest = with_logit(largest, negative[slot]); });
+  Complement<Math> row = complement_of(classes.group, largest);
   // The top class's e_c is −0, which marks it without a register for every logit.
   Row<kSlots>& exps = negative;
   const auto is_top = [&](int slot) { return bit_cast<uint32_t>(exps[slot]) == 0x80000000u; };

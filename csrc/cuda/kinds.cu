@@ -1,6 +1,7 @@
 // Hands each kind of loss to its kernels.
 #include "cuda/ensemble.cuh"
 #include "cuda/pair.cuh"
+#include "cuda/streamed_row.cuh"
 
 namespace fk::cuda {
 namespace {
@@ -55,7 +56,7 @@ Parts Backend::parts(const Inputs& in, bool with_joint) {
     return {joints * in.heads, in.planes ? joints * in.heads : joints};
   }
   if (has_joint(in.kind)) return {wide_grid(in).blocks, 0};
-  return {RowPass().grid(row_plan(in)).blocks, 0};
+  return {(is_streamed(in) ? streamed_grid(in, false) : RowPass().grid(row_plan(in))).blocks, 0};
 }
 
 int64_t Backend::update_workspace(const Inputs& in) {

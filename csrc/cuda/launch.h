@@ -19,7 +19,7 @@ struct Place {
 
 struct Backend {
   static constexpr bool on_host = false;
-  static constexpr int64_t widest_joint = 128, most_classes = 4096;
+  static constexpr int64_t widest_joint = 128, widest_row = 4096;
 
   // Why the kernels cannot run on a device, or nothing if they can.
   static std::string problem(int device);

@@ -1,6 +1,7 @@
 // The temporal-ensembling loss and its gradient, against given targets or an ensemble's.
 #include "cuda/ensemble.cuh"
 #include "cuda/softmax.cuh"
+#include "cuda/streamed_row.cuh"
 
 namespace fk::cuda {
 namespace {
@@ -102,9 +103,37 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   if (pass.is_forward()) add_tallies(tally, kRowThreads, pass.sums.tallies + blockIdx.x);
 }
 
+// Against given targets alone.
+__global__ void __launch_bounds__(kStreamThreads)
+    streamed_temporal(const Inputs in, const RowPass pass) {
+  if (pass.is_done(Kind::temporal)) return;
+  Tally tally{};
+  Coefficients coefficients{};
+  StreamedRow::for_each(in, [&](const StreamedRow& row) {
+    pass.update(coefficients, in, row);
+    if (!in.counts(row.row)) return row.clear(pass.gradients.anchor);
+    const int64_t label = in.labels[row.row];
+    const Softmax p = row.softmax(in.anchor);
+    const Both<float> sums = row.sums(in.anchor, in.targets, [&](int, float x, float t) {
+      return Both<float>{(p(x) - t) * (p(x) - t), p(x) * (p(x) - t)};
+    });
+    const float surprise = label < 0 ? 0.0f : logf(p.sum) - p.below(row.at(in.anchor, label));
+    add(tally, {surprise, double(label >= 0), sums.first, double(in.classes)});
+    const float of_difference = 2 * coefficients.unsupervised;
+    const float of_label = label >= 0 && label < in.classes ? coefficients.supervised : 0.0f;
+    row.write(pass.gradients.anchor, in.anchor, in.targets, [&](int c, float x, float t) {
+      return (of_difference != 0 ? of_difference * p(x) * (p(x) - t - sums.second) : 0.0f) +
+             (of_label != 0 ? of_label * (p(x) - (c == label ? 1.0f : 0.0f)) : 0.0f);
+    });
+  });
+  if (pass.is_forward() && threadIdx.x == 0) pass.sums.tallies[blockIdx.x] = tally;
+}
+
 }  // namespace
 
 void temporal_pass(Place place, const Inputs& in, const RowPass& pass) {
+  if (is_streamed(in))
+    return launch(place, streamed_grid(in, pass.precomputed), streamed_temporal, in, pass);
   const RowPlan plan = row_plan(in);
   const auto operand = [&](const View& view) { return Operand(view, plan, heads_in_turn(in)); };
   const View compared = in.kind == Kind::ensemble ? in.contiguous(pass.differences) : in.targets;

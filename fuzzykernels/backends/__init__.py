@@ -1,15 +1,14 @@
 """The backends, and the choice among them. Only ``available_backends`` is public."""
 
 import torch
-from torch import Tensor
 from torch.autograd import forward_ad
 
 from fuzzykernels.backends import fallback, gpu, native
-from fuzzykernels.backends.interface import Kernels
+from fuzzykernels.backends.interface import Call, Kernels
 
 NAMES = ("cpu", "cuda", "triton", "reference")
-_MAX_CLASSES = {"cpu": 65_536, "cuda": 4096, "triton": 4096}
-_MAX_WITH_RADIUS = 128
+# Kernels number the classes in float32.
+_MOST_CLASSES, _MOST_WITH_RADIUS = 2**24, 128
 _OR_NEXT = " or next"
 
 
@@ -39,21 +38,22 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def _why_not_fused(name: str, like: Tensor, classes: int, radius: int) -> str | None:
-    if like.dtype == torch.float64:
+def _why_refused(name: str, call: Call) -> str | None:
+    like = call.anchor
+    if reason := why_unavailable(name, like.device):
+        return reason
+    if like.dtype is torch.float64:
         return "it computes in float32, and the input is float64"
-    most, where = (_MAX_WITH_RADIUS, " with a radius") if radius else (_MAX_CLASSES[name], "")
-    if classes > most:
-        return f"it takes up to {most:,} classes{where}, and the input has {classes:,}"
     if is_transformed():
         return "torch.func transforms and forward-mode derivatives cannot see into its kernels"
+    kinds, _, widest_row = abilities(name)
+    if call.kind not in kinds:
+        return "it has no kernels for this loss"
+    most = _MOST_WITH_RADIUS if call.radius else widest_row if call.has_joint else _MOST_CLASSES
+    if call.kind != "ema" and (classes := like.shape[call.class_dim]) > most:
+        where = " with a radius" if call.radius else ""
+        return f"it takes up to {most:,} classes{where}, and the input has {classes:,}"
     return None
-
-
-def _why_refused(name: str, like: Tensor, classes: int, radius: int) -> str | None:
-    if name == "reference":
-        return None
-    return why_unavailable(name, like.device) or _why_not_fused(name, like, classes, radius)
 
 
 def check_name(backend: str) -> None:
@@ -62,32 +62,16 @@ def check_name(backend: str) -> None:
         raise ValueError(f"backend is {backend!r}; expected 'auto' or one of {NAMES}")
 
 
-def choose_compiled(backend: str, loss: str, like: Tensor) -> str | None:
-    """The compiled backend that ``choose`` would try first, from arguments not yet checked."""
-    if is_transformed():
-        return None
-    if like.is_cuda:
-        names = gpu.in_order(loss, like.numel()) if backend == "auto" else (backend,)
-        problem = names[:1] != ("cuda",) or gpu.problem("cuda", "cuda", like.get_device())
-        backend = as_asked(backend, "cuda")
-    elif backend == "cuda":  # only in the emulator
-        problem = gpu.problem("cuda", "cpu", None)
-    else:
-        is_chosen = backend in ("auto", "cpu") and like.is_cpu
-        backend, problem = "cpu", not is_chosen or native.CPU_PROBLEM
-    return None if problem else backend
-
-
-def choose(backend: str, loss: str, like: Tensor, classes: int, radius: int = 0) -> str:
-    """The backend that serves a loss on tensors like this one. A named one never falls back."""
+def choose(backend: str, call: Call) -> str:
+    """The backend that serves a call. A named one never falls back."""
     if backend == "auto":
-        for name in gpu.in_order(loss, like.numel()) if like.is_cuda else ("cpu",):
-            if _why_refused(name, like, classes, radius) is None:
+        like = call.anchor
+        for name in gpu.in_order(call.name, like.numel()) if like.is_cuda else ("cpu",):
+            if _why_refused(name, call) is None:
                 return name
         return "reference"
     check_name(backend)
-    reason = _why_refused(backend, like, classes, radius)
-    if reason is not None:
+    if backend != "reference" and (reason := _why_refused(backend, call)):
         raise RuntimeError(
             f"backend {backend!r} cannot serve this call: {reason}; "
             'pass backend="auto" or backend="reference"'
@@ -107,10 +91,11 @@ def kernels(name: str) -> Kernels:
     return gpu.kernels(name) if name in gpu.NAMES else fallback.kernels(name.removesuffix(_OR_NEXT))
 
 
-def widest_joint(name: str) -> int:
-    """The most classes of a joint that a fused backend multiplies out itself."""
-    return kernels(name).widest_joint
+def abilities(name: str) -> tuple[tuple[str, ...], int, int]:
+    """A fused backend's ``kinds``, ``widest_joint`` and ``widest_row``."""
+    own = kernels(name)
+    return own.kinds, own.widest_joint, own.widest_row
 
 
 # A compiler calls it while it traces, and could not follow the import of Triton.
-widest_joint._dynamo_marked_constant = True  # type: ignore[attr-defined]
+abilities._dynamo_marked_constant = True  # type: ignore[attr-defined]

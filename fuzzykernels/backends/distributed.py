@@ -1,6 +1,7 @@
 """All that crosses between processes: sums, and the rows that update an ensemble."""
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+import copy
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import torch
 import torch.distributed as dist
@@ -8,8 +9,54 @@ from torch import Tensor
 
 if TYPE_CHECKING:
     Group: TypeAlias = dist.ProcessGroup | None
+    GroupChoice: TypeAlias = Group | Literal["world", "local"]
 else:
-    Group = Any  # builds of torch without distributed support have no ProcessGroup
+    Group = GroupChoice = Any  # builds of torch without distributed support have no ProcessGroup
+
+_IS_AVAILABLE = dist.is_available()
+
+
+class GroupModule(torch.nn.Module):
+    """A module with a ``group``, which its deep copies share: a process group cannot be copied."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        memo[id(self.group)] = self.group
+        twin = memo[id(self)] = type(self).__new__(type(self))
+        twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+
+def check_group(group: GroupChoice) -> None:
+    """Refuse what is neither a process group nor the name of one."""
+    if group not in (None, "world", "local") and not isinstance(group, dist.ProcessGroup):
+        raise (ValueError if isinstance(group, str) else TypeError)(
+            f'group is {group!r}; expected "world", "local", None or a process group'
+        )
+
+
+def has_several_processes() -> bool:
+    return _IS_AVAILABLE and dist.is_initialized() and dist.get_world_size() > 1
+
+
+def resolved(group: GroupChoice, trains: bool) -> Group:
+    """The processes that share a call's batch, or None for this one alone.
+
+    ``"world"`` joins them only to train, since one process often evaluates by itself.
+    """
+    check_group(group)
+    if not isinstance(group, str):
+        return group
+    return dist.group.WORLD if group == "world" and trains and has_several_processes() else None
+
+
+def require_choice(name: str) -> None:
+    """Refuse to train with no ``group`` where DDP's average would be another loss."""
+    if has_several_processes():
+        raise ValueError(
+            f"{name} is training among {dist.get_world_size()} processes with no group=, and is "
+            'not an average over them. Pass group="world" to train as one large batch, or '
+            'group="local" to use the rows of this process alone'
+        )
 
 
 def size(group: Group) -> int:
@@ -64,12 +111,22 @@ def kept_local(local: Tensor, group: Group) -> Tensor:
     return local if group is None else _Sum.apply(local, group, False)
 
 
-def gather_rows(logits: Tensor, samples: Tensor, group: Group) -> tuple[Tensor, Tensor]:
-    """Every process's logits and sample numbers, in rank order. Batch sizes may differ."""
-    batches = samples.new_zeros(size(group))
-    batches[dist.get_rank(group)] = len(samples)
-    dist.all_reduce(batches, group=group)
-    lengths = batches.tolist()
+def gather_rows(
+    logits: Tensor, samples: Tensor, updates: Tensor, group: Group
+) -> tuple[Tensor, Tensor]:
+    """Every process's logits and sample numbers, in rank order. Batch sizes may differ.
+
+    ``updates`` is how many an ensemble has had, on which all must agree.
+    """
+    facts = samples.new_zeros(2, size(group))
+    facts[0, dist.get_rank(group)], facts[1, dist.get_rank(group)] = len(samples), updates
+    dist.all_reduce(facts, group=group)
+    lengths, histories = facts.tolist()
+    if len(set(histories)) > 1:
+        raise RuntimeError(
+            f"the processes' ensembles have had {histories} updates, so their targets differ; "
+            "load the same state dict in every process"
+        )
 
     def gather(local: Tensor) -> Tensor:
         padded = local.new_zeros((max(lengths), *local.shape[1:]))

@@ -14,30 +14,33 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fuzzykernels.backends import gpu, native
-from fuzzykernels.backends.interface import LaunchError
+from fuzzykernels.backends.interface import Call, LaunchError
 
-# These may answer None, which leaves the call to the steps.
-_SHORTCUTS = ("forward", "prepared_backward", "ema_fast_path")
 # Each step, and which of its arguments it writes to.
 _STEPS: dict[str, Callable[..., object]] = {
-    "sums": lambda kind, inputs, options, *out: out,
-    "finish": lambda kind, tallies, joints, options, out: out,
-    "backward": lambda kind, inputs, options, call: call.gradients,
-    "ensemble_update": lambda inputs, options: (inputs.averages, inputs.counts),
-    "window_sums": lambda inputs, options, out: out,
+    "sums": lambda call, *out: out,
+    "finish": lambda call, tallies, joints, out: out,
+    "backward": lambda call, given: given.gradients,
+    "ensemble_update": lambda call: (call.averages, call.counts),
+    "window_sums": lambda call, out: out,
     "ema": lambda *arguments: arguments[-2:],
 }
 
 
 def _tensors(values: object) -> list[Tensor]:
-    return [each for each in tree_leaves(values) if isinstance(each, Tensor)]
+    leaves = tree_leaves(tree_map_only(Call, vars, values))
+    return [each for each in leaves if isinstance(each, Tensor)]
 
 
-def _shortcut(name: str, step: str, *arguments: Any) -> Any:
-    if name in gpu.FAILURES or (run := getattr(gpu.kernels(name), step, None)) is None:
-        return None
+def _copied_to_cpu(values: Any) -> Any:
+    values = tree_map_only(Call, lambda call: call.replace(**_copied_to_cpu(vars(call))), values)
+    return tree_map_only(Tensor, lambda each: each.detach().cpu(), values)
+
+
+def _forward(name: str, *arguments: Any) -> Any:
+    """None leaves the call to the steps."""
     try:
-        return run(*arguments)
+        return gpu.kernels(name).forward(*arguments)
     except LaunchError as error:
         gpu.pass_over(name, error)
         return None
@@ -58,7 +61,7 @@ def _step(first: str, step: str, *arguments: Any) -> Any:
 def _on_the_cpu(step: str, arguments: tuple[Any, ...]) -> Any:
     if native.CPU_PROBLEM:
         raise LaunchError(f"no backend is left to finish this call: {gpu.FAILURES}")
-    copies = tree_map_only(Tensor, lambda each: each.detach().cpu(), arguments)
+    copies = _copied_to_cpu(arguments)
     results = getattr(native.cpu_module, step)(*copies)
     written = _STEPS[step]
     for out, copy in zip(_tensors(written(*arguments)), _tensors(written(*copies)), strict=True):
@@ -70,10 +73,6 @@ def _on_the_cpu(step: str, arguments: tuple[Any, ...]) -> Any:
 @functools.cache
 def kernels(name: str) -> Any:
     """The ``Kernels`` that start with the GPU backend of this name."""
-    own = gpu.kernels(name)
-    return SimpleNamespace(
-        widest_joint=own.widest_joint,
-        prepared_layouts=getattr(own, "prepared_layouts", None),
-        **{step: functools.partial(_shortcut, name, step) for step in _SHORTCUTS},
-        **{step: functools.partial(_step, name, step) for step in _STEPS},
-    )
+    steps = {step: functools.partial(_step, name, step) for step in _STEPS}
+    own = vars(gpu.kernels(name))
+    return SimpleNamespace(**own | steps | {"forward": functools.partial(_forward, name)})

@@ -7,16 +7,22 @@ Shapes, types and devices arrive checked. Values do not: on a GPU, a label, inde
 range gives NaN, touches no memory, and its row updates nothing.
 """
 
-from typing import NamedTuple, Protocol
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol, Self
 
+import torch
 from torch import Tensor
 
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
+Weight = float | Tensor
+
+LOG_FLOOR = 2.2e-16
+IGNORE_INDEX = -100
 
 # `saved` opens with the two terms' scales and weights; the coupling matrices follow.
 SAVED_HEADER = 4
 
-# A loss's float32 results, in the order of its signature's `outputs`.
+# A loss's float32 results: one term, or a total and its two terms.
 Losses = tuple[Tensor, ...]
 
 # The gradients of those results; None for one that nobody uses.
@@ -25,9 +31,109 @@ GradOutputs = tuple[Tensor | None, ...]
 # Contiguous gradients of the anchor, positive and negative; None where none is needed.
 Gradients = tuple[Tensor | None, ...]
 
-# `Losses`, `saved`, `intermediate`, `Gradients` if the forward pass has written them, and from a
-# compiled module the backward pass that python_api/prepared.h describes.
-Forward = tuple[Losses, Tensor | bytearray, Tensor | None, Gradients | None, bytes | None]
+# `Losses`, `saved`, `intermediate`, and `Gradients` if the forward pass has written them.
+Forward = tuple[Losses, Any, Tensor | None, Gradients | None]
+
+
+class Call:
+    """One call of a loss, in the kernels' words. It holds the fields that its loss declares.
+
+    The others have the values below. python_api/structs.h reads them by name.
+    """
+
+    # These come from the declaration. `kind` names the kernels.
+    name: str
+    kind: str
+    has_joint = has_total = False
+
+    # The three views are `(batch[, heads], classes)` in one type, with any strides, and get
+    # gradients. A teacher is the `positive`. One row of `targets` may serve all heads.
+    anchor: Tensor
+    positive: Any = None
+    negative: Any = None
+    targets: Any = None
+    # These are contiguous, with a value a row or a class. Beside a negative, `mask` selects rows
+    # for inverse cross-entropy alone.
+    labels: Any = None
+    mask: Any = None
+    sample_weight: Any = None
+    class_weight: Any = None
+
+    supervised_weight: Weight = 1.0
+    unsupervised_weight: Weight = 1.0
+    marginal_weight: Weight = 1.0
+    temperature: Weight = 1.0
+    student_temperature: Weight = 1.0
+    threshold: Weight = 0.0
+    log_floor = LOG_FLOOR
+    reduction = "mean"
+    from_logits = True
+    class_dim = -1
+    ignore_index = IGNORE_INDEX
+    radius = 0
+    per_shift = False
+
+    # An ensemble's, and a moving average's.
+    index: Any = None
+    averages: Any = None
+    counts: Any = None
+    momentum = 0.0
+    step: Any = 1
+    of_logits = update = False
+
+    def __init__(self, fields: Iterable[tuple[str, Any]]) -> None:
+        for field, value in fields:
+            setattr(self, field, value)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values in some fields."""
+        return type(self)((vars(self) | changes).items())
+
+    @property
+    def planes(self) -> bool:
+        """Views are ``(images, classes, positions)``, and a value a row ``(images, positions)``.
+
+        Kernels take the positions as rows and the images as heads, which then share one joint.
+        """
+        return self.class_dim == 1
+
+    @property
+    def extents(self) -> tuple[int, int, int]:
+        """``(batch, heads, classes)`` as the kernels see them, with one head for a matrix."""
+        shape = self.anchor.shape
+        if self.planes:
+            return math.prod(shape[2:]), shape[0], shape[1]
+        return shape[0], shape[1] if len(shape) == 3 else 1, shape[-1]
+
+    @property
+    def joint_shape(self) -> tuple[int, ...]:
+        """``([heads or shifts,] classes, classes)``."""
+        shape = self.anchor.shape
+        if not self.planes:
+            return *shape[1:], shape[-1]
+        shifts = ((2 * self.radius + 1) ** 2,) if self.per_shift and self.radius else ()
+        return *shifts, shape[1], shape[1]
+
+    @property
+    def has_row_losses(self) -> bool:
+        """Whether the result has a value a row, which the pass over the rows writes."""
+        return self.reduction == "none" and not self.has_joint
+
+    def empty_losses(self) -> Losses:
+        """Room for the results. Views of one tensor could not be changed in place."""
+        anchor, shape = self.anchor, self.anchor.shape
+        if self.reduction == "none":
+            rows = shape[::2] if self.planes else shape[:-1]
+            size = self.joint_shape[:-2] if self.has_joint else rows
+            return (anchor.new_empty(size, dtype=torch.float32),)
+        first = anchor.new_empty((), dtype=torch.float32)
+        return first, *[torch.empty_like(first) for _ in range(2 * self.has_total)]
+
+    def as_terms(self, results: GradOutputs) -> GradOutputs:
+        """Results or their gradients as the total, the supervised term and the unsupervised one."""
+        if self.has_total:
+            return results
+        return (None, None, *results) if self.has_joint else (None, *results, None)
 
 
 class LaunchError(RuntimeError):
@@ -37,7 +143,7 @@ class LaunchError(RuntimeError):
 class Backward(NamedTuple):
     """What a backward pass gets besides the loss's own arguments."""
 
-    saved: Tensor | bytearray
+    saved: Any
     intermediate: Tensor | None
     grad_outputs: GradOutputs
     gradients: Gradients
@@ -67,12 +173,14 @@ class Kernels(Protocol):
       ``(2, *anchor.shape)``, 0 in masked rows.
     """
 
+    kinds: tuple[str, ...]
+    """The backend declines a loss of any other kind."""
     widest_joint: int
     """Above this many classes a joint is wide: its products go to torch's BLAS."""
+    widest_row: int
+    """The most classes of a row that it holds whole, as a joint or an ensemble needs."""
 
-    def forward(
-        self, kind: Kind, inputs: Inputs, options: Options, with_gradients: bool
-    ) -> Forward | None:
+    def forward(self, call: Call, with_gradients: bool) -> Forward | None:
         """``sums``, an ensemble's update and ``finish`` in one call, or None to leave it to them.
 
         With ``with_gradients`` it may also write the first result's gradients by the views that
@@ -81,28 +189,21 @@ class Kernels(Protocol):
         """
 
     def sums(
-        self,
-        kind: Kind,
-        inputs: Inputs,
-        options: Options,
-        rows: Tensor | None,
-        intermediate: Tensor | None,
+        self, call: Call, rows: Tensor | None, intermediate: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         """Return tallies and, unless wide, joints. Fill ``intermediate``, and ``rows`` with each
         row's supervised loss. An ensemble is read and not updated."""
 
-    def finish(
-        self, kind: Kind, tallies: Tensor, joints: Tensor | None, options: Options, out: Losses
-    ) -> Tensor:
+    def finish(self, call: Call, tallies: Tensor, joints: Tensor | None, out: Losses) -> Tensor:
         """Fill ``out`` and return ``saved``. Losses with a value a row are left as they are."""
 
-    def backward(self, kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
-        """Fill ``call.gradients``."""
+    def backward(self, call: Call, given: Backward) -> None:
+        """Fill ``given.gradients``."""
 
-    def ensemble_update(self, inputs: Inputs, options: Options) -> None:
+    def ensemble_update(self, call: Call) -> None:
         """Move the stored averages toward the anchor's predictions. ``labels`` may be None."""
 
-    def window_sums(self, inputs: Inputs, options: Options, out: Tensor) -> None:
+    def window_sums(self, call: Call, out: Tensor) -> None:
         """Fill ``out`` with the sum of the anchor's probabilities within ``radius`` of each pixel.
 
         The anchor is planes, whose masked pixels add nothing. ``out`` is contiguous float32,

@@ -11,7 +11,7 @@ from itertools import compress
 import torch
 from torch import Tensor, UntypedStorage
 
-# python_api/unchecked.h repeats the first.
+# python_api/tensors.h repeats the first.
 SMALLEST, MOST_BYTES, MOST_BLOCKS = 2**20, 2**29, 8
 
 _blocks: list[UntypedStorage] = []
@@ -51,10 +51,10 @@ def contiguous_like(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     dtype = dtype or like.dtype
     # Never waiting for the lock, which a forked child may find taken for good.
     if (
-        type(like) in (Tensor, torch.nn.Parameter)
-        and not torch._C._len_torch_dispatch_stack()
+        (size := like.numel() * dtype.itemsize) >= SMALLEST
         and like.is_cpu
-        and (size := like.numel() * dtype.itemsize) >= SMALLEST
+        and type(like) in (Tensor, torch.nn.Parameter)
+        and not torch._C._len_torch_dispatch_stack()
         and _taking.acquire(blocking=False)
     ):
         try:

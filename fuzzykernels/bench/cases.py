@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch.nn import functional
 
 import fuzzykernels as fk
 from fuzzykernels.bench import peers
+from fuzzykernels.losses.dispatch import DECLARED
 
 Shape = tuple[int, ...]
 # One forward and backward pass. It returns the loss, then the gradients.
@@ -46,7 +47,7 @@ class Loss:
     has_joint: bool = False
     published: Callable[..., Tensor] | None = None
     """The loss as published code has it: a loop over heads, or for pixels a convolution."""
-    ranks: tuple[int, ...] = (3, 4)
+    ranks: tuple[int, ...] = (2, 3, 4)
     """The numbers of dimensions that it and its peers take. Four are pixels."""
 
     @property
@@ -66,90 +67,69 @@ class Loss:
         )
 
 
-def _consistency(peer: Callable[..., Tensor], **options: Any) -> Loss:
-    fused = partial(fk.consistency_loss, **options)
-    return Loss("xc", fused, peer, TARGET_SHAPES, 3, 0, ranks=(2, 3, 4))
+def _declared(label: str, **options: Any) -> Loss:
+    """A loss's case as it follows from its declaration, with these options of its function.
+
+    Its peer is the function of its label in ``peers``, or else its own equation.
+    """
+    declared = DECLARED[label]
+    fused = partial(getattr(fk, declared.name), **declared.variant, **options)
+    letters = {"view": "x", "scores": "t", "teacher": "c", "labels": "l", "index": "i"}
+    inputs = "".join(
+        letters.get(each.name) or letters.get(each.role, "") for each in declared.arguments
+    )
+    passes = 2 * inputs.count("x") + inputs.count("c") + inputs.count("t")
+    extra_passes = len(declared.views) * declared.has_joint
+
+    def equation(first: Tensor, *rest: Tensor) -> Any:
+        return fused(first, *rest, class_dim=peers.class_dim(first), backend="reference")
+
+    peer = getattr(peers, label.replace("-", "_"), equation)
+    return Loss(inputs, fused, peer, TARGET_SHAPES, passes, extra_passes, declared.has_joint)
+
+
+def _with_heads(label: str, *pixels: Shape, **changes: Any) -> Loss:
+    return replace(_declared(label), shapes=(*HEAD_SHAPES, *pixels), ranks=(3, 4), **changes)
 
 
 def _shifted(peer: Callable[..., Tensor], shapes: tuple[Shape, ...], per_shift: bool) -> Loss:
-    fused = partial(fk.mutual_information_loss, radius=peers.RADIUS, per_shift=per_shift)
+    case = _declared("mutual_information_loss", radius=peers.RADIUS, per_shift=per_shift)
     published = partial(peers.convolution, per_shift=per_shift)
-    return Loss("xx", fused, peer, shapes, 4, 2, True, published, (4,))
+    return replace(case, batched=peer, shapes=shapes, published=published, ranks=(4,))
 
 
+# The losses that are timed at other shapes or with other options than their defaults.
 LOSSES = {
-    "inverse_cross_entropy": Loss(
-        "xx",
-        fk.inverse_cross_entropy,
-        peers.inverse_cross_entropy,
-        (*HEAD_SHAPES, PIXEL_SHAPES[1]),
-        4,
-        0,
-    ),
-    "mutual_information_loss": Loss(
-        "xx",
-        fk.mutual_information_loss,
-        peers.mutual_information,
-        HEAD_SHAPES + PIXEL_SHAPES,
-        4,
-        2,
-        True,
-    ),
+    "inverse_cross_entropy": _with_heads("inverse_cross_entropy", PIXEL_SHAPES[1]),
+    "mutual_information_loss": _with_heads("mutual_information_loss", *PIXEL_SHAPES),
     "mutual_information_loss-radius": _shifted(peers.windowed_information, PIXEL_SHAPES, False),
     "mutual_information_loss-per_shift": _shifted(
         peers.shifted_information, PIXEL_SHAPES[:1], True
     ),
-    "overclustering_loss": Loss(
-        "xxx",
-        fk.overclustering_loss,
-        peers.overclustering,
-        (*HEAD_SHAPES, PIXEL_SHAPES[0]),
-        6,
-        3,
-        True,
-        peers.overclustering_per_head,
+    "overclustering_loss": _with_heads(
+        "overclustering_loss", PIXEL_SHAPES[0], published=peers.overclustering_per_head
     ),
-    "classification_loss": Loss(
-        "xxl",
-        fk.classification_loss,
-        peers.classification,
-        (*HEAD_SHAPES, PIXEL_SHAPES[0]),
-        4,
-        2,
-        True,
-    ),
-    "temporal_ensembling_loss": Loss(
-        "xtl",
-        partial(fk.temporal_ensembling_loss, weight=peers.WEIGHT),
-        peers.temporal_ensembling,
-        (*ROW_SHAPES, PIXEL_SHAPES[2]),
-        3,
-        0,
+    "classification_loss": _with_heads("classification_loss", PIXEL_SHAPES[0]),
+    "temporal_ensembling_loss": replace(
+        _declared("temporal_ensembling_loss", weight=peers.WEIGHT),
+        shapes=(*ROW_SHAPES, PIXEL_SHAPES[2]),
         ranks=(2, 4),
     ),
     "TemporalEnsemble": Loss(
         "xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 4, 1, ranks=(2,)
     ),
-    "soft_cross_entropy": Loss(
-        "xt", fk.soft_cross_entropy, peers.soft_cross_entropy, TARGET_SHAPES, 3, 0, ranks=(2, 3, 4)
+    "consistency_loss": _declared("consistency_loss-mse"),
+    "consistency_loss-kl": _declared("consistency_loss-kl", temperature=peers.TEMPERATURE),
+    "consistency_loss-pseudo_label": _declared(
+        "consistency_loss-pseudo_label", threshold=peers.THRESHOLD
     ),
-    "consistency_loss": _consistency(peers.squared_error),
-    "consistency_loss-kl": _consistency(
-        peers.relative_entropy, kind="kl", temperature=peers.TEMPERATURE
-    ),
-    "consistency_loss-pseudo_label": _consistency(
-        peers.pseudo_label, kind="pseudo_label", threshold=peers.THRESHOLD
-    ),
-    "ema_update": Loss(
-        "xx",
-        partial(fk.ema_update, step=3),
-        partial(peers.ema_update, step=3),
-        ROW_SHAPES,
-        8,
-        0,
-        ranks=(1, 2, 3, 4),
+    "ema_update": replace(
+        _declared("ema_update", step=peers.STEP), shapes=ROW_SHAPES, passes=8, ranks=(1, 2, 3, 4)
     ),
 }
+# Mutual information stands for the joint alone.
+_TIMED = {*LOSSES, "joint_distribution"}
+LOSSES |= {label: _declared(label) for label, each in DECLARED.items() if each.name not in _TIMED}
 
 
 class Case:

@@ -1,7 +1,7 @@
 """The losses as a careful PyTorch user would write them for speed.
 
 They use the textbook ``log(1 - q)``, which is quicker than an exact form, so that the fused
-kernels are compared with the fastest peer and not the most accurate.
+kernels are compared with the fastest peer and not the most accurate. Each is named for its loss.
 """
 
 import torch
@@ -13,6 +13,7 @@ _CEILING = 1 - 1e-7
 MOMENTUM = 0.6
 WEIGHT = 30.0
 RADIUS = 10
+STEP = 3
 TEMPERATURE, THRESHOLD = 0.5, 0.3
 
 
@@ -53,7 +54,7 @@ def inverse_cross_entropy(p: Tensor, q: Tensor) -> Tensor:
     return _inverse(_softmax(p), _softmax(q))
 
 
-def mutual_information(x: Tensor, y: Tensor) -> Tensor:
+def mutual_information_loss(x: Tensor, y: Tensor) -> Tensor:
     return _information(_softmax(x), _softmax(y))
 
 
@@ -88,7 +89,7 @@ def convolution(x: Tensor, y: Tensor, per_shift: bool) -> Tensor:
     return convolved_information(_softmax(x), _softmax(y), RADIUS, per_shift)
 
 
-def overclustering(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+def overclustering_loss(anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
     p, q = _softmax(anchor), _softmax(positive)
     return _inverse((p + q) / 2, _softmax(negative)) + _information(p, q)
 
@@ -109,7 +110,7 @@ def one_head(p: Tensor, q: Tensor, other: Tensor, weight: float) -> Tensor:
     return apart + weight * _information_of_joint(joint)
 
 
-def classification(anchor: Tensor, positive: Tensor, labels: Tensor) -> Tensor:
+def classification_loss(anchor: Tensor, positive: Tensor, labels: Tensor) -> Tensor:
     rows = log_p = _log_softmax(anchor)
     if anchor.dim() == 3:
         rows, labels = log_p.flatten(0, 1), labels[:, None].expand(anchor.shape[:2]).flatten()
@@ -117,7 +118,7 @@ def classification(anchor: Tensor, positive: Tensor, labels: Tensor) -> Tensor:
     return supervised + _information(log_p.exp(), _softmax(positive))
 
 
-def temporal_ensembling(logits: Tensor, targets: Tensor, labels: Tensor) -> Tensor:
+def temporal_ensembling_loss(logits: Tensor, targets: Tensor, labels: Tensor) -> Tensor:
     log_p = _log_softmax(logits)
     supervised = functional.nll_loss(log_p, labels, ignore_index=-1)
     return supervised + WEIGHT * functional.mse_loss(log_p.exp(), targets.float())
@@ -128,16 +129,16 @@ def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return -(targets * _log_softmax(logits)).sum(class_dim(logits)).mean()
 
 
-def squared_error(student: Tensor, teacher: Tensor) -> Tensor:
+def consistency_loss_mse(student: Tensor, teacher: Tensor) -> Tensor:
     return functional.mse_loss(_softmax(student), _softmax(teacher))
 
 
-def relative_entropy(student: Tensor, teacher: Tensor) -> Tensor:
+def consistency_loss_kl(student: Tensor, teacher: Tensor) -> Tensor:
     log_t = _log_softmax(teacher / TEMPERATURE)
     return (log_t.exp() * (log_t - _log_softmax(student))).sum(class_dim(student)).mean()
 
 
-def pseudo_label(student: Tensor, teacher: Tensor) -> Tensor:
+def consistency_loss_pseudo_label(student: Tensor, teacher: Tensor) -> Tensor:
     confidence, guesses = _softmax(teacher).max(class_dim(teacher), keepdim=True)
     picked = _log_softmax(student).gather(class_dim(student), guesses)
     return -(picked * (confidence >= THRESHOLD)).mean()
@@ -164,6 +165,6 @@ def ensemble_step(
     return supervised + weight * functional.mse_loss(p, targets)
 
 
-def ema_update(ensemble: Tensor, values: Tensor, step: int) -> tuple[Tensor, Tensor]:
+def ema_update(ensemble: Tensor, values: Tensor, step: int = STEP) -> tuple[Tensor, Tensor]:
     ensemble = values.float().lerp(ensemble.float(), MOMENTUM)
     return ensemble, ensemble / (1 - MOMENTUM**step)

@@ -3,31 +3,36 @@
 from torch import Tensor
 
 from fuzzykernels.backends import reference
-from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import IGNORE_INDEX, Inputs, Kind, Options, Weight
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch import Loss, dispatch
-from fuzzykernels.losses.terms import LossTerms, weighted
+from fuzzykernels.backends.distributed import Group, GroupChoice
+from fuzzykernels.backends.interface import IGNORE_INDEX, Call, Losses, Weight
+from fuzzykernels.losses import joint
+from fuzzykernels.losses.dispatch import dispatch
+from fuzzykernels.losses.dispatch.arguments import (
+    CLASS_DIM,
+    FROM_LOGITS,
+    IGNORE,
+    LABELS,
+    MASK,
+    TERM_WEIGHTS,
+    view,
+)
+from fuzzykernels.losses.terms import LossTerms, cross_entropy, weighted
 
 
-def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
-    anchor, positive = checks.views(("anchor", "positive"), inputs[:2], options.class_dim)
-    checks.joint_size("anchor", anchor, options.class_dim)
-    labels = checks.labels(inputs.labels, "anchor", anchor, options)
-    mask = checks.mask(inputs.mask, "anchor", anchor, options.class_dim)
-    return Inputs(anchor, positive, labels=labels, mask=mask), checks.term_weights(options, anchor)
+def _equation(call: Call, group: Group) -> Losses:
+    call = call.replace(anchor=reference.widened(call.anchor))
+    information = joint.information(joint.normalised(joint.unnormalised(call, group)))
+    return weighted(cross_entropy(call, group), information.mean(), call)
 
 
-def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
-    assert inputs.positive is not None and inputs.labels is not None
-    anchor, from_logits = reference.widened(inputs.anchor), options.from_logits
-    supervised = reference.cross_entropy(anchor, inputs.labels, inputs.mask, group, from_logits)
-    joint = reference.joint_distribution(anchor, inputs.positive, inputs.mask, group, from_logits)
-    return weighted(supervised, reference.mutual_information_loss(joint).mean(), options)
-
-
-_LOSS = Loss("classification_loss", Kind.CLASSIFICATION, _check, _equation)
+_VIEWS = view("anchor"), view("positive", "positive")
+_LOSS = joint.JointLoss(
+    "classification_loss",
+    "classification",
+    (*_VIEWS, LABELS, MASK, *TERM_WEIGHTS, IGNORE, FROM_LOGITS, CLASS_DIM),
+    _equation,
+    has_total=True,
+)
 
 
 def classification_loss(
@@ -40,7 +45,7 @@ def classification_loss(
     mask: Tensor | None = None,
     ignore_index: int = IGNORE_INDEX,
     class_dim: int = -1,
-    group: Group = None,
+    group: GroupChoice = None,
     from_logits: bool = True,
     backend: str = "auto",
 ) -> LossTerms:
@@ -56,7 +61,7 @@ def classification_loss(
         mask: Boolean ``(batch,)``, the rows that count in either term. Others may hold anything.
         ignore_index: A label, such as 255, that also means unlabelled.
         class_dim: 1 for ``(batch, classes, *positions)``, where each position is a row.
-        group: A process group whose rows form one batch.
+        group: "world" or a process group, whose rows form one batch; or "local".
         from_logits: False if the views are already probabilities.
         backend: "auto", or a name from ``available_backends``.
 
@@ -64,12 +69,6 @@ def classification_loss(
     >>> classification_loss(logits, logits, torch.tensor([3, -1])).supervised
     tensor(1.3863)
     """
-    inputs = Inputs(anchor, positive, labels=labels, mask=mask)
-    options = Options(
-        supervised_weight,
-        unsupervised_weight,
-        from_logits=bool(from_logits),
-        class_dim=class_dim,
-        ignore_index=ignore_index,
-    )
-    return LossTerms(*dispatch(_LOSS, inputs, options, group, backend))
+    weights = supervised_weight, unsupervised_weight
+    arguments = anchor, positive, labels, mask, *weights, ignore_index, from_logits, class_dim
+    return LossTerms(*dispatch(_LOSS, arguments, group, backend))

@@ -2,34 +2,63 @@
 
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from fuzzykernels.backends import reference
-from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
-from fuzzykernels.losses import checks
+from fuzzykernels.backends.distributed import Group, GroupChoice
+from fuzzykernels.backends.interface import Call, Losses, Weight
 from fuzzykernels.losses.dispatch import Loss, dispatch
+from fuzzykernels.losses.dispatch.arguments import CLASS_DIM, MASK, REDUCTION, bounded, view
 
 
-def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
-    student, teacher = checks.views(("student", "teacher"), inputs[:2], options.class_dim)
-    mask = checks.mask(inputs.mask, "student", student, options.class_dim)
-    checks.reduction(options.reduction)
-    return Inputs(student, teacher, mask=mask), options._replace(
-        temperature=checks.number("temperature", options.temperature, 1e-30, 1e30),
-        threshold=checks.number("threshold", options.threshold, 0, 1),
-    )
+def _tempered(logits: Tensor, temperature: Weight) -> Tensor:
+    """Measured from the largest, since dividing large logits would round away their differences."""
+    if (
+        not isinstance(temperature, Tensor)
+        and not torch.compiler.is_compiling()
+        and temperature == 1
+    ):
+        return logits
+    return (logits - logits.detach().amax(-1, keepdim=True)) / temperature
 
 
-def _equation(kind: Kind, inputs: Inputs, options: Options, group: Group) -> Losses:
-    return (reference.consistency(kind, inputs, options, group),)
+def _rows(call: Call, student: Tensor, teacher: Tensor, mask: Tensor | None) -> Tensor:
+    student, teacher = (reference.only(mask, reference.widened(v)) for v in (student, teacher))
+    is_kept = None
+    if call.kind == "pseudo_label" or isinstance(call.threshold, Tensor) or call.threshold > 0:
+        confidence = teacher.detach().softmax(-1).amax(-1, keepdim=True)
+        is_kept = ~(confidence < call.threshold)
+        student = torch.where(is_kept, student, 0)
+    student = _tempered(student, call.student_temperature)
+    if call.kind == "consistency_mse":
+        t = _tempered(teacher, call.temperature).softmax(-1)
+        losses = (student.softmax(-1) - t).square().mean(-1)
+    elif call.kind == "consistency_kl":
+        log_t = _tempered(teacher, call.temperature).log_softmax(-1)
+        t = log_t.exp()
+        losses = (t * torch.where(t == 0, 0, log_t - student.log_softmax(-1))).sum(-1)
+    else:
+        # The factor is −1, or NaN for a teacher with no softmax.
+        picked = student.log_softmax(-1).gather(-1, teacher.argmax(-1, keepdim=True))
+        losses = ((0 * confidence - 1) * picked)[..., 0]
+    return losses if is_kept is None else torch.where(is_kept[..., 0], losses, 0)
 
 
-_KINDS = {"mse": Kind.CONSISTENCY_MSE, "kl": Kind.CONSISTENCY_KL, "pseudo_label": Kind.PSEUDO_LABEL}
+def _equation(call: Call, group: Group) -> Losses:
+    losses = reference.by_rows(partial(_rows, call), call.anchor, call.positive, call.mask)
+    return (reference.reduced(losses, call.mask, call.reduction, group),)
+
+
+_ARGUMENTS = (
+    *(view("student"), view("teacher", "positive"), MASK),
+    *(bounded("temperature", 1e-30, 1e30), bounded("student_temperature", 1e-30, 1e30)),
+    *(bounded("threshold", 0, 1), REDUCTION, CLASS_DIM),
+)
+_KERNELS = {"mse": "consistency_mse", "kl": "consistency_kl", "pseudo_label": "pseudo_label"}
 _LOSSES = {
-    name: Loss("consistency_loss", kind, _check, partial(_equation, kind))
-    for name, kind in _KINDS.items()
+    kind: Loss("consistency_loss", kernels, _ARGUMENTS, _equation, variant={"kind": kind})
+    for kind, kernels in _KERNELS.items()
 }
 
 
@@ -44,28 +73,32 @@ def consistency_loss(
     teacher: Tensor,
     *,
     kind: str = "mse",
-    temperature: float = 1.0,
-    threshold: float = 0.0,
+    temperature: Weight = 1.0,
+    student_temperature: Weight = 1.0,
+    threshold: Weight = 0.0,
     mask: Tensor | None = None,
     reduction: str = "mean",
     class_dim: int = -1,
-    group: Group = None,
+    group: GroupChoice = None,
     backend: str = "auto",
 ) -> Tensor:
-    """How far p = softmax(student) lies from t = softmax(teacher / temperature).
+    """How far a student's probabilities p lie from a teacher's t.
+
+    p = softmax(student / student_temperature), and t = softmax(teacher / temperature).
 
     Args:
         student, teacher: Logits, ``(batch, classes)`` or ``(batch, heads, classes)``. Detach a
             teacher that is to get no gradient.
         kind: A row's loss. "mse" is mean (p − t)², "kl" is Σ t·ln(t/p), and "pseudo_label" is
             −ln p[argmax t], which gives the teacher no gradient.
-        temperature: Below 1 it sharpens the teacher.
+        temperature, student_temperature: Below 1 they sharpen. They and ``threshold`` may be 0-d
+            tensors, which a schedule can change under ``torch.compile`` or a CUDA graph.
         threshold: A row whose largest softmax(teacher) is under this adds 0, and still counts in
             the mean. The temperature plays no part in that.
         mask: Boolean ``(batch,)``, the rows that count. Other rows may hold anything.
         reduction: "mean" over counted rows and heads, "sum", or "none" for ``(batch[, heads])``.
         class_dim: 1 for ``(batch, classes, *positions)``, where each position is a row.
-        group: A process group whose rows form one batch.
+        group: "world" or a process group, whose rows form one batch; or "local".
         backend: "auto", or a name from ``available_backends``.
 
     >>> teacher = torch.tensor([[9.0, 0.0], [1.0, 0.0]])
@@ -75,7 +108,6 @@ def consistency_loss(
     check_kind(kind)
     if kind == "pseudo_label" and isinstance(teacher, Tensor) and teacher.requires_grad:
         teacher = teacher.detach()
-    options = Options(
-        reduction=reduction, temperature=temperature, threshold=threshold, class_dim=class_dim
-    )
-    return dispatch(_LOSSES[kind], Inputs(student, teacher, mask=mask), options, group, backend)[0]
+    numbers = temperature, student_temperature, threshold
+    arguments = student, teacher, mask, *numbers, reduction, class_dim
+    return dispatch(_LOSSES[kind], arguments, group, backend)[0]

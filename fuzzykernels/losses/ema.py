@@ -1,40 +1,128 @@
 """The exponential moving average of temporal ensembling, for callers who keep their own state."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fuzzykernels import backends
 from fuzzykernels.backends import reference
-from fuzzykernels.backends.values import check_steps
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch.ema import Step, dispatch_ema
+from fuzzykernels.backends.distributed import Group
+from fuzzykernels.backends.interface import Backward, Call, Forward, Gradients, GradOutputs, Losses
+from fuzzykernels.backends.pool import contiguous_like
+from fuzzykernels.losses.dispatch import Loss, checks, dispatch, is_traced
+from fuzzykernels.losses.dispatch.arguments import MOMENTUM, Argument
+from fuzzykernels.losses.dispatch.declaration import Results
+from fuzzykernels.losses.dispatch.values import is_free_to_read
 
 
-def _check(ensemble: Tensor, values: Tensor, momentum: float, step: Step) -> tuple[float, Step]:
-    checks.floating("ensemble", ensemble)
-    checks.alike("values", values, "ensemble", ensemble)
-    momentum = checks.momentum(momentum)
+def bias(momentum: float, step: Tensor, dtype: torch.dtype) -> Tensor:
+    """1 − α^t, without cancellation when α is near 1."""
+    log_momentum = math.log(momentum) if momentum > 0 else -math.inf
+    return -torch.expm1(step.to(reference.widest_type(step)) * log_momentum).to(dtype)
+
+
+def _corrected(ensemble: Tensor, momentum: float, step: Tensor) -> Tensor:
+    if is_free_to_read(step) and (lowest := int(step.min())) < 1:
+        raise ValueError(f"step holds {lowest}; steps count from 1")
+    divisor = bias(momentum, step, ensemble.dtype).masked_fill(step < 1, math.nan)
+    return ensemble / divisor.view((-1, *[1] * (ensemble.dim() - 1)) if ensemble.dim() else ())
+
+
+def _equation(call: Call, group: Group) -> Losses:
+    old, new, step = reference.widened(call.anchor), call.positive, call.step
+    ensemble = torch.add(call.momentum * old, new, alpha=1 - call.momentum)
+    step = step if isinstance(step, Tensor) else torch.full((1,), step, device=old.device)
+    return ensemble, _corrected(ensemble, call.momentum, step)
+
+
+def _check_step(name: str, step: Any, call: Call, first: str) -> int | Tensor:
     if not isinstance(step, Tensor):
-        return momentum, checks.count("step", step, 1)
-    rows = torch.atleast_1d(ensemble)
-    step = step.expand(rows.shape[0]) if step.dim() == 0 else step
-    return momentum, checks.integers("step", step, "ensemble", rows)
+        return checks.count(name, step, 1)
+    rows = call.anchor.shape[:1] or (1,)
+    checks.tensor(name, step, checks.INTEGERS, call.anchor, first)
+    step = checks.shaped(name, step if step.dim() else step.expand(rows), rows, call.anchor, first)
+    # A copy, since callers advance their counts in place, often before the backward pass.
+    return step.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
 
 
-def _equation(
-    ensemble: Tensor, values: Tensor, momentum: float, step: Step
-) -> tuple[Tensor, Tensor]:
-    dtype = torch.promote_types(reference.loss_type(ensemble), values.dtype)
-    if isinstance(step, Tensor):
-        check_steps(step)
-    else:
-        step = torch.full((1,), step, device=ensemble.device)
-    ensemble = momentum * ensemble.to(dtype) + (1 - momentum) * values.to(dtype)
-    bias = reference.ema_bias(momentum, step, dtype).masked_fill(step < 1, math.nan)
-    return ensemble, ensemble / bias.view(
-        (-1, *[1] * (ensemble.dim() - 1)) if ensemble.dim() else ()
-    )
+def _mix(call: Call, backend: str, backward: bool, *tensors: Tensor | None) -> None:
+    """From the first two tensors into the last two, as matrices with a row for each step."""
+    matrices = [
+        t if t is None or t.dim() == 2 else t.flatten(1) if t.dim() > 2 else t.reshape(-1, 1)
+        for t in tensors
+    ]
+    step = call.step if type(call.step) is int else call.step.contiguous()
+    backends.kernels(backend).ema(*matrices[:2], call.momentum, step, backward, *matrices[2:])
+
+
+class _Average(Loss):
+    """Its results are tensors and not sums. Its backward pass needs only its inputs' types."""
+
+    outputs, saved_roles = 2, ()
+
+    def check(self, call: Call) -> None:
+        checks.tensor("ensemble", call.anchor, checks.FLOATS)
+        if checks.alike("values", call.positive, call.anchor, "ensemble").dtype == torch.float64:
+            call.anchor = call.anchor.double()
+        self.check_others(call)
+
+    def at_once(self, call: Call, backend: str) -> Forward:
+        old, new = call.anchor, call.positive
+        results = contiguous_like(old, torch.float32), contiguous_like(old, torch.float32)
+        _mix(call, backend, False, old, new, *results)
+        return results, (old.dtype, new.dtype), None, None
+
+    def in_steps(self, call: Call, backend: str, group: Group) -> Results:
+        return self.at_once(call, backend)[0], call.anchor.new_empty(0), None
+
+    def empty_results(self, call: Call, backend: str) -> Results:
+        first = contiguous_like(call.anchor, torch.float32)
+        return (first, torch.empty_like(first)), call.anchor.new_empty(0), None
+
+    def traced(self, call: Call, backend: str, group: Group) -> Losses:
+        rows = torch.zeros(call.anchor.shape[:1] or 1, dtype=torch.int64, device=call.anchor.device)
+        return super().traced(call.replace(step=rows + call.step), backend, group)
+
+    def empty_gradients(
+        self, call: Call, saved: Any, grad_outputs: GradOutputs, needed: Sequence[bool]
+    ) -> Gradients:
+        like: Any = grad_outputs[1] if grad_outputs[0] is None else grad_outputs[0]
+        first, second = saved if type(saved) is tuple else (like.dtype, like.dtype)
+        return (
+            contiguous_like(like, first) if needed[0] else None,
+            contiguous_like(like, second) if needed[1] else None,
+            None,
+        )
+
+    def backward(self, call: Call, backend: str, given: Backward) -> None:
+        _mix(call, backend, True, *given.grad_outputs, *given.gradients[:2])
+
+
+_VIEWS = Argument("ensemble", "view", field="anchor"), Argument("values", "view", field="positive")
+_STEP = Argument("step", "number", _check_step, bounds=(1, 2**63 - 1))
+_LOSS = _Average("ema_update", "ema", (*_VIEWS, _STEP, MOMENTUM), _equation)
+
+
+def _outermost_first(tensor: Tensor) -> list[int]:
+    # dim_order serves symbolic strides too, but takes as long as a kernel on 2 MB.
+    if is_traced():
+        return list(tensor.dim_order())
+    return sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+
+
+def _in_its_layout(call: Call, backend: str) -> Losses:
+    """The kernels write contiguous results, so the axes are put in the order of memory."""
+    _LOSS.check(call)
+    order, momentum, step = _outermost_first(call.anchor), call.momentum, call.step
+    # Kernels count steps along the outermost axis.
+    is_apart = isinstance(step, Tensor) and order[0] != 0
+    views = call.anchor.permute(order), call.positive.permute(order)
+    results = dispatch(_LOSS, (*views, 1 if is_apart else step, momentum), None, backend)
+    ensemble, target = (each.permute([*map(order.index, range(len(order)))]) for each in results)
+    return ensemble, _corrected(ensemble, momentum, step) if is_apart else target
 
 
 def ema_update(
@@ -47,8 +135,9 @@ def ema_update(
 ) -> tuple[Tensor, Tensor]:
     """Return Z′ = αZ + (1 − α)z and the target Z′ / (1 − α^step).
 
-    Out of place and differentiable. Both results are float32, or float64 if an input is. For a
-    teacher's weights, use ``torch.optim.swa_utils.AveragedModel``, which updates all at once.
+    Out of place and differentiable. Both results are float32, or float64 if an input is, and are
+    laid out as ``ensemble`` is. For a teacher's weights, use
+    ``torch.optim.swa_utils.AveragedModel``, which updates all at once.
 
     Args:
         ensemble: The uncorrected Z, which starts at zero. Any shape; its first axis is its rows.
@@ -60,4 +149,9 @@ def ema_update(
     >>> ema_update(torch.zeros(1, 2), torch.tensor([[0.9, 0.1]]))
     (tensor([[0.3600, 0.0400]]), tensor([[0.9000, 0.1000]]))
     """
-    return dispatch_ema(_check, _equation, ensemble, values, momentum, step, backend)
+    arguments = ensemble, values, step, momentum
+    if isinstance(ensemble, Tensor) and ensemble.dim() > 1 and not ensemble.is_contiguous():
+        results = _in_its_layout(_LOSS.call(arguments), backend)
+    else:
+        results = dispatch(_LOSS, arguments, None, backend)
+    return results[0], results[1]

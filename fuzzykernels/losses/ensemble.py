@@ -1,30 +1,34 @@
 """Temporal ensembling with its state: a moving average of each sample's predictions."""
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from fuzzykernels import backends
-from fuzzykernels.backends import distributed, reference, values
-from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import (
-    IGNORE_INDEX,
-    LOG_FLOOR,
-    Inputs,
-    Kind,
-    Options,
-    Weight,
-    updating_rows,
+from fuzzykernels.backends import distributed, reference
+from fuzzykernels.backends.distributed import Group, GroupChoice, GroupModule
+from fuzzykernels.backends.interface import IGNORE_INDEX, Backward, Call, Forward, Losses, Weight
+from fuzzykernels.backends.pool import contiguous_like
+from fuzzykernels.losses import ema, temporal_ensembling
+from fuzzykernels.losses.dispatch import Loss, checks, dispatch, values
+from fuzzykernels.losses.dispatch.arguments import (
+    IGNORE,
+    LABELS,
+    MASK,
+    MOMENTUM,
+    Argument,
+    per_row,
+    view,
 )
-from fuzzykernels.losses import checks, temporal_ensembling
-from fuzzykernels.losses.dispatch import Loss, dispatch
-from fuzzykernels.losses.processes import GroupModule, ProcessState, notice_processes
+from fuzzykernels.losses.dispatch.declaration import Results
 from fuzzykernels.losses.terms import LossTerms
 
 _FORMAT = 1
+_STATE = ("averages", "counts", "format", "of_logits")
 
 
 def _bad_state(samples: int, classes: int) -> ValueError:
@@ -34,20 +38,16 @@ def _bad_state(samples: int, classes: int) -> ValueError:
     )
 
 
-def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
-    """The state is checked on every call: kernels write to it, and anyone can assign to it."""
-    logits, averages, counts = inputs.anchor, inputs.averages, inputs.counts
-    assert averages is not None and counts is not None
-    checks.scores("logits", logits, with_heads=False)
-    index = checks.integers("index", inputs.index, "logits", logits)
-    labels = checks.labels(inputs.labels, "logits", logits, options)
-    mask = checks.mask(inputs.mask, "logits", logits)
-    weight = checks.weight("weight", options.unsupervised_weight, logits)
-    momentum = checks.momentum(options.momentum)
-    samples, classes = averages.shape
+def _check_index(name: str, given: Any, call: Call, first: str) -> Tensor:
+    return per_row(name, given, checks.INTEGERS, call, first).to(torch.int64)
+
+
+def _check_state(name: str, averages: Tensor, call: Call, first: str) -> Tensor:
+    """Kernels write to it, and anyone can assign to it."""
+    logits, counts, (samples, classes) = call.anchor, call.counts, averages.shape
     if logits.shape[1] != classes:
         raise ValueError(f"logits has {logits.shape[1]} classes but the ensemble has {classes}")
-    checks.same_device("logits", logits, "the ensemble", averages)
+    checks.tensor(first, logits, checks.FLOATS, averages, "the ensemble")
     if not (
         (averages.dtype, counts.dtype) == (torch.float32, torch.int64)
         and counts.shape == (samples,)
@@ -56,25 +56,178 @@ def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
         and counts.device == averages.device
     ):
         raise _bad_state(samples, classes)
-    options = options._replace(unsupervised_weight=weight, momentum=momentum)
-    return inputs._replace(index=index, labels=labels, mask=mask), options
+    return averages
 
 
-def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
-    targets = reference.ensemble_targets(inputs, options)
-    terms = temporal_ensembling.equation(inputs._replace(targets=targets), options, group)
-    if options.update:
-        logits, index = inputs.anchor, updating_rows(inputs)
-        if group is not None:
-            logits, index = distributed.gather_rows(logits, index, group)
-        reference.ensemble_update(inputs._replace(anchor=logits, index=index), options)
+def _refuse_recomputation() -> None:
+    if torch._C._current_graph_task_id() != -1:
+        raise RuntimeError(
+            "TemporalEnsemble was called during backward(), as torch.utils.checkpoint does, and "
+            "would read targets that it has already updated; move it outside the checkpoint"
+        )
+
+
+@torch.library.custom_op("fuzzykernels::opaque_copy", mutates_args=())
+def _opaque_copy(tensor: Tensor, update: bool = False) -> Tensor:
+    """Keeps a compiled backward pass from reading its targets again from the updated state."""
+    if update:
+        _refuse_recomputation()
+    return tensor.clone()
+
+
+_opaque_copy.register_fake(lambda tensor, update=False: torch.empty_like(tensor))
+
+
+def _targets(call: Call) -> Tensor:
+    """The batch's stored targets. A new sample's target is its own prediction."""
+    logits, index, size = call.anchor, call.index, len(call.counts)
+    if values.is_free_to_read(index):
+        for position in map(int, reference.only(call.mask, index).aminmax()):
+            if not 0 <= position < size:
+                raise ValueError(
+                    f"index holds {position} but the ensemble has {size} samples; "
+                    f"use 0 to {size - 1}"
+                )
+    samples = index.clamp(0, size - 1)
+    stored = call.averages[samples].to(reference.loss_type(logits))
+    stored = stored.softmax(-1) if call.of_logits else stored
+    own = logits.detach().softmax(-1, stored.dtype)
+    targets = torch.where(call.counts[samples, None] > 0, stored, own)
+    targets = targets.masked_fill((samples != index)[:, None], math.nan)
+    return _opaque_copy(targets, call.update) if torch.compiler.is_compiling() else targets
+
+
+def _updating_rows(call: Call) -> Tensor:
+    """The sample that each row updates: −1 if it is masked, or has a bad label unchecked."""
+    index = call.index.masked_fill(call.labels >= call.anchor.shape[1], -1)
+    return index if call.mask is None else index.masked_fill(~call.mask, -1)
+
+
+@torch.no_grad()
+def _update_equation(call: Call) -> None:
+    """z̃ += (1 − α) / (1 − α^t) · (z − z̃), from each sample's last row if that is finite."""
+    averages, counts, logits = call.averages, call.counts, reference.widened(call.anchor)
+    inside = (call.index >= 0) & (call.index < len(counts))
+    samples = call.index.clamp(0, len(counts) - 1)
+    rate = (1 - call.momentum) / ema.bias(call.momentum, counts[samples] + 1, logits.dtype)
+    old = averages[samples]
+    new = (old + rate[:, None] * ((logits if call.of_logits else logits.softmax(-1)) - old)).float()
+    # Duplicates all write the last one's values, so the order of writes does not matter.
+    row = torch.arange(len(samples), device=samples.device).masked_fill(~inside, -1)
+    last = torch.full_like(counts, -1).scatter_reduce(0, samples, row, "amax")[samples]
+    accepted = (last >= 0) & new.isfinite().all(-1)[last]
+    averages[samples] = torch.where(accepted[:, None], new[last], old)
+    counts[samples] = counts[samples] + accepted
+
+
+def _is_wide(call: Call, backend: str) -> bool:
+    """Whether torch reads and updates the targets, around the kernels of given ones."""
+    return call.anchor.shape[1] > backends.abilities(backend)[2]
+
+
+def _update(call: Call, samples: Tensor, backend: str, group: Group) -> None:
+    """Move the averages toward the predictions of every process."""
+    logits = call.anchor.detach()
+    if group is not None:
+        logits, samples = distributed.gather_rows(logits, samples, call.counts.sum(), group)
+    call = call.replace(anchor=logits, index=samples, labels=None, mask=samples >= 0)
+    if backend == "reference" or _is_wide(call, backend):
+        return _update_equation(call)
+    backends.kernels(backend).ensemble_update(call)
+    torch._C._increment_version((call.averages, call.counts))  # type: ignore[arg-type]
+
+
+# An operator that changes its inputs cannot be differentiated, so the update is its own.
+@torch.library.custom_op("fuzzykernels::ensemble_update", mutates_args=("averages", "counts"))
+def _update_operator(
+    logits: Tensor,
+    averages: Tensor,
+    counts: Tensor,
+    samples: Tensor,
+    momentum: float,
+    of_logits: bool,
+    backend: str,
+    group: str | None,
+) -> None:
+    _refuse_recomputation()
+    call = _LOSS.call([logits]).replace(averages=averages, counts=counts)
+    call.momentum, call.of_logits = momentum, of_logits
+    _update(call, samples.contiguous(), backend, distributed.named(group))
+
+
+def _equation(call: Call, group: Group) -> Losses:
+    terms = temporal_ensembling.equation(call.replace(targets=_targets(call)), group)
+    try:
+        if call.update:
+            _update(call, _updating_rows(call), "reference", group)
+    except RuntimeError as error:
+        if not backends.is_transformed():
+            raise
+        raise RuntimeError(
+            "TemporalEnsemble cannot update its state inside a torch.func transform. Call it there "
+            "in eval(), and once more outside in train() to update it"
+        ) from error
     return terms
 
 
-_LOSS = Loss("TemporalEnsemble", Kind.ENSEMBLE, _check, _equation)
+class _Step(Loss):
+    """Its intermediate is each prediction minus its target, or if it is wide the targets."""
+
+    def trains(self, call: Call) -> bool:
+        return call.update
+
+    needs_group = trains
+
+    def at_once(self, call: Call, backend: str) -> Forward | None:
+        forward = super().at_once(call, backend)
+        if forward and call.update:
+            torch._C._increment_version((call.averages, call.counts))  # type: ignore[arg-type]
+        return forward
+
+    def empty_intermediate(self, call: Call, backend: str) -> Tensor:
+        return contiguous_like(call.anchor, torch.float32)
+
+    def sums(self, call: Call, backend: str, *out: Any) -> tuple[Tensor, Tensor | None]:
+        if _is_wide(call, backend):
+            call, out = self._with_targets(call, out[1].copy_(_targets(call))), (None, None)
+        return super().sums(call, backend, *out)
+
+    def in_steps(self, call: Call, backend: str, group: Group) -> Results:
+        results = super().in_steps(call, backend, group)
+        if call.update:
+            _update(call, _updating_rows(call), backend, group)
+        return results
+
+    def traced(self, call: Call, backend: str, group: Group) -> Losses:
+        terms = super().traced(call.replace(update=False), backend, group)
+        if call.update:
+            state = call.averages, call.counts, _updating_rows(call), call.momentum, call.of_logits
+            _update_operator(call.anchor.detach(), *state, backend, distributed.name_of(group))
+        return terms
+
+    def backward(self, call: Call, backend: str, given: Backward) -> None:
+        if _is_wide(call, backend):
+            call = self._with_targets(call, given.intermediate)
+            given = given._replace(intermediate=None)
+        super().backward(call, backend, given)
+
+    @staticmethod
+    def _with_targets(call: Call, targets: Tensor | None) -> Call:
+        return call.replace(kind="temporal", targets=targets, averages=None, of_logits=False)
 
 
-class TemporalEnsemble(GroupModule, ProcessState):
+_ARGUMENTS = (
+    *(view("logits"), LABELS, MASK, Argument("index", "state", _check_index)),
+    *(Argument("averages", "state", _check_state), Argument("counts", "state")),
+    *(temporal_ensembling.WEIGHT, MOMENTUM, IGNORE),
+    *(Argument("of_logits", "bool"), Argument("update", "bool")),
+)
+_LOSS = _Step(
+    "TemporalEnsemble", "ensemble", _ARGUMENTS, _equation, has_total=True, has_heads=False
+)
+
+
+class TemporalEnsemble(GroupModule):
     """The temporal-ensembling loss, with a target kept for every sample of the data set.
 
     A call reads the batch's targets, computes ``temporal_ensembling_loss`` and then, unless in
@@ -88,7 +241,8 @@ class TemporalEnsemble(GroupModule, ProcessState):
         samples, classes: The size of the data set and of a prediction.
         momentum: α, with 0 ≤ α < 1.
         average: "probabilities", or "logits" to apply softmax on reading.
-        group: A process group whose rows form one batch. Every process keeps all targets.
+        group: "world" or a process group, whose rows form one batch, and in which every process
+            keeps all targets; or "local".
         backend: "auto", or a name from ``available_backends``.
         ignore_index: A label, such as 255, that also means unlabelled.
 
@@ -111,7 +265,7 @@ class TemporalEnsemble(GroupModule, ProcessState):
         classes: int,
         momentum: float = 0.6,
         average: str = "probabilities",
-        group: Group = None,
+        group: GroupChoice = None,
         backend: str = "auto",
         *,
         ignore_index: int = IGNORE_INDEX,
@@ -120,7 +274,7 @@ class TemporalEnsemble(GroupModule, ProcessState):
         if average not in ("probabilities", "logits"):
             raise ValueError(f"average is {average!r}; expected 'probabilities' or 'logits'")
         backends.check_name(backend)
-        checks.group(group)
+        distributed.check_group(group)
         self.samples = checks.count("samples", samples, 1)
         self.classes = checks.count("classes", classes, 2)
         self.momentum = checks.momentum(momentum)
@@ -128,11 +282,12 @@ class TemporalEnsemble(GroupModule, ProcessState):
         self.group = group
         self.backend = backend
         self.ignore_index = ignore_index
-        self.register_buffer("averages", torch.zeros(samples, classes, dtype=torch.float32))
-        self.register_buffer("counts", torch.zeros(samples, dtype=torch.int64))
-        # Buffers, since formats such as safetensors drop a state dict's metadata.
-        self.register_buffer("format", torch.tensor(_FORMAT))
-        self.register_buffer("of_logits", torch.tensor(average == "logits"))
+        # No buffers, since DDP overwrites every process's buffers with the first one's.
+        self.averages = torch.zeros(samples, classes, dtype=torch.float32)
+        self.counts = torch.zeros(samples, dtype=torch.int64)
+        # Tensors, since formats such as safetensors drop a state dict's metadata.
+        self.format = torch.tensor(_FORMAT)
+        self.of_logits = torch.tensor(average == "logits")
 
     def forward(
         self,
@@ -153,28 +308,14 @@ class TemporalEnsemble(GroupModule, ProcessState):
             mask: Boolean ``(batch,)``, the rows that count. Others may hold anything, and update
                 nothing.
         """
-        buffers: Any = self._buffers
-        averages, counts, update = buffers["averages"], buffers["counts"], self.training
+        averages, update = self.averages, self.training
         if averages.shape != (self.samples, self.classes):
             raise _bad_state(self.samples, self.classes)
         if update and not torch.compiler.is_compiling():
-            values.check_not_recomputed()
-        notice_processes(update and self.group is None)
-        inputs = Inputs(logits, None, None, None, labels, mask, None, None, index, averages, counts)
-        of_logits = self.average == "logits"
-        options = Options(
-            1.0,
-            weight,
-            1.0,
-            LOG_FLOOR,
-            "mean",
-            True,
-            self.momentum,
-            of_logits,
-            update,
-            ignore_index=self.ignore_index,
-        )
-        return LossTerms(*dispatch(_LOSS, inputs, options, self.group, self.backend))
+            _refuse_recomputation()
+        options = self.momentum, self.ignore_index, self.average == "logits", update
+        arguments = logits, labels, mask, index, averages, self.counts, weight, *options
+        return LossTerms(*dispatch(_LOSS, arguments, self.group, self.backend))
 
     def targets(self) -> Tensor:
         """Every sample's target, ``(samples, classes)``; uniform for one not yet seen."""
@@ -184,6 +325,35 @@ class TemporalEnsemble(GroupModule, ProcessState):
     def extra_repr(self) -> str:
         return f"{self.samples}, {self.classes}, momentum={self.momentum}, average={self.average!r}"
 
+    def __getattr__(self, name: str) -> Any:
+        # What DDP first asks of a module. Its own refusal of one with no parameters names no cure.
+        if name == "_ddp_params_and_buffers_to_ignore":
+            raise RuntimeError(
+                "TemporalEnsemble has no parameters, so keep it out of DistributedDataParallel and "
+                'accelerator.prepare. Move it with .to(device), and give it group="world"'
+            )
+        return super().__getattr__(name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for name in _STATE:
+            tensor = self._buffers.pop(name) if name in self._buffers else getattr(self, name)
+            # Processes that were spawned with a module would all write to one memory.
+            setattr(self, name, tensor.clone() if tensor.is_cpu and tensor.is_shared() else tensor)
+
+    @contextlib.contextmanager
+    def _as_buffers(self) -> Iterator[None]:
+        """Lets torch move, save and load the state."""
+        self._buffers.update({name: vars(self).pop(name) for name in _STATE})
+        try:
+            yield
+        finally:
+            vars(self).update({name: self._buffers.pop(name) for name in _STATE})
+
+    def _save_to_state_dict(self, *arguments: Any) -> None:
+        with self._as_buffers():
+            super()._save_to_state_dict(*arguments)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow moves between devices but not casts: a bfloat16 average drifts by a tenth."""
 
@@ -191,7 +361,8 @@ class TemporalEnsemble(GroupModule, ProcessState):
             converted = fn(tensor)
             return converted if converted.dtype == tensor.dtype else tensor.to(converted.device)
 
-        return super()._apply(keep_type, recurse)
+        with self._as_buffers():
+            return super()._apply(keep_type, recurse)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Refuse a state that does not fit before any of it is copied."""
@@ -215,4 +386,5 @@ class TemporalEnsemble(GroupModule, ProcessState):
                     f"size mismatch: the state's {name} have shape {shape} but this ensemble has "
                     f"{self.samples} samples of {self.classes} classes"
                 )
-        super()._load_from_state_dict(state, prefix, *rest)
+        with self._as_buffers():
+            super()._load_from_state_dict(state, prefix, *rest)

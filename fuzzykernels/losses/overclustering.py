@@ -3,38 +3,37 @@
 from torch import Tensor
 
 from fuzzykernels.backends import reference
-from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import Inputs, Kind, Options, Weight
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch import Loss, dispatch
+from fuzzykernels.backends.distributed import Group, GroupChoice
+from fuzzykernels.backends.interface import Call, Losses, Weight
+from fuzzykernels.losses import joint
+from fuzzykernels.losses.dispatch import dispatch
+from fuzzykernels.losses.dispatch.arguments import CLASS_DIM, FROM_LOGITS, MASK, TERM_WEIGHTS, view
+from fuzzykernels.losses.inverse_cross_entropy import equation as inverse_equation
 from fuzzykernels.losses.terms import LossTerms, weighted
 
 
-def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
-    names = ("anchor", "positive", "negative")
-    anchor, positive, negative = checks.views(names, inputs[:3], options.class_dim)
-    checks.joint_size("anchor", anchor, options.class_dim)
-    mask = checks.mask(inputs.mask, "anchor", anchor, options.class_dim)
-    return Inputs(anchor, positive, negative, mask=mask), checks.term_weights(options, anchor)
-
-
-def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
-    assert inputs.positive is not None and inputs.negative is not None
-    anchor, positive, negative = (
-        reference.widened(view) for view in (inputs.anchor, inputs.positive, inputs.negative)
+def _equation(call: Call, group: Group) -> Losses:
+    anchor, positive, negative = map(reference.widened, (call.anchor, call.positive, call.negative))
+    (first,), (second,) = (
+        inverse_equation(call.replace(anchor=each, negative=negative), group)
+        for each in (anchor, positive)
     )
-    from_logits = options.from_logits
-    first, second = (
-        reference.inverse_cross_entropy(view, negative, inputs.mask, "mean", group, from_logits)
-        for view in (anchor, positive)
-    )
-    joint = reference.joint_distribution(anchor, positive, None, group, from_logits)
-    information = reference.mutual_information_loss(joint).mean()
-    return weighted(first / 2 + second / 2, information, options)
+    both = joint.unnormalised(call.replace(anchor=anchor, positive=positive, mask=None), group)
+    return weighted(first / 2 + second / 2, joint.information(joint.normalised(both)).mean(), call)
 
 
-_LOSS = Loss("overclustering_loss", Kind.OVERCLUSTERING, _check, _equation)
+_VIEWS = (
+    view("anchor", is_masked=False),
+    view("positive", "positive", is_masked=False),
+    view("negative", "negative"),
+)
+_LOSS = joint.JointLoss(
+    "overclustering_loss",
+    "overclustering",
+    (*_VIEWS, MASK, *TERM_WEIGHTS, FROM_LOGITS, CLASS_DIM),
+    _equation,
+    has_total=True,
+)
 
 
 def overclustering_loss(
@@ -46,7 +45,7 @@ def overclustering_loss(
     unsupervised_weight: Weight = 1.0,
     mask: Tensor | None = None,
     class_dim: int = -1,
-    group: Group = None,
+    group: GroupChoice = None,
     from_logits: bool = True,
     backend: str = "auto",
 ) -> LossTerms:
@@ -60,7 +59,7 @@ def overclustering_loss(
         supervised_weight, unsupervised_weight: Floats or 0-d tensors that weigh ``total``.
         mask: Boolean ``(batch,)``, the rows of the supervised term. The other term uses all.
         class_dim: 1 for ``(batch, classes, *positions)``, where each position is a row.
-        group: A process group whose rows form one batch.
+        group: "world" or a process group, whose rows form one batch; or "local".
         from_logits: False if the three are already probabilities.
         backend: "auto", or a name from ``available_backends``.
 
@@ -68,8 +67,6 @@ def overclustering_loss(
     >>> overclustering_loss(same, same, same.flip(0)).total
     tensor(-0.6931)
     """
-    inputs = Inputs(anchor, positive, negative, mask=mask)
-    options = Options(
-        supervised_weight, unsupervised_weight, from_logits=bool(from_logits), class_dim=class_dim
-    )
-    return LossTerms(*dispatch(_LOSS, inputs, options, group, backend))
+    weights = supervised_weight, unsupervised_weight
+    arguments = anchor, positive, negative, mask, *weights, from_logits, class_dim
+    return LossTerms(*dispatch(_LOSS, arguments, group, backend))

@@ -1,40 +1,71 @@
 """Cross-entropy against a distribution over the classes, such as people's votes."""
 
+from functools import partial
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from fuzzykernels.backends import reference
-from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch import Loss, dispatch
+from fuzzykernels.backends.distributed import Group, GroupChoice, summed
+from fuzzykernels.backends.interface import Call, Losses
+from fuzzykernels.losses.dispatch import Loss, checks, dispatch
+from fuzzykernels.losses.dispatch.arguments import (
+    CLASS_DIM,
+    CLASS_WEIGHT,
+    MASK,
+    REDUCTION,
+    SAMPLE_WEIGHT,
+    Argument,
+    not_negative,
+    view,
+)
 
 
-def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
-    logits, class_dim = inputs.anchor, options.class_dim
-    checks.scores("logits", logits, class_dim=class_dim)
-    targets = checks.constants("targets", inputs.targets, "logits", logits)
-    expected = logits.shape if class_dim == 1 else (logits.shape[0], logits.shape[-1])
-    if targets.shape != expected and targets.shape != logits.shape:
-        raise ValueError(
-            f"targets has shape {tuple(targets.shape)} but logits has {tuple(logits.shape)}; "
-            f"expected {tuple(expected)}, with a count or a probability for every class"
-        )
-    checks.reduction(options.reduction)
-    return Inputs(
-        logits,
-        targets=targets,
-        mask=checks.mask(inputs.mask, "logits", logits, class_dim),
-        sample_weight=checks.sample_weight(inputs.sample_weight, "logits", logits, class_dim),
-        class_weight=checks.class_weight(inputs.class_weight, "logits", logits, class_dim),
-    ), options
+def _check_targets(name: str, given: Any, call: Call, first: str) -> Tensor:
+    logits = call.anchor
+    if checks.tensor(name, given, checks.NUMBERS, logits, first).shape != logits.shape:
+        one_for_all_heads = logits.shape if call.planes else (logits.shape[0], logits.shape[-1])
+        checks.shaped(name, given, one_for_all_heads, logits, first)
+    is_narrow = given.dtype == logits.dtype
+    return checks.constant(given, logits.dtype if is_narrow else reference.loss_type(logits))
 
 
-def _equation(inputs: Inputs, options: Options, group: Group) -> Losses:
-    return (reference.soft_cross_entropy(inputs, options.reduction, group),)
+def _rows(class_weight: Tensor | None, logits: Tensor, targets: Tensor, counts: Tensor) -> Tensor:
+    """−Σ c·t·ln softmax(logits), where a term with t = 0 or c = 0 is 0."""
+    if class_weight is not None:
+        targets = torch.where(targets == 0, 0, targets * class_weight)
+    log_p = torch.where(counts[..., None], reference.widened(logits), 0).log_softmax(-1)
+    return -(targets * torch.where(targets == 0, 0, log_p)).sum(-1)
 
 
-_LOSS = Loss("soft_cross_entropy", Kind.SOFT_CROSS_ENTROPY, _check, _equation)
+def _equation(call: Call, group: Group) -> Losses:
+    logits, targets = call.anchor, reference.only(call.mask, reference.widened(call.targets))
+    targets = targets if targets.dim() == logits.dim() else targets[:, None]
+    total = targets.sum(-1).expand(logits.shape[:-1])
+    weights = (total != 0).to(total.dtype)
+    if call.sample_weight is not None:
+        weights = torch.where(total != 0, call.sample_weight.view(-1, *[1] * (total.dim() - 1)), 0)
+    counts = weights != 0
+    rows = reference.by_rows(partial(_rows, call.class_weight), logits, targets, counts)
+    losses = torch.where(counts, rows, 0) / torch.where(counts, total, 1) * weights
+    if call.reduction != "mean":
+        return (reference.reduced(losses, None, call.reduction, group),)
+    divisor = summed(weights.sum(), group)
+    return (summed(losses.sum(), group) / divisor.masked_fill(divisor == 0, 1),)
+
+
+_VOTES = (
+    "vote counts or probabilities, with a row of zeros for an unlabelled one. "
+    "For a teacher's logits, call consistency_loss"
+)
+_TARGETS = Argument("targets", "scores", _check_targets, not_negative(_VOTES))
+_LOSS = Loss(
+    "soft_cross_entropy",
+    "soft_cross_entropy",
+    (view("logits"), _TARGETS, MASK, SAMPLE_WEIGHT, CLASS_WEIGHT, REDUCTION, CLASS_DIM),
+    _equation,
+)
 
 
 def soft_cross_entropy(
@@ -46,7 +77,7 @@ def soft_cross_entropy(
     mask: Tensor | None = None,
     reduction: str = "mean",
     class_dim: int = -1,
-    group: Group = None,
+    group: GroupChoice = None,
     backend: str = "auto",
 ) -> Tensor:
     """−Σ c·t·ln softmax(logits), where t is a row of ``targets`` divided by its sum.
@@ -55,19 +86,19 @@ def soft_cross_entropy(
         logits: ``(batch, classes)`` or ``(batch, heads, classes)``.
         targets: Constant vote counts or probabilities, ``(batch, classes)``, which serve all heads.
             A row of zeros is unlabelled.
-        class_weight: c, ``(classes,)``. It does not enter the mean's divisor.
+        class_weight: c, ``(classes,)``. It does not enter the mean's divisor, and may be infinite
+            for a class with no votes.
         sample_weight: ``(batch,)``, a factor on each row's loss. The mean divides by their sum.
         mask: Boolean ``(batch,)``, the rows that count. Other rows may hold anything.
         reduction: "mean" over the labelled rows in ``mask`` and over heads, "sum", or "none" for
             ``(batch[, heads])``.
         class_dim: 1 for ``(batch, classes, *positions)``, where each position is a row.
-        group: A process group whose rows form one batch.
+        group: "world" or a process group, whose rows form one batch; or "local".
         backend: "auto", or a name from ``available_backends``.
 
     >>> votes = torch.tensor([[3, 1], [0, 0]])
     >>> soft_cross_entropy(torch.tensor([[40.0, 0.0], [0.0, 0.0]]), votes)
     tensor(10.)
     """
-    inputs = Inputs(logits, None, None, targets, None, mask, sample_weight, class_weight)
-    options = Options(reduction=reduction, class_dim=class_dim)
-    return dispatch(_LOSS, inputs, options, group, backend)[0]
+    arguments = logits, targets, mask, sample_weight, class_weight, reduction, class_dim
+    return dispatch(_LOSS, arguments, group, backend)[0]

@@ -1,46 +1,61 @@
 """The temporal-ensembling loss against targets that the caller keeps."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from fuzzykernels.backends import reference
-from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import IGNORE_INDEX, Inputs, Kind, Options, Weight
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch import Loss, dispatch
-from fuzzykernels.losses.terms import LossTerms, weighted
+from fuzzykernels.backends.distributed import Group, GroupChoice
+from fuzzykernels.backends.interface import IGNORE_INDEX, Call, Losses, Weight
+from fuzzykernels.losses.dispatch import Loss, checks, dispatch
+from fuzzykernels.losses.dispatch.arguments import (
+    CLASS_DIM,
+    IGNORE,
+    LABELS,
+    MASK,
+    Argument,
+    not_negative,
+    view,
+    weight,
+)
+from fuzzykernels.losses.terms import LossTerms, cross_entropy, weighted
 
 
-def _check(inputs: Inputs, options: Options) -> tuple[Inputs, Options]:
-    logits, targets = inputs.anchor, inputs.targets
-    checks.scores("logits", logits, with_heads=False, class_dim=options.class_dim)
-    checks.alike("targets", targets, "logits", logits)
-    assert targets is not None
-    if targets.dtype not in (torch.float32, logits.dtype):
-        if logits.is_meta or not torch.is_autocast_enabled(logits.device.type):
-            raise TypeError(
-                f"targets has type {targets.dtype} but logits has {logits.dtype}; "
-                "pass targets in float32 or in the type of logits"
-            )
-        targets = targets.float()
-    labels = checks.labels(inputs.labels, "logits", logits, options)
-    mask = checks.mask(inputs.mask, "logits", logits, options.class_dim)
-    weight = checks.weight("weight", options.unsupervised_weight, logits)
-    inputs = Inputs(logits, targets=targets.detach(), labels=labels, mask=mask)
-    return inputs, options._replace(unsupervised_weight=weight)
+def _check_targets(name: str, given: Any, call: Call, first: str) -> Tensor:
+    logits, dtype = call.anchor, checks.alike(name, given, call.anchor, first).dtype
+    if dtype not in (torch.float32, logits.dtype) and not checks.is_autocast(logits):
+        raise TypeError(
+            f"targets has type {dtype} but logits has {logits.dtype}; "
+            "pass targets in float32 or in the type of logits"
+        )
+    return checks.constant(given, dtype if dtype == logits.dtype else torch.float32)
 
 
-def equation(inputs: Inputs, options: Options, group: Group) -> Losses:
-    """Cross-entropy plus the weighted squared error, against ``inputs.targets``."""
-    assert inputs.targets is not None and inputs.labels is not None
-    logits = reference.widened(inputs.anchor)
-    supervised = reference.cross_entropy(logits, inputs.labels, inputs.mask, group, True)
-    unsupervised = reference.squared_error(logits, inputs.targets, inputs.mask, group)
-    return weighted(supervised, unsupervised, options)
+def _squared_error(logits: Tensor, targets: Tensor, mask: Tensor | None) -> Tensor:
+    p = reference.only(mask, logits).softmax(-1)
+    return (p - reference.only(mask, targets)).square().mean(-1)
 
 
-_LOSS = Loss("temporal_ensembling_loss", Kind.TEMPORAL, _check, equation)
+def equation(call: Call, group: Group) -> Losses:
+    """Cross-entropy plus the weighted squared error, against ``call.targets``."""
+    call = call.replace(anchor=reference.widened(call.anchor))
+    squares = reference.by_rows(_squared_error, call.anchor, call.targets, call.mask)
+    unsupervised = reference.reduced(squares, call.mask, "mean", group)
+    return weighted(cross_entropy(call, group), unsupervised, call)
+
+
+_PROBABILITIES = not_negative("probabilities, so apply softmax to logits first")
+_TARGETS = Argument("targets", "scores", _check_targets, _PROBABILITIES)
+WEIGHT = weight("weight", "unsupervised_weight")
+_LOSS = Loss(
+    "temporal_ensembling_loss",
+    "temporal",
+    (view("logits"), _TARGETS, LABELS, MASK, WEIGHT, IGNORE, CLASS_DIM),
+    equation,
+    has_total=True,
+    has_heads=False,
+)
 
 
 def temporal_ensembling_loss(
@@ -52,7 +67,7 @@ def temporal_ensembling_loss(
     mask: Tensor | None = None,
     ignore_index: int = IGNORE_INDEX,
     class_dim: int = -1,
-    group: Group = None,
+    group: GroupChoice = None,
     backend: str = "auto",
 ) -> LossTerms:
     """Cross-entropy on the labelled rows, and the squared distance of all rows to their targets.
@@ -68,13 +83,12 @@ def temporal_ensembling_loss(
         mask: Boolean ``(batch,)``, the rows that count in either term. Others may hold anything.
         ignore_index: A label, such as 255, that also means unlabelled.
         class_dim: 1 for ``(batch, classes, *positions)``, where each position is a row.
-        group: A process group whose rows form one batch.
+        group: "world" or a process group, whose rows form one batch; or "local".
         backend: "auto", or a name from ``available_backends``.
 
     >>> targets = torch.tensor([[0.9, 0.1]])
     >>> temporal_ensembling_loss(torch.zeros(1, 2), targets, torch.tensor([-1])).total
     tensor(0.1600)
     """
-    inputs = Inputs(logits, targets=targets, labels=labels, mask=mask)
-    options = Options(1.0, weight, class_dim=class_dim, ignore_index=ignore_index)
-    return LossTerms(*dispatch(_LOSS, inputs, options, group, backend))
+    arguments = logits, targets, labels, mask, weight, ignore_index, class_dim
+    return LossTerms(*dispatch(_LOSS, arguments, group, backend))

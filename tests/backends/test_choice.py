@@ -1,6 +1,7 @@
 """Which backend serves a call."""
 
 import contextlib
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -12,20 +13,22 @@ import fuzzykernels as fk
 from fuzzykernels import backends
 from fuzzykernels.backends import gpu, native
 from fuzzykernels.bench.cases import LOSSES
+from fuzzykernels.losses.dispatch import DECLARED
 
 
-def on_gpu(elements=100, dtype=torch.float32):
-    """All that the choice reads of a tensor."""
-    device = torch.device("cuda", 0)
-    return SimpleNamespace(
-        is_cpu=False, is_cuda=True, device=device, dtype=dtype, numel=lambda: elements
-    )
+def on_gpu(elements=100, name="a", classes=10, loss="inverse_cross_entropy"):
+    """A call, with all that the choice reads of its tensor."""
+    facts = {"dtype": torch.float32, "shape": (2, classes), "numel": lambda: elements}
+    like = SimpleNamespace(is_cuda=True, device=torch.device("cuda", 0), **facts)
+    return DECLARED[loss].call([like]).replace(name=name)
 
 
 @pytest.fixture
 def problems(monkeypatch):
     """A GPU on which both backends work, until a test adds a problem."""
+    pytest.importorskip("triton")
     problems = {}
+    monkeypatch.setattr(native, "cuda_module", gpu.triton_kernels())  # with the same limits
     monkeypatch.setattr(gpu, "problem", lambda name, *device: problems.get(name))
     monkeypatch.setitem(gpu.PREFERENCES, "default", "cuda")
     monkeypatch.setitem(gpu.PREFERENCES, "losses", {"a": [[100, "cuda"], [1000, "triton"]]})
@@ -37,29 +40,41 @@ def problems(monkeypatch):
     [("a", 100, "cuda"), ("a", 101, "triton"), ("a", 10**9, "triton"), ("b", 500, "cuda")],
 )
 def test_auto_follows_the_table(problems, loss, elements, expected):
-    assert backends.choose("auto", loss, on_gpu(elements), 10) == expected
+    assert backends.choose("auto", on_gpu(elements, loss)) == expected
 
 
 def test_auto_passes_over_a_backend_that_does_not_work(problems):
     problems["cuda"] = "no driver"
-    assert backends.choose("auto", "a", on_gpu(), 10) == "triton"
+    assert backends.choose("auto", on_gpu()) == "triton"
     with pytest.raises(RuntimeError, match="no driver"):
-        backends.choose("cuda", "a", on_gpu(), 10)
+        backends.choose("cuda", on_gpu())
     problems["triton"] = "not installed"
-    assert backends.choose("auto", "a", on_gpu(), 10) == "reference"
+    assert backends.choose("auto", on_gpu()) == "reference"
 
 
 @pytest.mark.parametrize("backend", ["cuda", "triton"])
 def test_past_the_most_classes(problems, backend):
-    assert backends.choose(backend, "a", on_gpu(), 4096) == backend
-    assert backends.choose("auto", "a", on_gpu(), 4097) == "reference"
+    assert backends.choose(backend, on_gpu(classes=2**24)) == backend
+    assert backends.choose("auto", on_gpu(classes=2**24 + 1)) == "reference"
+    joint = partial(on_gpu, loss="mutual_information_loss")
+    assert backends.choose(backend, joint(classes=4096)) == backend
+    assert backends.choose("auto", joint(classes=4097)) == "reference"
     with pytest.raises(RuntimeError, match="up to 4,096 classes"):
-        backends.choose(backend, "a", on_gpu(), 4097)
+        backends.choose(backend, joint(classes=4097))
+
+
+def test_a_backend_declines_a_loss_that_it_has_no_kernels_for(problems, monkeypatch):
+    monkeypatch.setattr(
+        native, "cuda_module", SimpleNamespace(kinds=(), widest_joint=0, widest_row=0)
+    )
+    assert backends.choose("auto", on_gpu()) == "triton"
+    with pytest.raises(RuntimeError, match="no kernels for this loss"):
+        backends.choose("cuda", on_gpu())
 
 
 def test_auto_never_picks_an_interpreter(monkeypatch):
     monkeypatch.setattr(native, "CPU_PROBLEM", "it did not load")
-    assert backends.choose("auto", "a", torch.zeros(2, 2), 2) == "reference"
+    assert backends.choose("auto", on_gpu().replace(anchor=torch.zeros(2, 2))) == "reference"
 
 
 def test_the_table_names_real_losses_and_backends():

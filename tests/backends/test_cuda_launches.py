@@ -11,7 +11,8 @@ from parity.targets import Target
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fuzzykernels as fk
-from fuzzykernels.bench.cases import LOSSES, Case
+from fuzzykernels.bench.cases import LOSSES, TARGET_SHAPES, Case
+from fuzzykernels.losses.dispatch import Loss
 
 CUDA = Target("cuda", "cuda", max_elements=2**23, checks_values=False)
 
@@ -49,14 +50,14 @@ class Operations(TorchDispatchMode):
         ("classification_loss", 4),
         ("temporal_ensembling_loss", 3),
         ("TemporalEnsemble", 4),
-        ("soft_cross_entropy", 3),
-        ("consistency_loss-kl", 3),
+        *[(name, 3) for name, loss in LOSSES.items() if loss.shapes == TARGET_SHAPES],
         ("ema_update", 2),
     ],
 )
 def test_launches_of_forward_and_backward(controls, monkeypatch, name, launches):
     # Or the watching itself would send the call through the registered operator.
     monkeypatch.setattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
+    monkeypatch.setattr(Loss, "check_values", lambda *_: None)  # as after a GPU's first call
     controls.runs = False
     for shape in [shape for shape in LOSSES[name].shapes if shape[-1] < 1000 and len(shape) < 4]:
         step = Case(name, shape, torch.device("cpu")).fused("cuda")

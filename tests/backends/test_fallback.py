@@ -14,6 +14,7 @@ from fuzzykernels import backends
 from fuzzykernels.backends import fallback, gpu
 from fuzzykernels.backends.interface import LaunchError
 from fuzzykernels.doctor import diagnose
+from fuzzykernels.losses.dispatch import DECLARED
 
 kernels = pytest.importorskip("fuzzykernels.backends.triton")
 pytestmark = pytest.mark.skipif(
@@ -31,9 +32,10 @@ def machine(monkeypatch):
     machine = SimpleNamespace(broken=(), missing=())
     choose, run = backends.choose, InterpretedFunction.run
 
-    def on_gpu(backend, loss, like, *sizes):
-        facts = {"dtype": like.dtype, "numel": like.numel, "device": torch.device("cuda", 0)}
-        return choose(backend, loss, SimpleNamespace(is_cuda=True, **facts), *sizes)
+    def on_gpu(backend, call):
+        facts = {name: getattr(call.anchor, name) for name in ("dtype", "numel", "shape")}
+        like = SimpleNamespace(is_cuda=True, device=torch.device("cuda", 0), **facts)
+        return choose(backend, call.replace(anchor=like))
 
     def compile_and_run(kernel, *arguments, **options):
         if kernel.__name__ in machine.broken:
@@ -42,7 +44,6 @@ def machine(monkeypatch):
 
     monkeypatch.setattr(InterpretedFunction, "run", compile_and_run)
     monkeypatch.setattr(backends, "choose", on_gpu)
-    monkeypatch.setattr(backends, "choose_compiled", lambda *_: None)
     monkeypatch.setattr(gpu, "problem", lambda name, *_: "no" if name in machine.missing else None)
     monkeypatch.setattr(gpu, "PREFERENCES", {"default": "triton", "losses": {}})
     monkeypatch.setattr(gpu, "FAILURES", {})
@@ -53,7 +54,7 @@ def machine(monkeypatch):
 
 
 def chosen():
-    return backends.choose("auto", "any", torch.zeros(2, 2), 2)
+    return backends.choose("auto", DECLARED["ema_update"].call([torch.zeros(2, 2)]))
 
 
 @pytest.mark.parametrize("missing", [(), ("cuda",)], ids=["cuda takes over", "the CPU does"])

@@ -229,12 +229,10 @@ def chosen(target, monkeypatch):
     names = []
 
     def recording(choose, *arguments):
-        if name := choose(*arguments):
-            names.append(name)
-        return name
+        names.append(choose(*arguments))
+        return names[-1]
 
-    for way in ("choose_compiled", "choose"):  # for the fast path, and then the general one
-        monkeypatch.setattr(backends, way, partial(recording, getattr(backends, way)))
+    monkeypatch.setattr(backends, "choose", partial(recording, backends.choose))
     return names
 
 
@@ -245,13 +243,21 @@ def test_auto_takes_the_preferred_gpu_backend(target, loss, chosen):
 
 
 @each([losses.INVERSE, losses.TEMPORAL, losses.ENSEMBLE])
-def test_auto_takes_another_past_4096_classes(target, loss, chosen):
+def test_auto_keeps_it_past_4096_classes(target, loss, chosen):
     case = case_for(loss, target, rows=3, heads=None, classes=4097)
     check(loss, case, replace(target, backend="auto"))
-    if target.device == "cuda":
-        assert chosen[-1] == "reference"
-        with pytest.raises(RuntimeError, match="up to 4,096 classes"):
-            check(loss, case, target)
+    assert set(chosen) == {target.backend if target.device == "cuda" else "cpu"}
+
+
+def test_a_graph_follows_a_scheduled_threshold_and_temperatures(target):
+    case = case_for(losses.KL, target)
+    numbers = {
+        name: target.tensor(0.2) for name in ("threshold", "temperature", "student_temperature")
+    }
+    replay = captured(target.device, step_of(losses.KL, case, target, **numbers))
+    for number, value in zip(numbers.values(), (0.6, 0.5, 2.0), strict=True):
+        number.fill_(value)
+    assert_exact(losses.KL, case, *replay(), **numbers)
 
 
 @pytest.mark.traces

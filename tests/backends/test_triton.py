@@ -13,9 +13,8 @@ from parity.targets import Target
 from parity.tolerances import Bounded, assert_same, assert_within
 
 import fuzzykernels as fk
-from fuzzykernels.backends import values
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
 from fuzzykernels.bench.cases import Case
+from fuzzykernels.losses.dispatch import DECLARED, Loss
 
 kernels = pytest.importorskip("fuzzykernels.backends.triton")
 pytestmark = pytest.mark.skipif(not kernels.is_interpreted, reason="the GPU runs the real tiles")
@@ -54,7 +53,8 @@ def test_the_tiles_of_a_gpu_without_a_joint(loss, rows, classes):
 def test_more_tallies_than_one_load_holds():
     tallies = torch.rand(1100, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     out = tuple(torch.empty(()) for _ in range(3))
-    kernels.finish(Kind.TEMPORAL, tallies, None, Options(2.0, 3.0), out)
+    call = DECLARED["temporal_ensembling_loss"].call([])
+    kernels.finish(call.replace(supervised_weight=2, unsupervised_weight=3.0), tallies, None, out)
     terms = tallies[:, ::2].sum(0) / tallies[:, 1::2].sum(0)
     exact = torch.stack([2 * terms[0] + 3 * terms[1], *terms])
     assert_within(torch.stack(out), Bounded(exact, 1e-7 * exact))
@@ -73,8 +73,10 @@ def test_the_last_duplicate_that_is_in_range_updates(rows, with_loss):
         if with_loss:
             ensemble(logits, index, labels)
         else:
-            inputs = Inputs(logits, index=index, averages=ensemble.averages, counts=ensemble.counts)
-            kernels.ensemble_update(inputs, Options(momentum=0.6))
+            call = DECLARED["TemporalEnsemble"].call([logits]).replace(index=index, momentum=0.6)
+            kernels.ensemble_update(
+                call.replace(averages=ensemble.averages, counts=ensemble.counts)
+            )
         in_range = (index >= 0) & (index < 90) & (labels < 9)
         exact.update(logits[in_range].double(), index[in_range])
         assert ensemble.counts.tolist() == exact.counts
@@ -111,8 +113,8 @@ def test_launches_of_forward_and_backward(name, shape, launches):
     torch.use_deterministic_algorithms(False)
     with (
         mock.patch.object(InterpretedFunction, "run") as run,
-        # Only CPU tensors have their values checked.
-        mock.patch.object(values, "check_scores"),
+        # A GPU's values are checked only once.
+        mock.patch.object(Loss, "check_values"),
         torch.autograd.profiler.profile() as profile,
     ):
         step()

@@ -26,8 +26,8 @@ from triton.backends.compiler import GPUTarget
 
 import fuzzykernels as fk
 from fuzzykernels.backends import gpu
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
 from fuzzykernels.bench.cases import LOSSES, Case
+from fuzzykernels.losses.dispatch import DECLARED, Loss
 
 CPU = torch.device("cpu")
 # Between them, these launch every kernel that the benchmarks do.
@@ -67,6 +67,7 @@ def compiling(architecture):
     triton.runtime.driver.set_active(Driver(architecture))
     with (
         mock.patch.object(triton.JITFunction, "run", compile_only),
+        mock.patch.object(Loss, "check_values"),
         mock.patch.object(gpu, "problem", return_value=None),
         mock.patch.object(torch.cuda, "current_device", return_value=-1),
     ):
@@ -138,19 +139,21 @@ def branches():
 
     def floored():
         tallies, joints = torch.zeros(1, 4, dtype=torch.float64), torch.zeros(1, 1, 2, 2)
-        options, out = Options(log_floor=1e-3), (torch.zeros(()),)
-        gpu.triton_kernels().finish(Kind.MUTUAL_INFORMATION, tallies, joints, options, out)
+        call = DECLARED["mutual_information_loss"].call([]).replace(log_floor=1e-3)
+        gpu.triton_kernels().finish(call, tallies, joints, (torch.zeros(()),))
 
     def update_alone():
         counts, index = torch.zeros(1, dtype=torch.int64), torch.zeros(300, dtype=torch.int64)
-        inputs = Inputs(torch.zeros(300, 2), index=index, averages=torch.zeros(1, 2), counts=counts)
-        gpu.triton_kernels().ensemble_update(inputs, Options())
+        call = DECLARED["TemporalEnsemble"].call([torch.zeros(300, 2)])
+        state = {"index": index, "averages": torch.zeros(1, 2), "counts": counts}
+        gpu.triton_kernels().ensemble_update(call.replace(**state))
 
     def with_targets(logits):
         return temporal(logits, logits.detach(), labels, weight=weight)
 
-    def votes(logits, **options):
-        return fk.soft_cross_entropy(logits, torch.ones(3, 5), **options, **named)
+    def weighted(logits, **options):
+        label = next(label for label, each in DECLARED.items() if "class_weight" in each.fields)
+        return LOSSES[label].fused(logits, torch.ones(3, 5), **options, **named)
 
     kl = functools.partial(fk.consistency_loss, kind="kl", **named)
     weights = {"class_weight": torch.ones(5), "sample_weight": torch.ones(3)}
@@ -167,8 +170,15 @@ def branches():
         "averaged logits": step(ensemble, (1, 4096), 1, brain, average="logits"),
         "update alone": update_alone,
         "steps": step(ema, (3, 5), 2, brain, True, step=labels + 1),
-        "weights": step(votes, (3, 2, 5), 1, half, mask=mask, reduction="none", **weights),
+        "weights": step(weighted, (3, 2, 5), 1, half, mask=mask, reduction="none", **weights),
         "pixels": step(kl, (3, 40, 16), 2, brain, class_dim=1, temperature=0.5, threshold=0.5),
+        "streamed": step(kl, (2, 5000), 2, half, True, temperature=weight, student_temperature=2),
+        "streamed probabilities": step(inverse, (2, 5001), 2, brain, **given),
+        **{
+            f"streamed {name}": Case(name, (2, 2**17), CPU).fused("triton")
+            for name, loss in LOSSES.items()
+            if not loss.has_joint
+        },
         "one element": step(ema, (1, 1), 2, half),
         "one result": step(lambda values: ema(values.detach(), values)[1], (3, 2), 1),
         **{

@@ -17,7 +17,7 @@
 namespace emulator {
 namespace {
 
-constexpr unsigned kWarp = 32, kMostThreads = 256;
+constexpr unsigned kWarp = 32, kMostThreads = 512;
 
 constexpr size_t kStackBytes = 260 << 10;
 

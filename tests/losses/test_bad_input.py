@@ -1,14 +1,12 @@
 """Every refusal has the right type and names the argument."""
 
 import math
-import warnings
 
 import pytest
 import torch
 from parity import losses
 from parity.cases import Case, case_for
 from parity.losses import each
-from torch.nn.functional import cross_entropy
 
 import fuzzykernels as fk
 
@@ -56,7 +54,7 @@ def test_views(target, loss):
     for name, view in loss.arguments(case).items():
         if name in (*loss.views, "targets"):
             for label, (error, spoil) in SPOILED_VIEWS.items():
-                if (label, name, loss) != ("integers", "targets", losses.SOFT):
+                if (label, name) != ("integers", "targets") or "labels" in loss.takes:
                     assert_refused(loss, case, target, error, name, **{name: spoil(view)})
 
 
@@ -68,17 +66,6 @@ def test_pixels_and_listed_heads_are_told_what_to_do(target, loss):
     advice = "torch.stack" if "heads" in loss.takes else "each head"
     heads = list(case.views[0].unbind(1))
     assert_refused(loss, case, target, TypeError, f"{name} .*{advice}", **{name: heads})
-
-
-@pytest.mark.parametrize("name", ["targets", "class_weight", "sample_weight"])
-@pytest.mark.parametrize("classes", [7, 200])
-def test_negative_votes_and_weights(target, name, classes):
-    if not target.checks_values:
-        pytest.skip("the check would cost a sync")
-    case = case_for(losses.SOFT, target, classes=classes, counted=1.0)
-    given = {"targets": case.targets, "class_weight": torch.ones(classes)}.get(name, torch.ones(19))
-    given.view(-1)[-1] = -0.5
-    assert_refused(losses.SOFT, case, target, ValueError, f"{name} has negative", **{name: given})
 
 
 @pytest.mark.parametrize(
@@ -155,22 +142,16 @@ def test_logits_passed_as_probabilities(target, loss):
 
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("classes", [7, 200])
-def test_logits_passed_as_targets_get_a_warning(target, requires_grad, classes):
+def test_logits_passed_as_targets(target, requires_grad, classes):
     if not target.checks_values:
         pytest.skip("the check would cost a sync")
     case = case_for(losses.TEMPORAL, target, classes=classes)
     call = losses.TEMPORAL.bind(case, target.backend)
     logits = case.views[0].requires_grad_(requires_grad)
-    with warnings.catch_warnings(action="error"):
-        call(logits)
+    call(logits)
     case.targets[-1, -1] = -0.5
-    with pytest.warns(UserWarning, match="targets has negative values") as caught:
-        total, *_ = call(logits)
-    assert len(caught) == 1
-    squares = (logits.softmax(-1) - case.targets).square().mean()
-    torch.testing.assert_close(
-        total, squares + cross_entropy(logits, case.labels.clamp(min=-1), ignore_index=-1)
-    )
+    with pytest.raises(ValueError, match=r"targets has negative values.*softmax"):
+        call(logits)
 
 
 @pytest.mark.parametrize(
@@ -186,10 +167,9 @@ def test_logits_passed_as_targets_get_a_warning(target, requires_grad, classes):
         (losses.TEMPORAL, "weight", [*BAD_WEIGHTS, (ValueError, torch.ones((), device="meta"))]),
         (losses.EMA, "momentum", [(ValueError, each) for each in (1, -0.1, math.nan)]),
         (losses.TEMPORAL, "ignore_index", [(TypeError, None), (TypeError, 2.5)]),
-        (losses.SOFT, "class_weight", [(TypeError, [1.0] * 7), (ValueError, torch.ones(6))]),
-        (losses.SOFT, "sample_weight", [(TypeError, 1.0), (ValueError, torch.ones(19, 1))]),
         (losses.KL, "kind", [(ValueError, "js"), (ValueError, None)]),
         (losses.KL, "temperature", [(ValueError, 0.0), (ValueError, math.nan), (TypeError, "1")]),
+        (losses.KL, "student_temperature", [(ValueError, -1), (ValueError, torch.ones(2))]),
         (losses.KL, "threshold", [(ValueError, 95.0), (ValueError, -0.1), (TypeError, None)]),
         *[
             (loss, "class_dim", [(ValueError, 2), (ValueError, 0), (ValueError, None)])
@@ -198,7 +178,10 @@ def test_logits_passed_as_targets_get_a_warning(target, requires_grad, classes):
         (losses.EMA, "momentum", [(TypeError, "0.6")]),
         (losses.EMA, "step", [(ValueError, each) for each in (0, 2**63, torch.ones(2).long())]),
         (losses.EMA, "step", [(TypeError, each) for each in (1.5, True, torch.ones(19))]),
-        *[(loss, "group", [(TypeError, "world")]) for loss in losses.FUNCTIONS[:-1]],
+        *[
+            (loss, "group", [(ValueError, "all"), (TypeError, True)])
+            for loss in losses.FUNCTIONS[:-1]
+        ],
         *[
             (loss, "backend", [(ValueError, "gpu"), (ValueError, None)])
             for loss in losses.FUNCTIONS
@@ -208,6 +191,7 @@ def test_logits_passed_as_targets_get_a_warning(target, requires_grad, classes):
 )
 def test_options(target, loss, name, values):
     case = case_for(loss, target)
+    loss.bind(case, target.backend)(*case.views)  # A call like it has passed the checks.
     for error, value in values:
         assert_refused(loss, case, target, error, name, **{name: value})
 

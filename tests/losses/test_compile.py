@@ -59,6 +59,30 @@ def test_batch_size_and_weight_change_without_recompiling(target):
         assert_exact(losses.OVERCLUSTERING, case, *results, supervised_weight=weight)
 
 
+@pytest.mark.parametrize("as_tensors", [False, True], ids=["floats", "tensors"])
+def test_a_schedule_of_threshold_and_temperatures_compiles_twice_at_most(target, as_tensors):
+    case = case_for(losses.KL, target)
+
+    def loss(student, teacher, threshold, temperature, student_temperature):
+        numbers = {"temperature": temperature, "student_temperature": student_temperature}
+        options = {"kind": "kl", "mask": case.mask, "backend": target.backend}
+        return [fk.consistency_loss(student, teacher, threshold=threshold, **numbers, **options)]
+
+    function = compiled(loss, "inductor" if target.backend == "cpu" else "aot_eager")
+    for step in range(11):
+        numbers = {
+            "threshold": 0.3 + step / 20,
+            "temperature": 0.5 + step / 8,
+            "student_temperature": 2.25 - step / 8,
+        }
+        given = [target.tensor(each) if as_tensors else each for each in numbers.values()]
+        with torch.compiler.set_stance("fail_on_recompile" if step > 1 else "default"):
+            results = differentiate(
+                lambda *views, given=given: function(*views, *given), case.views
+            )
+        assert_exact(losses.KL, case, *results, **numbers)
+
+
 def test_inductor(target):
     if not target.fused:
         pytest.skip("compiling the reference takes half a minute and tests torch")

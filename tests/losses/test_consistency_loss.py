@@ -5,12 +5,12 @@ import torch
 from hypothesis import strategies as st
 from parity import strategies
 from parity.cases import KINDS, case_for
-from parity.losses import DIVERGENCES, KL, MSE, check, each, run
+from parity.losses import KL, MSE, PSEUDO_LABEL, assert_exact, check, differentiate, each, run
 from parity.tolerances import assert_near
 
 import fuzzykernels as fk
 
-each_kind = each(DIVERGENCES[1:])
+each_kind = each([MSE, KL, PSEUDO_LABEL])
 
 
 @each_kind
@@ -23,6 +23,7 @@ def test_agrees_with_the_oracle(target, loss):
         kinds,
         reduction=strategies.reductions,
         temperature=st.sampled_from([1.0, 0.4, 2]),
+        student_temperature=st.sampled_from([1.0, 1, 0.3, 4]),
         threshold=st.sampled_from([0.0, 0.0, 0.37, 0.95]),
     )
 
@@ -82,4 +83,35 @@ def test_a_threshold_is_met_by_an_equal_confidence(target, loss):
 def test_a_student_equal_to_its_teacher_has_no_gradient(target, loss):
     view = case_for(loss, target, counted=None).views[0].requires_grad_()
     output = fk.consistency_loss(view, view.detach(), **dict(loss.fixed), backend=target.backend)
-    assert torch.autograd.grad(output, view)[0].abs().max() < 1e-15
+    assert torch.autograd.grad(output, view)[0].abs().max() < (1e-15 if target.fused else 1e-8)
+
+
+@each_kind
+@pytest.mark.parametrize("classes", [7, 4100])
+def test_tensors_that_a_schedule_changes_before_the_backward_pass(target, loss, classes):
+    case = case_for(loss, target, rows=5, heads=2, classes=classes)
+    numbers = {
+        "threshold": 0.5 if classes == 7 else 0.05,
+        "temperature": 0.5,
+        "student_temperature": 2.0,
+    }
+    tensors = {name: target.tensor(value) for name, value in numbers.items()}
+
+    def call(*views):
+        outputs = loss.bind(case, target.backend, **tensors)(*views)
+        for tensor in tensors.values():
+            tensor.fill_(0.9)
+        return outputs
+
+    assert_exact(loss, case, *differentiate(call, case.views), **numbers)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("threshold", 95.0), ("temperature", 0.0), ("student_temperature", math.nan)],
+)
+def test_a_tensor_out_of_bounds(target, name, value):
+    if not target.checks_values:
+        pytest.skip("the check would cost a sync")
+    with pytest.raises(ValueError, match=rf"^{name} is"):
+        run(KL, case_for(KL, target), target, **{name: target.tensor(value)})

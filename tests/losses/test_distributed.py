@@ -5,7 +5,7 @@ import datetime
 import itertools
 import os
 import sys
-import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -72,21 +72,103 @@ class Model(torch.nn.Module):
         self.layer = torch.nn.Linear(3, 2)
         self.ensemble = fk.TemporalEnsemble(4, 2, group=group, backend=target.backend)
 
-    def forward(self, images, index):
-        return self.ensemble(self.layer(images), index, -1 - index).unsupervised
+    def forward(self, images, index=None):
+        logits = self.layer(images)
+        return logits if index is None else self.ensemble(logits, index, -1 - index).unsupervised
 
 
-def train_inside_ddp(target, rank, group):
+def train_in_ddp(target, rank, group, inside):
     """Both processes see the same images, as samples of their own."""
     torch.manual_seed(0)
     model = torch.nn.parallel.DistributedDataParallel(Model(target, group).to(target.device))
-    index, totals = target.tensor([0, 1]) + 2 * rank, []
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        for _ in range(3):
-            totals.append(model(torch.randn(2, 3).to(target.device), index))
-            totals[-1].backward()
-    warned = any("group=" in str(warning.message) for warning in caught)
-    return totals, model.module.ensemble.counts.tolist(), len(model.modules_buffers), warned
+    index, ensemble, totals = target.tensor([0, 1]) + 2 * rank, model.module.ensemble, []
+    for _ in range(3):
+        images = torch.randn(2, 3).to(target.device)
+        totals.append(
+            model(images, index) if inside else ensemble(model(images), index, -1 - index)[2]
+        )
+        totals[-1].backward()
+    return totals, ensemble.counts.tolist()
+
+
+def needing_a_group(target):
+    """Calls that are no average over processes, as functions of ``group``."""
+    x, y = torch.randn(2, 2, 3, 4, 4, device=target.device).softmax(2).requires_grad_()
+    rows, labels, named = x[..., 0, 0].log(), target.tensor([0, 1]), {"backend": target.backend}
+    model = torch.nn.Linear(3, 3).to(target.device)
+
+    def ensemble(group):
+        module = fk.TemporalEnsemble(2, 3, group=group, **named).to(target.device)
+        return module.train(torch.is_grad_enabled())(rows, labels, labels)
+
+    return [
+        partial(fk.mutual_information_loss, rows, rows, **named),
+        partial(fk.joint_distribution, rows.detach(), rows, **named),
+        partial(fk.overclustering_loss, rows, rows, rows, **named),
+        partial(fk.classification_loss, rows, rows, labels, **named),
+        partial(fk.micro_batched_mutual_information_loss, model, [(rows, rows)], **named),
+        partial(fk.compat.IID_loss, rows.exp(), rows.exp()),
+        partial(fk.compat.IID_segmentation_loss, x, y),
+        partial(fk.compat.IID_segmentation_loss_uncollapsed, x, y, half_T_side_dense=1),
+        lambda group: fk.nn.MutualInformationLoss(group=group, **named)(rows, rows),
+        ensemble,
+    ]
+
+
+def error_of(call, *arguments, **options):
+    try:
+        call(*arguments, **options)
+    except (ValueError, RuntimeError) as error:
+        return str(error)
+
+
+def choices(target, rank):
+    calls, logits = (
+        needing_a_group(target),
+        torch.randn(2, 3, device=target.device).requires_grad_(),
+    )
+    results = {"refused": [error_of(call, group=None) for call in calls]}
+    if rank == 1:  # Any of these that waited for the other process would time out.
+        results["alone"] = [error_of(call, group="local") for call in calls]
+        results["alone"].append(error_of(fk.consistency_loss, logits, logits))
+        with torch.no_grad():
+            for group in (None, "world"):
+                results["alone"] += [error_of(call, group=group) for call in calls]
+    ensemble, rows = (
+        fk.TemporalEnsemble(2, 3, group="world").to(target.device),
+        target.tensor([0, 1]),
+    )
+    ensemble.counts += rank
+    results["unlike"] = error_of(ensemble, logits, rows, rows)
+    return results
+
+
+def existing_code(target, rows, group=None):
+    torch.manual_seed(0)
+    views = [rows(each) for each in torch.randn(2, 9, 3, 4, 4, device=target.device)]
+    labels = rows(target.tensor([0, 1, 2, -1, -1, -1, -1, -1, 0]))
+
+    def call(x, y):
+        p, q, first = x.softmax(1), y.softmax(1), (..., 0, 0)
+        total, *_, labelled = fk.compat.temporal_loss(x[first], y[first], 3.0, labels, group=group)
+        return [
+            total * labelled,
+            fk.compat.IID_loss(p[first], q[first], 1.5, group=group)[0],
+            fk.compat.IID_segmentation_loss(p, q, half_T_side_dense=1, group=group)[0],
+        ]
+
+    return losses.differentiate(call, views)
+
+
+def compiled_information(target, rows, group):
+    if not (target.backend == "cpu" or target.device == "cuda"):
+        return None
+    case = case_for(losses.INFORMATION, target).map(rows)
+    call = losses.INFORMATION.bind(case, target.backend, group=group)
+    torch.compiler.reset()
+    return losses.differentiate(
+        torch.compile(call, fullgraph=True, backend="aot_eager"), case.views
+    )
 
 
 def copies_share(group):
@@ -111,9 +193,12 @@ def work(target, rank, group):
         for cut in (1, 0):
             results[name, cut] = pixel_information(target, own(rank, cut), group=group, **options)
     results["ensemble"] = [train_ensemble(target, own(rank, cut), group) for cut in (5, 0)]
-    results["ddp"] = model_gradient(target, own(rank, 5), group)
-    for name, given in (("with", group), ("without", None)):
-        results[f"inside ddp {name} group"] = train_inside_ddp(target, rank, given)
+    results["ddp"] = model_gradient(target, own(rank, 5), "world")
+    for name, inside in itertools.product(("world", "local"), (True, False)):
+        results[name, inside] = train_in_ddp(target, rank, name, inside)
+    results["choices"] = choices(target, rank)
+    results["existing code"] = existing_code(target, own(rank, 5), "world")
+    results["compiled"] = compiled_information(target, own(rank, 5), "world")
     results["copies"] = copies_share(group)
     return results
 
@@ -175,12 +260,48 @@ def test_ddp_equals_one_process(target, launch):
     torch.testing.assert_close(launch(target, "ddp"), [alone, alone], rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["with", "without"])
-def test_ddp_leaves_an_ensemble_its_own_state(target, launch, name):
-    first, second = launch(target, f"inside ddp {name} group")
-    assert_same(first[0], second[0])
-    assert second[0][-1] > 0
-    assert second[1:] == (([3] * 4, 0, False) if name == "with" else ([0, 0, 3, 3], 0, True))
+@pytest.mark.parametrize("group", ["world", "local"])
+@pytest.mark.parametrize("inside", [True, False], ids=["inside forward", "outside"])
+def test_ddp_leaves_an_ensemble_its_own_state(target, launch, group, inside):
+    (first, _), (second, counts) = launch(target, (group, inside))
+    assert_same(first, second)
+    assert second[-1] > 0
+    assert counts == ([3] * 4 if group == "world" else [0, 0, 3, 3])
+
+
+def test_training_with_no_group_is_refused_and_names_both(target, launch):
+    for results in launch(target, "choices"):
+        assert all('"world"' in each and '"local"' in each for each in results["refused"])
+
+
+def test_one_process_may_evaluate_or_keep_to_itself(target, launch):
+    assert set(launch(target, "choices")[1]["alone"]) == {None}
+
+
+def test_ensembles_that_were_not_loaded_alike_are_refused(target, launch):
+    assert all("in every process" in each["unlike"] for each in launch(target, "choices"))
+
+
+def test_existing_code_takes_a_group(target, launch):
+    (outputs, first), (others, second) = launch(target, "existing code")
+    assert_same(outputs, others)
+    torch.testing.assert_close((outputs, averaged(first, second)), existing_code(target, own(1, 0)))
+
+
+def test_the_world_is_found_under_compilation(target, launch):
+    first, second = launch(target, "compiled")
+    if first is None:
+        pytest.skip("one backend stands for all")
+    case = case_for(losses.INFORMATION, target)
+    assert_exact(losses.INFORMATION, case, first[0], averaged(first[1], second[1]))
+
+
+@pytest.mark.parametrize("group", ["world", "local"])
+def test_one_process_needs_no_group(target, group):
+    case = case_for(losses.CLASSIFICATION, target)
+    assert_exact(
+        losses.CLASSIFICATION, case, *losses.run(losses.CLASSIFICATION, case, target, group=group)
+    )
 
 
 def test_a_deep_copy_shares_the_group_alone(target, launch):

@@ -85,3 +85,15 @@ def test_a_count_below_one(target):
             call()
     else:
         assert call()[1].isnan().all(1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("order", [(1, 0), (0, 2, 3, 1), (2, 0, 1)])
+@pytest.mark.parametrize("has_counts", [False, True])
+def test_the_results_are_laid_out_as_the_ensemble_is(target, order, has_counts):
+    shape = (5, 3, 4, 2)[: len(order)]
+    ensemble = torch.empty_permuted(shape, order, device=target.device).normal_()
+    step = torch.arange(1, 6, device=target.device) if has_counts else 3
+    for values in (2 * ensemble, 2 * ensemble.contiguous()):
+        results = fk.ema_update(ensemble, values, step=step, backend=target.backend)
+        assert [each.stride() for each in results] == [ensemble.stride()] * 2
+        torch.testing.assert_close(results[0], 1.4 * ensemble)

@@ -1,6 +1,8 @@
 import copy
 import io
 import math
+import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -345,10 +347,34 @@ def test_replaced_state_is_refused_before_a_kernel_writes_to_it(target, name, re
         ("momentum", 1.0, ValueError),
         ("momentum", math.nan, ValueError),
         ("average", "mean", ValueError),
-        ("group", "world", TypeError),
+        ("group", "all", ValueError),
         ("backend", "gpu", ValueError),
     ],
 )
 def test_bad_settings(name, value, error):
     with pytest.raises(error, match=rf"\b{name}\b"):
         fk.TemporalEnsemble(**{"samples": 4, "classes": 2, name: value})
+
+
+def test_under_torch_func_an_update_is_refused_with_its_cure():
+    ensemble, logits, rows = fk.TemporalEnsemble(4, 2), torch.randn(2, 2), torch.arange(2)
+    gradient = torch.func.grad(lambda x: ensemble(x, rows, rows).total)
+    with pytest.raises(RuntimeError, match=r"torch\.func.*eval\(\)"):
+        gradient(logits)
+    assert not ensemble.counts.any()
+    ensemble(-logits, rows, rows)
+    ensemble.eval()
+    total = ensemble(logits.requires_grad_(), rows, rows).total
+    torch.testing.assert_close(gradient(logits), *torch.autograd.grad(total, logits))
+
+
+@pytest.mark.parametrize("average", AVERAGES)
+def test_rows_too_long_for_a_gpus_registers(target, average):
+    follow(target, 3, 4, 4100, 0.6, average, torch.float32, "contiguous", steps=3)
+
+
+def test_a_pickled_ensemble_has_a_state_of_its_own():
+    ensemble = fk.TemporalEnsemble(4, 2).share_memory()
+    twin = pickle.loads(ForkingPickler.dumps(ensemble))
+    step(twin, [[0.9, 0.1]], [0])
+    assert (ensemble.counts.sum(), twin.counts.sum(), list(twin.buffers())) == (0, 1, [])

@@ -7,6 +7,7 @@ import torch
 from parity import losses
 from parity.cases import case_for
 from parity.losses import assert_exact, differentiate
+from parity.tolerances import assert_near
 
 import fuzzykernels as fk
 
@@ -30,3 +31,11 @@ def test_a_module_that_returns_loss_terms_is_saved_and_loaded(target):
     module = torch.export.load(file).module()
     assert isinstance(module(*case.views), fk.LossTerms)
     assert_exact(losses.OVERCLUSTERING, case, *differentiate(module, case.views))
+
+
+def test_an_exported_ensemble_goes_on_updating(target):
+    ensemble = fk.TemporalEnsemble(3, 2, backend=target.backend).to(target.device)
+    batch = target.tensor([[0.9, 0.1]]).log(), target.tensor([2]), target.tensor([-1])
+    module = torch.export.export(ensemble, batch).module()
+    module(*batch)
+    assert_near(module(torch.zeros_like(batch[0]), *batch[1:]).unsupervised, 0.16)

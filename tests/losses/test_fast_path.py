@@ -12,7 +12,7 @@ from parity.tolerances import assert_same
 
 import fuzzykernels as fk
 from fuzzykernels import backends
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
+from fuzzykernels.losses.dispatch import DECLARED
 
 WITH_TERMS = [losses.OVERCLUSTERING, losses.CLASSIFICATION, losses.TEMPORAL, losses.ENSEMBLE]
 SERVED = [losses.INVERSE, losses.INFORMATION, *WITH_TERMS]
@@ -29,8 +29,7 @@ def fused(target):
 def no_second_pass(target, monkeypatch):
     if target.backend != "cpu":
         pytest.skip("a GPU's backward pass is always launched")
-    for name in ("backward", "prepared_backward"):
-        monkeypatch.delattr(backends.kernels("cpu"), name)
+    monkeypatch.delattr(backends.kernels("cpu"), "backward")
 
 
 def total_times(scale):
@@ -152,11 +151,11 @@ def test_the_average_of_matrices(target, layout, used):
 def test_no_gradient_is_computed_where_none_is_needed(target, needed):
     p, q = (torch.zeros(3, 4, device=target.device, requires_grad=need) for need in needed)
     forward = backends.kernels(target.backend).forward
-    arguments = Kind.INVERSE_CROSS_ENTROPY, Inputs(p, negative=q), Options()
-    *_, gradients, _ = forward(*arguments, True)
+    call = DECLARED["inverse_cross_entropy"].call([p, q])
+    *_, gradients = forward(call, True)
     written = [gradient is not None for gradient in gradients or [None] * 3]
     assert written == [needed[0], False, needed[1]]
-    assert forward(*arguments, False)[3] is None
+    assert forward(call, False)[3] is None
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -129,3 +129,14 @@ def test_any_negative_label_means_unlabelled(target, loss):
     for value in (-100, -(2**32), -(2**63)):
         labels = case.labels.masked_fill(case.labels < 0, value)
         assert_same(run(loss, replace(case, labels=labels), target), results)
+
+
+@each([loss for loss in losses.ALL if "labels" in loss.takes])
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.uint16, torch.uint32, torch.uint64, torch.int16]
+)
+def test_labels_of_any_integer_type(target, loss, dtype):
+    case = case_for(loss, target, counted=1.0)
+    assert_same(
+        run(loss, replace(case, labels=case.labels.to(dtype)), target), run(loss, case, target)
+    )

@@ -81,7 +81,7 @@ def test_near_uniform_views_with_a_marginal_weight(target, from_logits, marginal
 
 def test_a_float32_joint_cannot_meet_the_usual_bound_with_a_marginal_weight(monkeypatch):
     """The reason for the wider bound: the reference, held to float32, errs by over half of it."""
-    monkeypatch.setattr(reference, "_widest_type", lambda tensor: tensor.dtype)
+    monkeypatch.setattr(reference, "widest_type", lambda tensor: tensor.dtype)
     target, excesses = select("reference")[0], []
     for seed in range(10):
         recipe = {"rows": 129, "heads": 1, "kind": "near uniform", "from_logits": False}

@@ -43,10 +43,6 @@ def squared_error(ps):
     return sum((p - 0.25) ** 2 for row in ps for p in row) / 6
 
 
-def soft_cross_entropy(ps):
-    return -sum(0.25 * mpmath.log(row[0]) + 0.75 * 3 * mpmath.log(row[2]) for row in ps)
-
-
 def sharpened(row):
     return [q**2 / sum(other**2 for other in row) for q in row]
 
@@ -96,10 +92,8 @@ def test_the_oracle_is_exact(spread, from_logits):
         (cross_entropy, (x,), oracle.cross_entropy(x, torch.tensor([-1, 2]), from_logits)),
     ]
     if from_logits:
-        votes, weights = torch.tensor([[1.0, 0, 3], [1, 2, 3]]).double()
         comparisons += [
             (squared_error, (x,), oracle.squared_error(x, 0.25)),
-            (soft_cross_entropy, (x,), oracle.soft_cross_entropy(x, votes, weights)),
             (distance, (y, x), oracle.consistency(y, x, "mse", 0.5)),
             (relative_entropy, (y, x), oracle.consistency(y, x, "kl", 0.5)),
             (pseudo_label, (y, x), oracle.consistency(y, x, "pseudo_label", 0.5)),

@@ -12,6 +12,7 @@ from parity.losses import assert_exact, differentiate, each, upstream_for
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fuzzykernels as fk
+from fuzzykernels.losses.dispatch import DECLARED
 
 LOSSES = (*losses.PAIRS[:4], *losses.MASKED_LABELS[:2], *losses.DIVERGENCES)
 BY_ROW = (losses.INVERSE, *losses.DIVERGENCES)
@@ -80,12 +81,13 @@ def test_planes_of_many_pixels_or_classes(target, loss, shape, classes):
     check(loss, target, shape, Recipe(classes=classes), ("misaligned",) * 4, one)
 
 
-def test_a_weight_for_each_pixel(target):
+@each([losses.ENTRIES[label] for label, each in DECLARED.items() if "class_weight" in each.fields])
+def test_a_weight_for_each_pixel(target, loss):
     weights = torch.arange(70.0, device=target.device).view(2, 5, 7) % 3
     classes = torch.arange(7.0, device=target.device)
     for memory in MEMORY[:2]:
         options = {"sample_weight": weights, "class_weight": classes}
-        check(losses.SOFT, target, (2, 5, 7), Recipe(), (memory,) * 4, one, **options)
+        check(loss, target, (2, 5, 7), Recipe(), (memory,) * 4, one, **options)
 
 
 @pytest.mark.traces

@@ -14,7 +14,7 @@ from parity.tolerances import assert_same, assert_within
 
 import fuzzykernels as fk
 from fuzzykernels.bench import peers
-from fuzzykernels.losses.dispatch import shifts
+from fuzzykernels.losses.mutual_information import shifts
 
 REFERENCE = Target("reference", "reference")
 both_forms = pytest.mark.parametrize("per_shift", [False, True], ids=["one joint", "per shift"])

@@ -1,6 +1,8 @@
 """Every loss at the ends of its range: no rows, many rows, many classes, far offsets."""
 
 import functools
+import math
+from itertools import product
 
 import pytest
 import torch
@@ -8,6 +10,14 @@ from parity import losses
 from parity.cases import DTYPES, Recipe, case_for
 from parity.losses import check, each, run
 from parity.tolerances import assert_same
+
+
+def first_is_one(outputs):
+    return [torch.ones_like(outputs[0]), *[None] * (len(outputs) - 1)]
+
+
+def last_is_one(outputs):
+    return first_is_one(outputs)[::-1]
 
 
 @each()
@@ -61,6 +71,51 @@ def test_the_most_classes(target, loss, layout):
     check(loss, recipe.build(loss, target), target)
 
 
+# Past 4,096 classes a GPU streams a row, 4,096 or 8,192 classes at a time.
+@each(losses.WITHOUT_JOINT)
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        Recipe(rows=4, heads=2, classes=4097),
+        Recipe(3, None, 8200, kind="confident", layouts=("sliced", "transposed") * 2, seed=1),
+        Recipe(3, None, 4200, torch.bfloat16, "tied", ("misaligned",) * 4, None),
+        Recipe(3, None, 4200, torch.float16, from_logits=False, counted=1.0),
+        Recipe(3, None, 9000, kind="extreme", counted=None),
+        Recipe(3, None, 9000, kind="minus infinity", counted=None),
+        Recipe(3, None, 9000, kind="shifted", counted=None),
+    ],
+    ids=lambda recipe: f"{recipe.classes}-{recipe.kind}",
+)
+def test_rows_too_long_for_registers(target, loss, recipe):
+    if (loss, recipe.kind) == (losses.KL, "minus infinity"):
+        pytest.skip("such a student is infinitely far from its teacher")
+    case, options = recipe.build(loss, target), {}
+    check(loss, case, target, first_is_one)
+    if loss.name == "consistency_loss":
+        options = {"temperature": 0.4, "student_temperature": 2, "threshold": 0.02}
+    check(loss, case, target, **options, **{} if "labels" in loss.takes else {"reduction": "none"})
+
+
+@each(losses.WITHOUT_JOINT)
+def test_a_long_row_with_no_softmax_gives_nan(target, loss):
+    for position, value in product(range(len(loss.views)), (math.nan, math.inf, -math.inf)):
+        case = case_for(loss, target, rows=2, heads=None, classes=4100, counted=1.0)
+        case.views[position][1, 0 if value < 0 else -1 :] = value
+        assert run(loss, case, target)[0][0].isnan()
+
+
+@pytest.mark.large
+@each(losses.WITHOUT_JOINT)
+def test_a_quarter_of_a_million_classes(target, loss):
+    """The usual bounds are absolute, and any gradient of a mean over so many would pass."""
+    case = case_for(loss, target, rows=1, heads=None, classes=2**18, counted=1.0)
+    outputs, gradients = check(loss, case, target, last_is_one)
+    upstream = [torch.tensor(float(each is not None)) for each in last_is_one(outputs)]
+    values, slopes = loss.expect(case, upstream)
+    for ours, exact in zip(outputs + gradients, values + slopes, strict=True):
+        assert (ours.cpu() - exact.exact.view(ours.shape)).norm() <= 2e-5 * exact.exact.norm()
+
+
 @each()
 @pytest.mark.parametrize(
     ("rows", "heads", "classes"), [(40_001, None, 3), (1031, 2, 70), (3, 300, 5)]
@@ -83,12 +138,7 @@ def test_ragged_tails_from_misaligned_starts(target, loss, classes):
     recipe = Recipe(
         35, None, classes, dtype, layouts=("misaligned", "offset", "misaligned", "misaligned")
     )
-    check(
-        loss,
-        recipe.build(loss, target),
-        target,
-        lambda outputs: [torch.ones_like(outputs[0]), *[None] * (len(outputs) - 1)],
-    )
+    check(loss, recipe.build(loss, target), target, first_is_one)
 
 
 @pytest.fixture(scope="module")

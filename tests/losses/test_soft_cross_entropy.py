@@ -6,11 +6,14 @@ import torch
 from hypothesis import strategies as st
 from parity import strategies
 from parity.cases import case_for, laid_out
-from parity.losses import SOFT, check, run
+from parity.losses import ENTRIES, check, run
+from parity.targets import select
 from parity.tolerances import assert_near, assert_same
 from torch.nn.functional import cross_entropy
 
 import fuzzykernels as fk
+
+SOFT = ENTRIES["soft_cross_entropy"]
 
 
 def test_agrees_with_the_oracle(target):
@@ -103,3 +106,49 @@ def test_votes_get_no_gradient(target):
     assert not fk.soft_cross_entropy(
         logits, votes.requires_grad_(), backend=target.backend
     ).requires_grad
+
+
+def test_the_closed_form_is_the_textbooks():
+    case = case_for(SOFT, select("reference")[0], heads=None, counted=1.0, dtype=torch.float64)
+    logits, weights = case.views[0].requires_grad_(), torch.arange(7.0).double()
+    textbook = cross_entropy(logits, case.targets / case.targets.sum(1, keepdim=True), weights)
+    (value,), (gradient,) = SOFT.expect(case, [1.0], class_weight=weights)
+    exact = value.exact, gradient.exact[:, 0]
+    torch.testing.assert_close(
+        exact, (textbook, *torch.autograd.grad(textbook, logits)), rtol=1e-12, atol=1e-15
+    )
+
+
+@pytest.mark.parametrize("classes", [7, 200, 4100])
+def test_an_infinite_weight_of_what_is_absent_does_no_harm(target, classes):
+    case = case_for(SOFT, target, rows=9, classes=classes, counted=None)
+    case.targets[:, 2] = case.targets[3] = 0
+    weights = {
+        "class_weight": 1 / case.targets.sum(0).sign(),
+        "sample_weight": 1 / case.targets.sum(1),
+    }
+    assert all(each.isinf().any() for each in weights.values())
+    for upstream in (1.0, -2.0):
+        results = check(SOFT, case, target, lambda _, u=upstream: [target.tensor(u)], **weights)
+        assert all(each.isfinite().all() for each in results[0] + results[1])
+
+
+@pytest.mark.parametrize("name", ["targets", "class_weight", "sample_weight"])
+@pytest.mark.parametrize("classes", [7, 200])
+def test_bad_votes_and_weights(target, name, classes):
+    case = case_for(SOFT, target, classes=classes, counted=1.0)
+    size = classes if name == "class_weight" else len(case.targets)
+    given = case.targets if name == "targets" else torch.ones(size, device=target.device)
+    spoiled = [(TypeError, given.tolist()), (ValueError, given[1:]), (ValueError, given[..., None])]
+    given.view(-1)[-1] = -0.5
+    for error, value in spoiled + [(ValueError, given)] * target.checks_values:
+        with pytest.raises(error, match=name):
+            run(SOFT, case, target, **{name: value})
+
+
+def test_class_weights_move_with_their_module(target):
+    tensors, weights = SOFT.arguments(case_for(SOFT, target)), torch.arange(7.0)
+    module = fk.nn.SoftCrossEntropy(class_weight=weights, backend=target.backend).to(target.device)
+    options = {"class_weight": weights.to(target.device), "backend": target.backend}
+    assert_same(module(**tensors), fk.soft_cross_entropy(**tensors, **options))
+    assert module.to("meta").class_weight.is_meta

@@ -151,19 +151,29 @@ def soft_cross_entropy(case, upstream, reduction="mean", class_weight=None, samp
     weights = _in_mask(logits, mask) * (oracle.total(votes) != 0)
     if sample_weight is not None:
         weights = torch.where(weights != 0, sample_weight.cpu().double().reshape(-1, 1, 1), 0)
-    losses, gradient = oracle.soft_cross_entropy(logits, votes, classes)
+    t = (classes * votes / oracle.total(votes)).masked_fill(votes == 0, 0)
+    surprise = -oracle.log_softmax(logits)
+    losses = oracle.total(t * surprise.masked_fill((t == 0) & surprise.isinf(), 0))
+    gradient = oracle.softmax(logits) * oracle.total(t) - t
     value = tolerances.divergence_value(losses)
-    gradients = [tolerances.divergence_gradient(gradient, float(classes.max()))]
+    gradients = [
+        tolerances.divergence_gradient(gradient, float(classes.nan_to_num(posinf=0).max()))
+    ]
     return _weighted_rows(case, upstream, reduction, value, gradients, weights, weights.sum())
 
 
-def consistency_loss(case, upstream, kind, reduction="mean", temperature=1.0, threshold=0.0):
+def consistency_loss(
+    case, upstream, kind, reduction="mean", temperature=1.0, student_temperature=1.0, threshold=0.0
+):
+    temperature, sharpness = float(temperature), 1 / float(student_temperature)
     (student, teacher), mask = _exact(case)
-    losses, of_student, of_teacher = oracle.consistency(student, teacher, kind, temperature)
+    losses, of_student, of_teacher = oracle.consistency(
+        student * sharpness, teacher, kind, temperature
+    )
     counted = _in_mask(student, mask)
-    weights = counted * ~(oracle.softmax(teacher).amax(-1, keepdim=True) < threshold)
+    weights = counted * ~(oracle.softmax(teacher).amax(-1, keepdim=True) < float(threshold))
     gradients = [
-        tolerances.divergence_gradient(of_student),
+        tolerances.divergence_gradient(of_student) * sharpness,
         tolerances.divergence_gradient(of_teacher, (1 + losses.abs()) / temperature),
     ]
     value = tolerances.divergence_value(losses)

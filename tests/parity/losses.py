@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import fuzzykernels as fk
+from fuzzykernels.losses.dispatch import DECLARED
 from parity import expected
 from parity.tolerances import assert_within
 
@@ -62,31 +63,44 @@ class _Ensemble(Loss):
         return expected.temporal_ensembling_loss(case, upstream, **options)
 
 
-_PAIR = ("heads", "from_logits", "mask")
-INVERSE = Loss("inverse_cross_entropy", ("p", "q"), _PAIR, (0, 1))
-INFORMATION = Loss("mutual_information_loss", ("x", "y"), _PAIR, (0, 1))
-JOINT = Loss("joint_distribution", ("x", "y"), _PAIR, (0, 1))
-OVERCLUSTERING = Loss("overclustering_loss", ("anchor", "positive", "negative"), _PAIR, (2,))
-CLASSIFICATION = Loss("classification_loss", ("anchor", "positive"), (*_PAIR[:2], "labels"))
-TEMPORAL = Loss("temporal_ensembling_loss", ("logits",), ("targets", "labels"))
-EMA = Loss("ema_update", ("ensemble", "values"), ("heads",))
-ENSEMBLE = _Ensemble("TemporalEnsemble", ("logits",), ("targets", "labels"))
+def _entry(declared):
+    """With labels, the mask is left to MASKED_LABELS."""
+    names = {each.name for each in declared.arguments}
+    takes = [name for name in ("from_logits", "targets", "labels", "mask") if name in names]
+    masked = tuple(n for n, each in enumerate(declared.views) if each.is_masked)
+    if "labels" in names or "mask" not in names:
+        takes, masked = [name for name in takes if name != "mask"], ()
+    views, fixed = tuple(each.name for each in declared.views), tuple(declared.variant.items())
+    return Loss(declared.name, views, ("heads",) * declared.has_heads + tuple(takes), masked, fixed)
 
-SOFT = Loss("soft_cross_entropy", ("logits",), ("heads", "targets", "mask"), (0,))
-MSE, KL, PSEUDO_LABEL = (
-    Loss("consistency_loss", ("student", "teacher"), ("heads", "mask"), (0, 1), (("kind", kind),))
-    for kind in ("mse", "kl", "pseudo_label")
-)
+
+# Every declared loss has an entry, and so needs a function of its name in expected.py.
+ENTRIES = {label: _entry(declared) for label, declared in DECLARED.items()}
+ENTRIES["TemporalEnsemble"] = _Ensemble("TemporalEnsemble", ("logits",), ("targets", "labels"))
+
+INVERSE, INFORMATION = ENTRIES["inverse_cross_entropy"], ENTRIES["mutual_information_loss"]
+OVERCLUSTERING, CLASSIFICATION = ENTRIES["overclustering_loss"], ENTRIES["classification_loss"]
+TEMPORAL, ENSEMBLE = ENTRIES["temporal_ensembling_loss"], ENTRIES["TemporalEnsemble"]
+JOINT, EMA = ENTRIES["joint_distribution"], ENTRIES["ema_update"]
+MSE, KL, PSEUDO_LABEL = (ENTRIES[f"consistency_loss-{k}"] for k in ("mse", "kl", "pseudo_label"))
 MASKED_LABELS = tuple(
     replace(loss, takes=(*loss.takes, "mask"), masked=tuple(range(len(loss.views))))
     for loss in (CLASSIFICATION, TEMPORAL, ENSEMBLE)
 )
 
-DIVERGENCES = (SOFT, MSE, KL, PSEUDO_LABEL)
 PAIRS = (INVERSE, INFORMATION, JOINT, OVERCLUSTERING, CLASSIFICATION)
+DIVERGENCES = tuple(
+    loss for loss in ENTRIES.values() if loss not in (*PAIRS, TEMPORAL, ENSEMBLE, EMA)
+)
 # The three kinds of consistency share all but their arithmetic, so one stands for them.
-FUNCTIONS = (*PAIRS, TEMPORAL, SOFT, KL, EMA)
+FUNCTIONS = (
+    *PAIRS,
+    TEMPORAL,
+    *[loss for loss in DIVERGENCES if loss not in (MSE, PSEUDO_LABEL)],
+    EMA,
+)
 ALL = (*FUNCTIONS, ENSEMBLE)
+WITHOUT_JOINT = (INVERSE, TEMPORAL, ENSEMBLE, *DIVERGENCES)
 
 
 def each(losses=ALL):

@@ -122,14 +122,6 @@ def log_softmax(logits):
     return shifted - total(shifted.exp()).log()
 
 
-def soft_cross_entropy(logits, votes, class_weight):
-    """Each row's loss and its gradient, which are NaN where it has no votes."""
-    t = class_weight * votes / total(votes)
-    surprise = -log_softmax(logits)
-    loss = total(t * surprise.masked_fill((t == 0) & surprise.isinf(), 0))
-    return loss, softmax(logits) * total(t) - t
-
-
 def consistency(student, teacher, kind, temperature):
     """Each row's loss, and its gradients at the student and the teacher."""
     p, t = softmax(student), softmax(teacher / temperature)

@@ -86,7 +86,9 @@ def test_targets_are_met_missed_or_not_measured(tmp_path):
 
 def test_every_benchmark_case_has_a_target():
     cases = {(name, shape) for name, loss in LOSSES.items() for shape in loss.shapes}
-    assert {(goal.loss, goal.shape) for goal in goals.GOALS if goal.against == "compile"} == cases
+    planned = goals.all_goals(sorted(cases))
+    assert {(goal.loss, goal.shape) for goal in planned if goal.against == "compile"} == cases
+    assert goals.named(["machine", *(goal.name for goal in planned)], False) == planned
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ def pretend_gpu(patch):
         "get_device_properties": lambda _: SimpleNamespace(total_memory=2**36),
         "get_sync_debug_mode": lambda: device.sync_debug_mode,
         "init": lambda: None,
+        "is_current_stream_capturing": lambda: False,
         "mem_get_info": lambda _: (2**36, 2**36),
         "set_sync_debug_mode": lambda mode: setattr(device, "sync_debug_mode", mode),
         "synchronize": lambda _=None: device._wait("synchronize"),

@@ -1,7 +1,8 @@
 """The speeds that the GPU kernels aim for, and whether a benchmark reached its own."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +11,8 @@ from tools.gpu_check.preferences import faster, microseconds
 AGAINST_COMPILE, AGAINST_COPY = "compile", "copy"
 # From so many elements, a case is bound by the GPU and not by the host, so its type matters.
 _LARGE = 2**20
-
-_CONSISTENCY, _PER_SHIFT = ("", "-kl", "-pseudo_label"), "mutual_information_loss-per_shift"
+# Against torch.compile, for a case with no goal of its own: pixels, and target distributions.
+_USUAL_RATIO = 2
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,10 @@ def _in_bfloat16_too(goal: Goal) -> bool:
     return math.prod(goal.shape) >= _LARGE and not is_miscounted
 
 
-def _all_goals() -> list[Goal]:
+def _own_goals() -> list[Goal]:
     with_joint = ("overclustering_loss", "mutual_information_loss", "classification_loss")
     with_heads = (*with_joint, "inverse_cross_entropy")
     without_heads = ("TemporalEnsemble", "temporal_ensembling_loss", "ema_update")
-    with_targets = ("soft_cross_entropy", *(f"consistency_loss{kind}" for kind in _CONSISTENCY))
-    over_pixels = ("mutual_information_loss", "mutual_information_loss-radius")
     groups: list[tuple[Sequence[str], tuple[int, ...], str, float]] = [
         (with_heads, (130, 5, 10), AGAINST_COMPILE, 3),
         (without_heads, (100, 10), AGAINST_COMPILE, 3),
@@ -51,18 +50,28 @@ def _all_goals() -> list[Goal]:
         (without_heads, (4096, 1000), AGAINST_COMPILE, 1.5),
         (with_heads, (390, 5, 60), AGAINST_COMPILE, 3),
         (with_heads, (4096, 1, 1000), AGAINST_COMPILE, 1.5),
-        ([*with_joint, over_pixels[1], _PER_SHIFT], (8, 15, 128, 128), AGAINST_COMPILE, 2),
-        (with_targets, (448, 100), AGAINST_COMPILE, 2),
-        (with_targets, (4096, 1000), AGAINST_COMPILE, 2),
-        ([*over_pixels, "inverse_cross_entropy"], (8, 36, 200, 200), AGAINST_COMPILE, 2),
-        ([*over_pixels, *with_targets, without_heads[1]], (4, 21, 513, 513), AGAINST_COMPILE, 2),
     ]
-    goals = [Goal(loss, *group[1:]) for group in groups for loss in group[0]]
+    return [Goal(loss, *group[1:]) for group in groups for loss in group[0]]
+
+
+def all_goals(cases: Iterable[tuple[str, tuple[int, ...]]]) -> list[Goal]:
+    """With the benchmark's cases. A run that is cut short has seen every shape in float32."""
+    goals = _own_goals()
+    own = {(goal.loss, goal.shape) for goal in goals}
+    goals += [Goal(*case, AGAINST_COMPILE, _USUAL_RATIO) for case in cases if case not in own]
     return goals + [replace(goal, dtype="bfloat16") for goal in goals if _in_bfloat16_too(goal)]
 
 
-# In the order of running, so that a run that is cut short has seen every shape in float32.
-GOALS = _all_goals()
+def named(names: Iterable[str], rehearsal: bool) -> list[Goal]:
+    """The goals among a step's checks, found without loading the package."""
+    names = list(names)
+    found = filter(None, (re.fullmatch(r"(\S+) ([\d×]+) float32", name) for name in names))
+    cases = [(each[1], tuple(map(int, each[2].split("×")))) for each in found]
+    return [
+        goal for goal in (REHEARSED_GOALS if rehearsal else all_goals(cases)) if goal.name in names
+    ]
+
+
 REHEARSED_GOALS = [
     Goal("TemporalEnsemble", (100, 10), AGAINST_COMPILE, 3),
     Goal("inverse_cross_entropy", (500, 5, 70), AGAINST_COPY, 0.8),

@@ -62,9 +62,9 @@ def derive(rows: Sequence[dict[str, Any]], measured_on: str | None) -> dict[str,
     if not winners:
         return None
     wins = Counter(backend for each in winners.values() for _, backend in each)
-    return {
-        "format": _FORMAT,
-        "measured_on": measured_on,
-        "default": max(BACKENDS, key=lambda name: wins[name]),
-        "losses": {loss: _ranges(sorted(each)) for loss, each in winners.items()},
+    default = max(BACKENDS, key=lambda name: wins[name])
+    ranges = {loss: _ranges(sorted(each)) for loss, each in winners.items()}
+    exceptions = {
+        loss: each for loss, each in ranges.items() if len(each) > 1 or each[0][1] != default
     }
+    return {"format": _FORMAT, "measured_on": measured_on, "default": default, "losses": exceptions}

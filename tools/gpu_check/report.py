@@ -41,12 +41,8 @@ def _step(name: str, result: Result, rehearsal: bool) -> dict[str, Any]:
         "data": {check.name: check.data for check in result.checks if check.data is not None},
     }
     if name in BENCHMARK_STEPS:
-        planned = {check.name for check in result.checks}
-        step["goals"] = [
-            goals.judge(goal, step["data"].get(goal.name))
-            for goal in (goals.REHEARSED_GOALS if rehearsal else goals.GOALS)
-            if goal.name in planned
-        ]
+        planned = goals.named((check.name for check in result.checks), rehearsal)
+        step["goals"] = [goals.judge(goal, step["data"].get(goal.name)) for goal in planned]
     return step
 
 

@@ -20,8 +20,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from fuzzykernels.backends import gpu, native, values
+from fuzzykernels.backends import gpu, native
 from fuzzykernels.bench.cases import Case
+from fuzzykernels.losses.dispatch import Loss
 from tools.gpu_model import sass, sources
 from tools.gpu_model.threads import Launch, TraceError
 from tools.gpu_model.tracer import SAMPLE_THREADS, Trace, trace
@@ -209,8 +210,8 @@ def record(
         recorder,
         # The losses would take the recorder for a compiler, and leave their eager path.
         mock.patch.object(torch._C, "_len_torch_dispatch_stack", lambda: 0),
-        # Only CPU tensors have their values checked.
-        mock.patch.object(values, "check_scores"),
+        # A GPU's values are checked only once.
+        mock.patch.object(Loss, "check_values"),
     ):
         step = case.fused(backend)
         recorder.launches.clear()

@@ -8,10 +8,10 @@ from fuzzykernels.backends.triton.kernels.finishing import finish
 from fuzzykernels.backends.triton.kernels.moving_average import ema
 from fuzzykernels.backends.triton.kernels.window import window_sums
 from fuzzykernels.backends.triton.launching import is_interpreted
-from fuzzykernels.backends.triton.passes import backward, forward, sums
-from fuzzykernels.backends.triton.plans import WIDEST_JOINT
+from fuzzykernels.backends.triton.passes import backward, forward, kinds, sums
+from fuzzykernels.backends.triton.plans import WIDEST_JOINT, WIDEST_ROW
 
-widest_joint = WIDEST_JOINT
+widest_joint, widest_row = WIDEST_JOINT, WIDEST_ROW
 
 __all__ = [
     "backward",
@@ -20,7 +20,9 @@ __all__ = [
     "finish",
     "forward",
     "is_interpreted",
+    "kinds",
     "sums",
     "widest_joint",
+    "widest_row",
     "window_sums",
 ]

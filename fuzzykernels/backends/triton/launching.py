@@ -13,8 +13,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.interface import LaunchError
-from fuzzykernels.backends.kinds import Options, extents
+from fuzzykernels.backends.interface import Call, LaunchError, Weight
 from fuzzykernels.backends.triton.plans import Plan, plane_plan, row_plan
 
 # Triton reads this as it decorates each kernel, and all are decorated as the package loads.
@@ -90,15 +89,22 @@ def _strides(view: Tensor | None, planes: bool) -> Strides:
     return disguised(strides[0], strides[1] if len(strides) == 3 else 0, strides[-1])
 
 
-def plan_rows(options: Options, *views: Tensor | None, itemsize: int = 0) -> Launch:
+def views_of(call: Call) -> tuple[Tensor, Tensor | None, Tensor | None]:
+    return call.anchor, call.positive, call.negative
+
+
+def numbers(*weights: Weight) -> tuple[Weight, ...]:
+    """An integer would be another kernel."""
+    return tuple([each if isinstance(each, Tensor) else float(each) for each in weights])
+
+
+def plan_rows(call: Call, *views: Tensor | None, itemsize: int = 0) -> Launch:
     """The launch of a pass over the rows of these views that has no product to make."""
-    first = views[0]
-    assert first is not None
-    batch, heads, classes = extents(first, options.planes)
-    is_dense, strides = layout_of(*views, planes=options.planes)
-    if options.planes:
+    batch, heads, classes = call.extents
+    is_dense, strides = layout_of(*views, planes=call.planes)
+    if call.planes:
         return Launch(plane_plan(batch, heads, classes), strides, batch, heads)
-    plan = row_plan(batch, heads, classes, is_dense * (itemsize or first.itemsize))
+    plan = row_plan(batch, heads, classes, is_dense * (itemsize or call.anchor.itemsize))
     return Launch(plan, strides, batch, 1)
 
 

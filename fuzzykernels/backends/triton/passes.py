@@ -3,15 +3,8 @@
 import torch
 from torch import Tensor
 
-from fuzzykernels.backends.interface import SAVED_HEADER, Backward, Forward, Gradients
-from fuzzykernels.backends.kinds import (
-    SIGNATURES,
-    Inputs,
-    Kind,
-    Options,
-    empty_losses,
-    has_row_losses,
-)
+from fuzzykernels.backends.interface import SAVED_HEADER, Backward, Call, Forward, Gradients
+from fuzzykernels.backends.triton.blocks import divergence
 from fuzzykernels.backends.triton.kernels.ensemble import room_for_last_rows, update_cleared
 from fuzzykernels.backends.triton.kernels.finishing import finish
 from fuzzykernels.backends.triton.kernels.joint_backward import joint_gradients
@@ -19,65 +12,64 @@ from fuzzykernels.backends.triton.kernels.joint_forward import joint_sums
 from fuzzykernels.backends.triton.kernels.one_term import one_term_gradients, one_term_sums
 from fuzzykernels.backends.triton.kernels.temporal_backward import temporal_gradient
 from fuzzykernels.backends.triton.kernels.temporal_forward import temporal_sums
-from fuzzykernels.backends.triton.plans import WIDEST_JOINT
+from fuzzykernels.backends.triton.launching import views_of
+from fuzzykernels.backends.triton.plans import WIDEST_JOINT, WIDEST_ROW
 
-_TEMPORAL = (Kind.TEMPORAL, Kind.ENSEMBLE)
+_TEMPORAL = ("temporal", "ensemble")
+_WITH_JOINT = ("mutual_information", "overclustering", "classification", "window")
+kinds = ("inverse_cross_entropy", "ema", *_TEMPORAL, *_WITH_JOINT, *divergence.KINDS)
 
 
-def _room_for_gradients(inputs: Inputs, options: Options) -> Gradients | None:
+def _room_for_gradients(call: Call) -> Gradients | None:
     """None where only the backward pass can write them."""
-    anchor = inputs.anchor
-    if anchor.dtype == torch.float16 or options.reduction == "none":
+    anchor = call.anchor
+    if anchor.dtype == torch.float16 or call.reduction == "none":
         return None
-    needed = [view is not None and view.requires_grad for view in inputs[:3]]
+    needed = [view is not None and view.requires_grad for view in views_of(call)]
     if not any(needed):
         return None
     return tuple([anchor.new_empty(anchor.shape) if need else None for need in needed])
 
 
-def forward(kind: Kind, inputs: Inputs, options: Options, with_gradients: bool) -> Forward | None:
-    anchor = inputs.anchor
-    if SIGNATURES[kind].has_joint:
-        if anchor.shape[-1] > WIDEST_JOINT and not options.planes:
-            return None
-        tallies, joints = joint_sums(kind, inputs, options, None)
-        losses = empty_losses(kind, anchor, options)
-        return losses, finish(kind, tallies, joints, options, losses), None, None, None
-
-    losses, differences = empty_losses(kind, anchor, options), None
-    gradients = _room_for_gradients(inputs, options) if with_gradients else None
-    if kind not in _TEMPORAL:
-        rows = losses[0] if has_row_losses(kind, options) else None
-        tallies = one_term_sums(kind, inputs, options, rows, gradients)
+def forward(call: Call, with_gradients: bool) -> Forward | None:
+    anchor, differences, gradients, joints = call.anchor, None, None, None
+    widest = WIDEST_JOINT if call.has_joint else WIDEST_ROW if call.kind == "ensemble" else None
+    if widest and not call.planes and anchor.shape[-1] > widest:
+        return None
+    losses = call.empty_losses()
+    if with_gradients and not call.has_joint:
+        gradients = _room_for_gradients(call)
+    if call.has_joint:
+        tallies, joints = joint_sums(call, None)
+    elif call.kind not in _TEMPORAL:
+        tallies = one_term_sums(call, losses[0] if call.has_row_losses else None, gradients)
     else:
-        if kind == Kind.ENSEMBLE:
+        if call.kind == "ensemble":
             differences = anchor.new_empty(anchor.shape, dtype=torch.float32)
-        updates = kind == Kind.ENSEMBLE and options.update
-        last_rows = room_for_last_rows(inputs) if updates else None
-        gradient = gradients[0] if gradients else None
-        tallies = temporal_sums(kind, inputs, options, differences, gradient, last_rows)
-        if updates:
+        last_rows = room_for_last_rows(call) if call.update else None
+        tallies = temporal_sums(call, differences, gradients[0] if gradients else None, last_rows)
+        if call.update:
             # Its own launch, since a sample's duplicates in other programs all read the old target.
             saved = losses[0].new_empty(SAVED_HEADER)
-            update_cleared(inputs, options, last_rows, (tallies, saved, losses))
-            return losses, saved, differences, gradients, None
-    return losses, finish(kind, tallies, None, options, losses), differences, gradients, None
+            update_cleared(call, last_rows, (tallies, saved, losses))
+            return losses, saved, differences, gradients
+    return losses, finish(call, tallies, joints, losses), differences, gradients
 
 
 def sums(
-    kind: Kind, inputs: Inputs, options: Options, rows: Tensor | None, intermediate: Tensor | None
+    call: Call, rows: Tensor | None, intermediate: Tensor | None
 ) -> tuple[Tensor, Tensor | None]:
-    if SIGNATURES[kind].has_joint:
-        return joint_sums(kind, inputs, options, intermediate)
-    if kind in _TEMPORAL:
-        return temporal_sums(kind, inputs, options, intermediate), None
-    return one_term_sums(kind, inputs, options, rows, None), None
+    if call.has_joint:
+        return joint_sums(call, intermediate)
+    if call.kind in _TEMPORAL:
+        return temporal_sums(call, intermediate), None
+    return one_term_sums(call, rows, None), None
 
 
-def backward(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
-    if SIGNATURES[kind].has_joint:
-        joint_gradients(kind, inputs, options, call)
-    elif kind in _TEMPORAL:
-        temporal_gradient(kind, inputs, options, call)
+def backward(call: Call, given: Backward) -> None:
+    if call.has_joint:
+        joint_gradients(call, given)
+    elif call.kind in _TEMPORAL:
+        temporal_gradient(call, given)
     else:
-        one_term_gradients(kind, inputs, options, call)
+        one_term_gradients(call, given)

@@ -8,6 +8,8 @@ import functools
 from typing import Any, NamedTuple
 
 WIDEST_JOINT = 128
+# A longer row is streamed through a tile of the second number of classes, in so many lanes.
+WIDEST_ROW, _STREAMED_CLASSES, _STREAMED_LANES = 4096, 8192, 512
 # `tl.dot` multiplies at least this many terms at a time.
 DOT_DEPTH = 16
 # Without a limit, ptxas may spill a few registers of a light kernel to fit one more program.
@@ -92,6 +94,8 @@ def row_plan(batch: int, heads: int, classes: int, itemsize: int) -> Plan:
     """The rows of all heads as one list. ``itemsize`` is 0 for rows that are not dense."""
     vector, padded = _vector(classes, itemsize), max(power_of_two(classes), 4)
     lanes = min(_lanes(classes, itemsize), padded // vector)
+    if classes > WIDEST_ROW:
+        padded, lanes = _STREAMED_CLASSES, _STREAMED_LANES
     warps, width = max(lanes // 32, _WARPS), lanes * vector
     tiling = Tiling(heads, classes, padded // width, _tile_rows(lanes, warps), width, vector)
     tiles = divide_up(batch * heads, tiling.rows)

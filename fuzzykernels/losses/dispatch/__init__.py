@@ -1,87 +1,112 @@
-"""Sends a loss to the first of four ways that can serve the call.
+"""The one path through a loss: check its arguments, choose a backend, and run its steps."""
 
-1. The fast path: one compiled call that recognises plainly right arguments and computes the loss.
-   At the papers' sizes, checking them in Python would cost more than the kernels.
-2. The reference: the loss's equation in PyTorch, where no fused backend serves.
-3. A registered operator, when a compiler or tracer needs to see the call.
-4. The general path: checked arguments and the fused kernels, step by step if they must be.
-"""
-
-from collections.abc import Callable
-from typing import NamedTuple
+from operator import is_
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from fuzzykernels import backends
-from fuzzykernels.backends import distributed, values
-from fuzzykernels.backends.distributed import Group
+from fuzzykernels.backends import distributed
+from fuzzykernels.backends.distributed import GroupChoice
 from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import Inputs, Kind, Options, check_signature, has_row_losses
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.dispatch import autograd, general, operator, positions
-from fuzzykernels.losses.dispatch.tracing import is_traced, needs_operator
+from fuzzykernels.losses.dispatch import autograd, positions
+from fuzzykernels.losses.dispatch.declaration import DECLARED, Loss
 
-__all__ = ["Loss", "dispatch"]
+__all__ = ["DECLARED", "Loss", "dispatch"]
 
-
-class Loss(NamedTuple):
-    """What a loss's file gives the dispatcher."""
-
-    name: str
-    """Its row in the table that ranks the GPU backends."""
-    kind: Kind
-    check: Callable[[Inputs, Options], tuple[Inputs, Options]]
-    """Refuses bad arguments by their public names, and returns them as the kernels take them."""
-    equation: Callable[[Inputs, Options, Group], Losses]
-    """The reference."""
+_ORDINARY = {Tensor, torch.nn.Parameter}
+_MOST_SIGNATURES = 1024
 
 
-def dispatch(loss: Loss, inputs: Inputs, options: Options, group: Group, backend: str) -> Losses:
-    """A loss's results from its unchecked arguments, differentiable in the views."""
-    is_eager = group is None and not is_traced()
-    if is_eager and (losses := _fast_path(loss, inputs, options, backend)):
-        return losses
-    checks.class_dim(options.class_dim)
-    inputs, options = loss.check(inputs, options)
-    checks.group(group)
-    check_signature(loss.kind, inputs, options)
-    shape, class_dim = inputs.anchor.shape, options.class_dim
-    chosen = backends.choose(backend, loss.name, inputs.anchor, shape[class_dim], options.radius)
-    inputs, options = positions.arranged(loss.kind, inputs, options, chosen)
-    # The kernels notice bad values as they go, which saves Python a pass over large inputs.
-    losses = _fast_path(loss, inputs, options, backend) if is_eager and class_dim == 1 else None
-    backend = backends.as_asked(backend, chosen)
-    losses = losses or _checked(loss, autograd.saveable(inputs), options, group, backend)
-    if class_dim == 1 and has_row_losses(loss.kind, options):
+def is_traced() -> bool:
+    """Whether a compiler, tracer or dispatch mode needs to see every operation."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_tracing()
+    )
+
+
+def _is_in_memory(value: object) -> bool:
+    """False for a tensor whose memory does not simply hold its values."""
+    return not isinstance(value, Tensor) or (type(value) in _ORDINARY and not value.is_neg())
+
+
+def _signature(loss: Loss, arguments: tuple[Any, ...]) -> object:
+    """All that a loss's checks depend on, but for the bounds of its numbers."""
+    facts = [
+        (
+            v.shape,
+            v.dtype,
+            v.device,
+            v.requires_grad,
+            v.is_contiguous(),
+            v.is_neg(),
+            v.is_inference(),
+        )
+        if type(v) in _ORDINARY
+        else type(v)
+        for v in arguments
+    ]
+    return *facts, arguments[loss.numbers :], torch.is_grad_enabled()
+
+
+def _remembered(loss: Loss, arguments: tuple[Any, ...]) -> list[Any] | None:
+    """The tensors' layouts, if a call like this one has passed the checks as it was.
+
+    That is the fast path: at the papers' sizes, the checks would cost more than the kernels.
+    """
+    try:
+        layouts = loss.passed.get(_signature(loss, arguments))
+    except (RuntimeError, TypeError):  # a nested tensor has no shape, and a list no hash
+        return None
+    for position, lowest, highest in loss.bounds if layouts is not None else ():
+        if not lowest <= arguments[position] <= highest:
+            return None
+    return layouts
+
+
+def _remember(loss: Loss, arguments: tuple[Any, ...]) -> None:
+    if len(loss.passed) >= _MOST_SIGNATURES:
+        loss.passed.clear()
+    loss.passed[_signature(loss, arguments)] = autograd.layouts(arguments[: loss.saved])
+
+
+def dispatch(loss: Loss, arguments: tuple[Any, ...], group: GroupChoice, backend: str) -> Losses:
+    """A loss's results from the values of its ``arguments``, differentiable in the views."""
+    call, needs_operator = loss.call(arguments), is_traced()
+    layouts = None if needs_operator else _remembered(loss, arguments)
+    if layouts is None:
+        loss.check(call)
+        needs_operator = needs_operator or not all(map(_is_in_memory, loss.values_of(call)))
+        autograd.make_saveable(loss, call)
+        if not needs_operator and all(map(is_, loss.values_of(call), arguments)):
+            _remember(loss, arguments)
+
+    if group is not None:
+        group = distributed.resolved(group, loss.trains(call))
+    elif loss.needs_group(call):
+        distributed.require_choice(loss.name)
+    chosen = backends.choose(backend, call)
+    backend, shape = backends.as_asked(backend, chosen), None
+    if call.class_dim == 1 and not call.radius:
+        shape, layouts = call.anchor.shape, None
+        positions.arrange(loss, call, chosen)
+
+    if backend == "reference":
+        loss.check_values(call)
+        losses = loss.equation(call, group)
+    elif needs_operator:
+        losses = loss.traced(call, backend, group)
+    else:
+        forward = loss.at_once(call, backend) if group is None else None
+        forward = forward or (*loss.in_steps(call, backend, group), None)
+        losses = forward[0]
+        if torch.is_grad_enabled():
+            arguments = loss.values_of(call) if layouts is None else arguments
+            made = loss, arguments, layouts, backend, distributed.size(group), forward
+            losses = autograd.attach(made, call.anchor, call.positive, call.negative)
+    if shape is not None and call.has_row_losses:
         return (losses[0].view(shape[0], *shape[2:]),)
     return losses
-
-
-def _checked(loss: Loss, inputs: Inputs, options: Options, group: Group, backend: str) -> Losses:
-    kind = loss.kind
-    if backend != "reference" and needs_operator(*inputs, *options):
-        return operator.call(kind, inputs, options, backend, group)
-    values.check_scores(kind, inputs, options)
-    if backend == "reference":
-        return loss.equation(inputs, options, group)
-    forward = general.forward(kind, inputs, options, backend, group)
-    return autograd.attach(kind, inputs, options, backend, distributed.size(group), forward)
-
-
-def _fast_path(loss: Loss, inputs: Inputs, options: Options, backend: str) -> Losses | None:
-    anchor, kind = inputs.anchor, loss.kind
-    if kind is Kind.JOINT or not isinstance(anchor, Tensor):
-        return None
-    # On the CPU, probabilities are checked for negative values first.
-    if options.from_logits is not True and anchor.is_cpu:
-        return None
-    name = backends.choose_compiled(backend, loss.name, anchor)
-    if name is None:
-        return None
-    forward = backends.kernels(name).forward(kind, inputs, options, torch.is_grad_enabled())
-    if forward is None:
-        return None
-    if options.update:
-        general.mark_updated(inputs)
-    return autograd.attach(kind, inputs, options, name, 1, forward)

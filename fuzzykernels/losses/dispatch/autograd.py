@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from fuzzykernels import backends
-from fuzzykernels.backends.interface import Backward, Forward, Gradients, GradOutputs, Losses
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
-from fuzzykernels.losses.dispatch import general
+from fuzzykernels.backends.interface import Backward, Call, Gradients, GradOutputs
 
-# The fields of Inputs that a backward pass reads: all but an ensemble's.
-READ_BACKWARD = Inputs._fields[: Inputs._fields.index("index")]
-_READ_BACKWARD = slice(len(READ_BACKWARD))
+if TYPE_CHECKING:
+    from fuzzykernels.losses.dispatch.declaration import Loss
+
+# The fields of a call that can get a gradient, in the order of `Gradients`.
+VIEWS = ("anchor", "positive", "negative")
 
 
 def refuse_second_derivative() -> None:
@@ -39,27 +38,20 @@ def refuse_batched(grad_outputs: GradOutputs) -> None:
             ) from None
 
 
-def resolved(grad_outputs: GradOutputs) -> GradOutputs:
-    """The gradients, each with its values in its memory: a negation can be pending."""
-    return tuple([None if given is None else given.resolve_neg() for given in grad_outputs])
+def make_saveable(loss: "Loss", call: Call) -> None:
+    """Copy the tensors that were made under inference mode, which autograd cannot save."""
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        for field in loss.fields[: loss.saved]:
+            if (tensor := getattr(call, field)) is not None and tensor.is_inference():
+                setattr(call, field, tensor.clone())
 
 
-def saveable(inputs: Inputs) -> Inputs:
-    """The inputs, with copies of those made under inference mode, which autograd cannot save."""
-    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
-        return inputs
-    copies = {
-        name: tensor.clone()
-        for name, tensor in zip(READ_BACKWARD, inputs, strict=False)
-        if tensor is not None and tensor.is_inference()
-    }
-    return inputs._replace(**copies) if copies else inputs
-
-
-def contiguous_rows(inputs: Inputs) -> Inputs:
-    """The inputs, with all but the first four contiguous again."""
-    rest = [None if tensor is None else tensor.contiguous() for tensor in inputs[4:]]
-    return Inputs(*inputs[:4], *rest)
+def contiguous_rows(loss: "Loss", arguments: Sequence[Any]) -> list[Any]:
+    """A loss's arguments, with those that kernels take as contiguous made so again."""
+    return [
+        value.contiguous() if each.role in ("rows", "classes") and value is not None else value
+        for each, value in zip(loss.arguments, arguments, strict=False)
+    ]
 
 
 def layouts(tensors: Sequence[Tensor | None]) -> list[Any]:
@@ -67,26 +59,49 @@ def layouts(tensors: Sequence[Tensor | None]) -> list[Any]:
     return [None if t is None else (t.shape, t.dtype, t.get_device()) for t in tensors]
 
 
-def check_unchanged(tensors: Sequence[Tensor | None], before: list[Any]) -> None:
-    """Refuse saved tensors that a hook or an assignment to ``.data`` has changed."""
-    if (now := layouts(tensors)) != before:
-        had, has = next(pair for pair in zip(before, now, strict=True) if pair[0] != pair[1])
+def unchanged(ctx: Any) -> tuple[Any, ...]:
+    """The saved tensors, unless a hook or an assignment to ``.data`` has changed one."""
+    tensors = ctx.saved_tensors
+    if (now := layouts(tensors)) != ctx.layouts:
+        had, has = next(pair for pair in zip(ctx.layouts, now, strict=True) if pair[0] != pair[1])
         raise RuntimeError(
             f"a tensor of the loss had the shape, type and device {had} but has {has} in "
             "backward(); leave its .data alone, and let saved_tensors_hooks return what they got"
         )
+    return tensors
+
+
+def gradients_of(
+    loss: "Loss",
+    arguments: Sequence[Any],
+    backend: str,
+    saved: Any,
+    intermediate: Tensor | None,
+    grad_outputs: GradOutputs,
+    needed: Sequence[bool],
+    precomputed: Gradients | None,
+    scale: int,
+) -> Gradients:
+    """The backward pass. A hook or a compiler may have given what was saved other strides."""
+    call = loss.call(contiguous_rows(loss, arguments))
+    intermediate = None if intermediate is None else intermediate.contiguous()
+    # A negation can be pending, and kernels read memory.
+    grad_outputs = tuple([None if each is None else each.resolve_neg() for each in grad_outputs])
+    gradients = precomputed or loss.empty_gradients(call, saved, grad_outputs, needed)
+    given = Backward(saved, intermediate, grad_outputs, gradients, precomputed is not None, scale)
+    loss.backward(call, backend, given)
+    return gradients
 
 
 class _FusedLoss(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Any, ...], *views: Tensor | None) -> Any:
-        inputs, ctx.call, (losses, ctx.saved, intermediate, ctx.gradients, prepared) = call
-        tensors = (*inputs[_READ_BACKWARD], intermediate)
-        ctx.save_for_backward(*tensors)
+    def forward(ctx: Any, made: tuple[Any, ...], *views: Tensor | None) -> Any:
+        loss, arguments, known, backend, scale, (losses, saved, intermediate, ctx.gradients) = made
+        tensors = arguments[: loss.saved]
+        ctx.save_for_backward(*tensors, intermediate)
         ctx.set_materialize_grads(False)
-        ctx.prepared = prepared
-        if prepared is None:
-            ctx.layouts = layouts(tensors)
+        ctx.layouts = (known or layouts(tensors)) + layouts([intermediate])
+        ctx.made = loss, arguments[loss.tensors :], backend, scale, saved
         return losses
 
     @staticmethod
@@ -96,10 +111,10 @@ class _FusedLoss(torch.autograd.Function):
         # tuple, and computes them anew.
         gradients = ctx.gradients
         ctx.gradients = gradients and ()
-        if len(grad_outputs) == 1 and grad_outputs[0] is None:
+        if grad_outputs[0] is None and all(each is None for each in grad_outputs):
             return None, None, None, None
         # On the host, precomputed gradients are scaled. On a GPU, a kernel sees if they are right.
-        find = _scaled if gradients is not None and ctx.call[2] == "cpu" else _computed
+        find = _scaled if gradients is not None and ctx.made[2] == "cpu" else _computed
         try:
             return None, *find(ctx, grad_outputs, gradients or None)
         except RuntimeError:
@@ -122,34 +137,14 @@ def _scaled(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) 
 
 
 def _computed(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
-    kind, options, backend, scale = ctx.call
-    tensors, prepared = ctx.saved_tensors, ctx.prepared
-    if prepared is None:
-        check_unchanged(tensors, ctx.layouts)
-    else:
-        module: Any = backends.kernels(backend)
-        if gradients := module.prepared_backward(prepared, tensors, grad_outputs, precomputed):
-            return gradients
-        check_unchanged(tensors, module.prepared_layouts(prepared))
-    # A hook may return the same values with other strides.
-    inputs = contiguous_rows(Inputs(*tensors[:-1]))
-    intermediate = None if tensors[-1] is None else tensors[-1].contiguous()
-    gradients = precomputed or general.empty_gradients(inputs.anchor, ctx.needs_input_grad[1:])
-    call = Backward(
-        ctx.saved, intermediate, resolved(grad_outputs), gradients, precomputed is not None, scale
+    loss, constants, backend, scale, saved = ctx.made
+    *tensors, intermediate = unchanged(ctx)
+    arguments = *tensors, *[None] * (loss.tensors - loss.saved), *constants
+    needed = ctx.needs_input_grad[1:]
+    return gradients_of(
+        loss, arguments, backend, saved, intermediate, grad_outputs, needed, precomputed, scale
     )
-    general.backward(kind, inputs, options, backend, call)
-    return gradients
 
 
 # Function.apply less its handling of torch.func, which never gets here and takes 3 µs.
-_apply = super(torch.autograd.Function, _FusedLoss).apply
-
-
-def attach(
-    kind: Kind, inputs: Inputs, options: Options, backend: str, scale: int, forward: Forward
-) -> Losses:
-    """A forward pass's losses, differentiable in the views."""
-    if not torch.is_grad_enabled():
-        return forward[0]
-    return _apply((inputs, (kind, options, backend, scale), forward), *inputs[:3])
+attach = super(torch.autograd.Function, _FusedLoss).apply

@@ -5,50 +5,35 @@ import math
 from torch import Tensor
 
 from fuzzykernels import backends
-from fuzzykernels.backends.kinds import IGNORE_INDEX, SIGNATURES, Inputs, Kind, Options
+from fuzzykernels.backends.interface import Call
+from fuzzykernels.losses.dispatch.declaration import Loss
 
 # Past these, planes would fill neither vectors nor the first cache, so they are copied to rows.
 MOST_CLASSES = 192
 FEWEST_POSITIONS = 16
 
-_SCORES = ("anchor", "positive", "negative", "targets")
-_PER_ROW = ("labels", "mask", "sample_weight")
 
-
-def _given(inputs: Inputs, names: tuple[str, ...]) -> dict[str, Tensor]:
-    return {name: getattr(inputs, name) for name in names if getattr(inputs, name) is not None}
-
-
-def _are_planes(kind: Kind, scores: dict[str, Tensor], backend: str) -> bool:
-    shape = scores["anchor"].shape
+def _are_planes(call: Call, scores: list[Tensor], backend: str) -> bool:
+    shape = call.anchor.shape
     classes, positions = shape[1], math.prod(shape[2:])
     if backend == "reference" or not shape[0] or positions < FEWEST_POSITIONS:
         return False
-    if all(each.stride(1) == 1 for each in scores.values()):
+    if all(each.stride(1) == 1 for each in scores):
         return False
-    if not SIGNATURES[kind].has_joint:
+    if not call.has_joint:
         return classes <= MOST_CLASSES
     # Each image has a partial joint, which should be smaller than the image.
-    return classes <= backends.widest_joint(backend) and classes < positions
+    return classes <= backends.abilities(backend)[1] and classes < positions
 
 
-def arranged(kind: Kind, inputs: Inputs, options: Options, backend: str) -> tuple[Inputs, Options]:
-    """Checked arguments, without ``class_dim`` and ``ignore_index``.
-
-    Channels-last tensors are rows as they lie, and contiguous ones are planes.
-    """
-    class_dim, options = (
-        options.class_dim,
-        options._replace(class_dim=-1, ignore_index=IGNORE_INDEX),
-    )
-    if class_dim == -1:
-        return inputs, options
-    if options.radius:
-        return inputs, options._replace(planes=True)
-    scores, per_row = _given(inputs, _SCORES), _given(inputs, _PER_ROW)
-    planes = _are_planes(kind, scores, backend)
-    for name, tensor in scores.items():
-        scores[name] = tensor.flatten(2) if planes else tensor.movedim(1, -1).flatten(0, -2)
-    for name, tensor in per_row.items():
-        per_row[name] = tensor.flatten(int(planes))
-    return inputs._replace(**scores, **per_row), options._replace(planes=planes)
+def arrange(loss: Loss, call: Call, backend: str) -> None:
+    """Channels-last tensors become rows without a copy, and contiguous ones planes."""
+    given = [(each, getattr(call, each.field)) for each in loss.arguments]
+    scores = [(each.field, value) for each, value in given if each.role in ("view", "scores")]
+    planes = _are_planes(call, [value for _, value in scores], backend)
+    for field, value in scores:
+        setattr(call, field, value.flatten(2) if planes else value.movedim(1, -1).flatten(0, -2))
+    for each, value in given:
+        if each.role == "rows" and value is not None:
+            setattr(call, each.field, value.flatten(int(planes)))
+    call.class_dim = 1 if planes else -1

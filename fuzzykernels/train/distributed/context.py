@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from fuzzykernels import TemporalEnsemble
 from fuzzykernels.backends.distributed import Group
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH, BatchShard
@@ -107,6 +108,9 @@ class DistributedContext:
             return
         whole = nn.ModuleList(modules)
         tensors = dict(whole.named_parameters()) | dict(whole.named_buffers())
+        for name, module in whole.named_modules():
+            if isinstance(module, TemporalEnsemble):  # whose state is no buffer
+                tensors |= module.state_dict(prefix=f"{name}.")
         checksums = zip(*self.all_gather_json(list(map(checksum, tensors.values()))), strict=True)
         pairs = zip(tensors, checksums, strict=True)
         if differing := {name: tensors[name] for name, each in pairs if len(set(each)) > 1}:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fuzzykernels.backends.distributed import Group, summed
+from fuzzykernels.backends.distributed import Group, GroupChoice, summed
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,11 @@ class BatchShard:
     size: int = 1
     # DDP sends a bucket when it is full, which on one group could overtake a batch norm's sums.
     gradient_group: Group = None
+
+    @property
+    def loss_group(self) -> GroupChoice:
+        """A run by itself stays so, even in one of a job's several processes."""
+        return "local" if self.group is None else self.group
 
     def of(self, batch: Tensor) -> Tensor:
         """This shard's rows, which lie along the last dimension."""

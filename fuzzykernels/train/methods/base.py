@@ -13,6 +13,7 @@ from torch.nn import functional
 
 import fuzzykernels as fk
 from fuzzykernels import backends
+from fuzzykernels.losses.dispatch import DECLARED
 from fuzzykernels.train.config.settings import Recipe, Settings
 from fuzzykernels.train.crowd.soft_labels import SoftLabels
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH, BatchShard
@@ -184,8 +185,9 @@ class Method(nn.Module, Recipe, ABC):
     def fused(self, loss: str, logits: Tensor) -> dict[str, Any]:
         """The ``backend`` and ``group`` for a loss of this package, by its name."""
         backend = self.settings.backend
-        self.served.add(backends.choose(backend, loss, logits, logits.shape[-1]))
-        return {"backend": backend, "group": self.shard.group}
+        declared = next(each for each in DECLARED.values() if each.name == loss)
+        self.served.add(backends.choose(backend, declared.call([logits])))
+        return {"backend": backend, "group": self.shard.loss_group}
 
     def soft_cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The mean over the rows of all processes, less those of zeros."""

@@ -59,7 +59,7 @@ class TemporalEnsembling(Method, name="temporal-ensembling"):
     def __init__(self, data: TrainingData, settings: EnsemblingSettings) -> None:
         super().__init__(data, settings)
         self.ensemble = fk.TemporalEnsemble(
-            len(data.labels), data.classes, average=settings.average, group=self.shard.group
+            len(data.labels), data.classes, average=settings.average, group=self.shard.loss_group
         )
         self.teacher = Teacher(data) if settings.propagation_weight else None
         self.smoother = targets.Smoother(data) if settings.smoothing else None

@@ -108,9 +108,9 @@ def test_bfloat16_is_the_default_where_it_is_safe(monkeypatch, capability, given
 
 
 def test_the_metrics_name_every_backend_that_auto_chose(quick, tmp_path, monkeypatch):
-    def by_loss(backend, loss, like, classes, radius=0):
+    def by_loss(backend, call):
         is_auto = backend == "auto"
-        return backend if not is_auto else "cpu" if loss == "classification_loss" else "reference"
+        return backend if not is_auto else "cpu" if call.kind == "classification" else "reference"
 
     monkeypatch.setattr(backends, "choose", by_loss)
     assert quick("foc", tmp_path, **SHORT)["backend"] == "cpu+reference"

@@ -16,7 +16,7 @@ import torch
 from fuzzykernels.bench import roofline
 from fuzzykernels.bench.cases import LOSSES, Case
 from fuzzykernels.bench.compare import Makers, compare_these, peer_makers
-from tools.gpu_check.goals import AGAINST_COMPILE, GOALS, REHEARSED_GOALS, Goal
+from tools.gpu_check.goals import AGAINST_COMPILE, REHEARSED_GOALS, Goal, all_goals
 from tools.gpu_check.journal import Journal
 from tools.gpu_check.steps import BACKENDS
 from tools.gpu_check.workers.common import DEVICE, REHEARSAL, journal, run_checks, serving
@@ -24,6 +24,7 @@ from tools.gpu_check.workers.doctor import describe
 
 # For each case. Timing goes on for at least seven rounds, of 10 ms for each contender.
 _SECONDS = 0.1 if REHEARSAL else 0.4
+GOALS = all_goals((name, shape) for name, loss in LOSSES.items() for shape in loss.shapes)
 
 
 def chosen_goals(step: str, losses: Sequence[str]) -> list[Goal]:

@@ -20,8 +20,9 @@ _EVERY_LOSS = (*losses.PAIRS, losses.TEMPORAL, losses.ENSEMBLE, *losses.DIVERGEN
 # Rows, heads and classes. The batches lie on both sides of 512, where a batch changes kernels.
 _ROWS = {
     (515, 5, 70): _EVERY_LOSS,
-    (37, 5, 10): (losses.INVERSE, losses.OVERCLUSTERING, losses.ENSEMBLE, losses.SOFT),
+    (37, 5, 10): (losses.INVERSE, losses.OVERCLUSTERING, losses.ENSEMBLE, losses.DIVERGENCES[-1]),
     (37, 1, 1000): (losses.INVERSE, losses.OVERCLUSTERING, losses.TEMPORAL),
+    (5, 1, 9001): (losses.INVERSE, losses.TEMPORAL, losses.KL),
 }
 _OVER_PIXELS = (losses.INVERSE, losses.OVERCLUSTERING, losses.TEMPORAL, losses.KL)
 _IMAGES, _CLASSES, _SIDES = 2, 15, (19, 23)

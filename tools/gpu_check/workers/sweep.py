@@ -17,6 +17,7 @@ from torch import Tensor
 import fuzzykernels as fk
 from fuzzykernels import backends
 from fuzzykernels.bench.cases import LOSSES, Case
+from fuzzykernels.losses.dispatch import DECLARED
 from tools.gpu_check.workers.common import DEVICE, run_checks, serving, share_of
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -25,14 +26,15 @@ LAYOUTS = ("dense", "misaligned", "strided")
 ROWS = (37, 515)
 
 # The most classes of a plan of csrc/cuda/plan.cuh: each number of slots in a joint's four lanes,
-# in a warp and in a block, and ten slots in each smaller number of lanes.
-_WIDEST_JOINT = 128
+# in a warp and in a block, and ten slots in each smaller number of lanes. Then streamed rows.
+_WIDEST_JOINT, _STREAMED = 128, 4200
 _CUDA_WIDTHS = sorted(
     {slots * lanes for slots in (6, 10, 18, 22, 32) for lanes in (4, 32, 128)}
     | {10 * lanes for lanes in (1, 2, 8, 16)}
+    | {_STREAMED}
 )
-# Triton compiles at run time, so it gets a narrow joint, a tiled one, a wide one and wide rows.
-_TRITON_WIDTHS = (10, 72, 304, 2112)
+# Triton compiles at run time, so it gets a narrow joint, a tiled one, a wide one and long rows.
+_TRITON_WIDTHS = (10, 72, 304, 2112, _STREAMED)
 _WIDTHS_WITH_OPTIONS = _TRITON_WIDTHS[:3]
 _COSTLY_JOINT = 1100  # classes, from which a joint has over a million entries
 _MANY_ELEMENTS = 2**18  # from which a row has fewer lanes
@@ -114,8 +116,11 @@ def _pixels(variant: Variant, backend: str) -> None:
     labels = torch.randint_like(x[:, 0], -1, 2, dtype=torch.int64)
     given: dict[str, Any] = {"mask": labels != 0, "class_dim": 1, "backend": backend}
     weights: dict[str, Any] = {"sample_weight": x[:, 0].detach(), "class_weight": y[0, :, 0, 0]}
-    _backward(fk.soft_cross_entropy(x, y, **weights, **given))
-    _backward(fk.consistency_loss(x, y, temperature=0.5, reduction="none", **given))
+    for declared in DECLARED.values():
+        if weights.keys() <= set(declared.fields):
+            _backward(getattr(fk, declared.name)(x, y, **weights, **given))
+    half = torch.full((), 0.5, device=DEVICE)
+    _backward(fk.consistency_loss(x, y, temperature=half, reduction="none", **given))
     _backward(*fk.overclustering_loss(x, y, x, **given))
     _backward(*fk.temporal_ensembling_loss(x, y.detach(), labels, **given))
     for radius, per_shift in ((1, True), (2, False), (12, False)):
@@ -124,7 +129,7 @@ def _pixels(variant: Variant, backend: str) -> None:
 
 def in_place_of_auto(backend: str) -> AbstractContextManager[object]:
     """For ``IID_loss``, which alone sets the logarithms' floor, and takes no ``backend``."""
-    return mock.patch.multiple(backends, choose=lambda *_: backend, choose_compiled=lambda *_: None)
+    return mock.patch.object(backends, "choose", lambda *_: backend)
 
 
 def _high_floor(variant: Variant, backend: str) -> None:
@@ -162,8 +167,10 @@ def planned(name: str) -> Iterator[tuple[str, int, list[Variant]]]:
     """Each kind of call at each width, with its variants, for the GPU backend ``name``."""
     widths = _CUDA_WIDTHS if name == "cuda" else _TRITON_WIDTHS
     for (turn, width), (number, kind) in itertools.product(enumerate(widths), enumerate(_KINDS)):
+        has_joint = kind in LOSSES and LOSSES[kind].has_joint
+        if has_joint and width == _STREAMED:
+            continue
         if kind in LOSSES or width in _WIDTHS_WITH_OPTIONS:
-            has_joint = kind in LOSSES and LOSSES[kind].has_joint
             count = 1 if name == "triton" else 3 if has_joint and width > _COSTLY_JOINT else 9
             variants = _variants(width, count, turn + number)
             if name == "cuda" and kind in LOSSES and width <= _WIDEST_JOINT:

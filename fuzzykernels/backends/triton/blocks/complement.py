@@ -7,10 +7,9 @@ rest are measured from the second logit, so they never underflow together. A tie
 import triton
 import triton.language as tl
 
-from fuzzykernels.backends.triton.blocks.softmax import exp, reciprocal
+from fuzzykernels.backends.triton.blocks import streaming
+from fuzzykernels.backends.triton.blocks.softmax import LOWEST, exp, reciprocal
 from fuzzykernels.backends.triton.blocks.tiles import row_max, row_sum
-
-_LOWEST = tl.constexpr(-3.4028234663852886e38)
 
 
 @triton.jit
@@ -29,7 +28,7 @@ def _of_logits(p: tl.tensor, logits: tl.tensor, T: tl.constexpr) -> tl.tuple:
     is_alone = row_sum(leads, T) == 1
     others = tl.where(logits == tl.where(is_alone, first, float("nan")), float("-inf"), logits)
     second = row_max(others, T)
-    exps = exp(others - tl.maximum(second, _LOWEST))
+    exps = exp(others - tl.maximum(second, LOWEST))
     rest = row_sum(exps, T)
     top_p = tl.where(is_alone, row_sum(leads * p, T), 0.0)
 
@@ -71,3 +70,48 @@ def inverse_cross_entropy(
 ) -> tl.tuple:
     """Each row's loss, and its gradients by p and by `negative`. What is unused is not compiled."""
     return _of_logits(p, negative, T) if FROM_LOGITS else _of_probabilities(p, negative, T)
+
+
+@triton.jit
+def _terms(
+    FROM_LOGITS: tl.constexpr, row: tl.tuple, block: tl.tuple, facts: tl.tuple, T: tl.constexpr
+) -> tl.tuple:
+    p, y = (
+        streaming.read(row, 0, block, FROM_LOGITS, T),
+        streaming.read(row, 1, block, FROM_LOGITS, T),
+    )
+    zeros = tl.zeros_like(p)
+    if FROM_LOGITS:
+        is_top = block[2] == facts[1][3]
+        p, q = streaming.softmax_of(p, facts[0])[0], streaming.softmax_of(y, facts[1])[0]
+        loss = p * tl.where(is_top, facts[3], _small_loss(q))
+        # A class's share of 1 − q_top is its share of the rest.
+        share = tl.where(facts[2][2] > 0, streaming.softmax_of(y, facts[2])[0], 0.0)
+        by_q = tl.where(is_top, facts[4], p * q * reciprocal(1 - q) - facts[4] * share)
+        terms = loss, p, loss, q, by_q, zeros
+    else:
+        _, by_p, by_q = _of_probabilities(p, y, T)
+        terms = p * by_p, zeros, by_p, zeros, by_q, zeros
+    return terms
+
+
+@triton.jit
+def streamed_inverse(
+    row: tl.tuple, out: tl.tuple, slope: tl.tensor, FROM_LOGITS: tl.constexpr, T: tl.constexpr
+) -> tl.tensor:
+    """Each row's loss. Here the first of a tie is the top class."""
+    facts = (slope,)
+    if FROM_LOGITS:
+        p, q = streaming.normaliser(row, 0, 1.0, -1, T), streaming.normaliser(row, 1, 1.0, -1, T)
+        rest, from_top = (
+            streaming.normaliser(row, 1, 1.0, q[3], T),
+            streaming.block_at(row[2], q[3], T),
+        )
+        top_p = streaming.softmax_of(streaming.read(row, 0, from_top, True, T), p)[0]
+        top_p, top_q = row_sum(tl.where(row[2][2] == 0, top_p, 0.0), T), tl.div_rn(1.0, q[2])
+        large_loss = tl.where(top_p > 0, (q[0] - rest[0]) + tl.log(tl.div_rn(q[2], rest[2])), 0.0)
+        facts = p, q, rest, tl.where(top_q > 0.5, large_loss, _small_loss(top_q)), top_p * top_q
+    sums = streaming.sum_terms(_terms, FROM_LOGITS, row, facts, T)
+    means = sums if FROM_LOGITS else (0.0, 0.0, 0.0)
+    streaming.write_gradients(_terms, FROM_LOGITS, row, facts, means, out, (slope, slope), T)
+    return sums[0]

@@ -7,6 +7,7 @@ from fuzzykernels.backends.triton.blocks.tiles import columns, load, row_max, ro
 from fuzzykernels.backends.triton.launching import is_interpreted
 
 _IS_INTERPRETED = tl.constexpr(is_interpreted)
+LOWEST = tl.constexpr(-3.4028234663852886e38)
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
 

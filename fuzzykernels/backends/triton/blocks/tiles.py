@@ -8,8 +8,9 @@ import triton
 import triton.language as tl
 
 from fuzzykernels.backends.triton.launching import is_interpreted, stride
+from fuzzykernels.backends.triton.plans import WIDEST_ROW
 
-_IS_INTERPRETED = tl.constexpr(is_interpreted)
+WIDEST, _IS_INTERPRETED = tl.constexpr(WIDEST_ROW), tl.constexpr(is_interpreted)
 
 
 @triton.jit

@@ -10,8 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.interface import Losses
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
+from fuzzykernels.backends.interface import Call, Losses
 from fuzzykernels.backends.triton.blocks.softmax import softmax
 from fuzzykernels.backends.triton.blocks.terms import add_tallies, write_terms
 from fuzzykernels.backends.triton.blocks.tiles import (
@@ -24,7 +23,7 @@ from fuzzykernels.backends.triton.blocks.tiles import (
 )
 from fuzzykernels.backends.triton.kernels.moving_average import correction_at, log_of
 from fuzzykernels.backends.triton.kernels.temporal_backward import temporal_plan
-from fuzzykernels.backends.triton.launching import kernel, launch
+from fuzzykernels.backends.triton.launching import kernel, launch, numbers
 from fuzzykernels.backends.triton.plans import divide_up
 
 _LONGEST_SCAN = 256
@@ -133,23 +132,22 @@ def update_rows(
     tl.store(counts + sample, count + 1, is_accepted)
 
 
-def room_for_last_rows(inputs: Inputs) -> Tensor | None:
+def room_for_last_rows(call: Call) -> Tensor | None:
     """None for a batch that is small enough to scan."""
-    assert inputs.counts is not None
-    return None if inputs.anchor.shape[0] <= _LONGEST_SCAN else torch.empty_like(inputs.counts)
+    return None if call.anchor.shape[0] <= _LONGEST_SCAN else torch.empty_like(call.counts)
 
 
-def _note(inputs: Inputs, last_rows: Tensor, clear: bool) -> None:
-    batch, classes = inputs.anchor.shape
+def _note(call: Call, last_rows: Tensor, clear: bool) -> None:
+    batch, classes = call.anchor.shape
     launch(
         note_rows,
         last_rows,
         divide_up(batch, _NOTED_ROWS.value),
         _NOTING_OPTIONS,
         *(
-            inputs.index,
-            inputs.labels,
-            inputs.mask,
+            call.index,
+            call.labels,
+            call.mask,
             last_rows,
             batch,
             last_rows.shape[0],
@@ -160,8 +158,7 @@ def _note(inputs: Inputs, last_rows: Tensor, clear: bool) -> None:
 
 
 def update_cleared(
-    inputs: Inputs,
-    options: Options,
+    call: Call,
     last_rows: Tensor | None,
     to_finish: tuple[Tensor, Tensor, Losses] | None = None,
 ) -> None:
@@ -169,27 +166,26 @@ def update_cleared(
 
     ``to_finish`` holds a loss's tallies, and room for its ``saved`` and its terms.
     """
-    logits, counts, momentum = inputs.anchor, inputs.counts, options.momentum
-    assert counts is not None
+    logits, counts, momentum = call.anchor, call.counts, call.momentum
     if last_rows is not None:
-        _note(inputs, last_rows, False)
-    plan, strides, *_ = temporal_plan(Kind.ENSEMBLE, inputs, options)
+        _note(call, last_rows, False)
+    plan, strides, *_ = temporal_plan(call)
     launch(
         update_rows,
         logits,
         plan.tiles + (to_finish is not None),
         plan.options,
-        *(logits, strides[0], inputs.index, inputs.labels, inputs.mask),
-        *(inputs.averages, counts, last_rows),
+        *(logits, strides[0], call.index, call.labels, call.mask),
+        *(call.averages, counts, last_rows),
         *(to_finish or (None, None, None)),
-        *(options.supervised_weight, options.unsupervised_weight),
+        *numbers(call.supervised_weight, call.unsupervised_weight),
         *(1.0 - momentum, log_of(momentum), plan.parts, logits.shape[0], counts.shape[0]),
-        *(bool(options.of_logits), plan.tiling),
+        *(bool(call.of_logits), plan.tiling),
     )
 
 
-def ensemble_update(inputs: Inputs, options: Options) -> None:
-    last_rows = room_for_last_rows(inputs)
+def ensemble_update(call: Call) -> None:
+    last_rows = room_for_last_rows(call)
     if last_rows is not None:
-        _note(inputs, last_rows, True)
-    update_cleared(inputs, options, last_rows)
+        _note(call, last_rows, True)
+    update_cleared(call, last_rows)

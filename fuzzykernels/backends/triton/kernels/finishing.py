@@ -4,8 +4,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.interface import SAVED_HEADER, Losses
-from fuzzykernels.backends.kinds import Kind, Options, as_terms, has_row_losses
+from fuzzykernels.backends.interface import SAVED_HEADER, Call, Losses
 from fuzzykernels.backends.triton.blocks.information import (
     ROW_SUMS,
     add_joints,
@@ -14,7 +13,7 @@ from fuzzykernels.backends.triton.blocks.information import (
     summarise,
 )
 from fuzzykernels.backends.triton.blocks.terms import add_tallies, value_of, write_terms
-from fuzzykernels.backends.triton.launching import kernel, launch
+from fuzzykernels.backends.triton.launching import kernel, launch, numbers
 from fuzzykernels.backends.triton.plans import SPARE_REGISTERS, WIDEST_JOINT, divide_up
 
 # A program's rows of a joint, and the parts and the row sums that it adds at a time. A wide joint
@@ -68,12 +67,10 @@ def conclude(
         couple(program - 1, saved, row_sums, weight, floor, classes, SPAN)
 
 
-def finish(
-    kind: Kind, tallies: Tensor, joints: Tensor | None, options: Options, out: Losses
-) -> Tensor:
-    total, supervised, unsupervised = as_terms(kind, out)
+def finish(call: Call, tallies: Tensor, joints: Tensor | None, out: Losses) -> Tensor:
+    total, supervised, unsupervised = call.as_terms(out)
     per_head = None
-    if has_row_losses(kind, options):
+    if call.has_row_losses:
         supervised = None
     elif unsupervised is not None and unsupervised.dim():
         unsupervised, per_head = None, unsupervised
@@ -90,7 +87,7 @@ def finish(
         shape = parts, heads, classes, rows, parts_at_once, is_narrow
         launch(add_joints, saved, bands, _OPTIONS, joints, saved, row_sums, *shape)
         # The k² entries below a floor f move the loss by less than k² f. Only IID_loss sets f.
-        if (floor := options.log_floor) * classes * classes > 1e-8:
+        if (floor := call.log_floor) * classes * classes > 1e-8:
             launch(apply_floor, saved, bands, _OPTIONS, saved, row_sums, floor, classes, rows)
     launch(
         conclude,
@@ -98,8 +95,8 @@ def finish(
         1 + heads * divide_up(classes * classes, 2 * span),
         _OPTIONS,
         *(tallies, saved, row_sums, (total, supervised, unsupervised), per_head),
-        *(options.supervised_weight, options.unsupervised_weight, options.marginal_weight),
-        *(options.log_floor, tallies.shape[0], int(options.reduction == "mean")),
+        *numbers(call.supervised_weight, call.unsupervised_weight, call.marginal_weight),
+        *(call.log_floor, tallies.shape[0], int(call.reduction == "mean")),
         *(heads, classes, span),
     )
     return saved

@@ -5,8 +5,7 @@ With a narrow one it computes the softmaxes again, which costs less than keeping
 
 import triton.language as tl
 
-from fuzzykernels.backends.interface import Backward
-from fuzzykernels.backends.kinds import Inputs, Kind, Options, as_terms
+from fuzzykernels.backends.interface import Backward, Call
 from fuzzykernels.backends.triton.blocks.complement import inverse_cross_entropy
 from fuzzykernels.backends.triton.blocks.products import times_coupling
 from fuzzykernels.backends.triton.blocks.softmax import (
@@ -29,7 +28,7 @@ from fuzzykernels.backends.triton.kernels.joint_forward import (
     WINDOW,
     plan_with_joint,
 )
-from fuzzykernels.backends.triton.launching import disguised, kernel, launch
+from fuzzykernels.backends.triton.launching import disguised, kernel, launch, views_of
 from fuzzykernels.backends.triton.plans import SPARE_REGISTERS
 
 
@@ -108,20 +107,20 @@ def joint_backward(
         store(gradients[1], tile, is_present, tl.where(is_viewed, by_q, 0.0))
 
 
-def joint_gradients(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
-    plan, strides, *sizes = plan_with_joint(inputs, options, call.intermediate is not None)
-    grad_outputs = as_terms(kind, call.grad_outputs)
-    per_head = grad_outputs.unsupervised
+def joint_gradients(call: Call, given: Backward) -> None:
+    plan, strides, *sizes = plan_with_joint(call, given.intermediate is not None)
+    grad_outputs = call.as_terms(given.grad_outputs)
+    per_head = grad_outputs[2]
     has_heads = per_head is not None and per_head.dim()
-    is_light = call.intermediate is not None and inputs.negative is None
+    is_light = given.intermediate is not None and call.negative is None
     launch(
         joint_backward,
-        inputs.anchor,
+        call.anchor,
         plan.tiles,
         plan.options | SPARE_REGISTERS if is_light else plan.options,
-        *(inputs[:3], strides, call.gradients, inputs.labels, inputs.mask),
-        *(call.intermediate, call.grad_probs, *grad_outputs),
+        *(views_of(call), strides, given.gradients, call.labels, call.mask),
+        *(given.intermediate, given.grad_probs, *grad_outputs),
         disguised(0, per_head.stride(0), 0) if per_head is not None and has_heads else None,
-        *(call.saved, float(call.scale), *sizes),
-        *(int(kind), bool(options.from_logits), plan.tiling),
+        *(given.saved, float(given.scale), *sizes),
+        *(call.kind, bool(call.from_logits), plan.tiling),
     )

@@ -4,7 +4,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.kinds import Inputs, Kind, Options, extents
+from fuzzykernels.backends.interface import Call
 from fuzzykernels.backends.triton.blocks.complement import inverse_cross_entropy
 from fuzzykernels.backends.triton.blocks.products import add_to_joint, empty_joint, store_joint
 from fuzzykernels.backends.triton.blocks.softmax import (
@@ -20,12 +20,19 @@ from fuzzykernels.backends.triton.blocks.terms import (
     store_tally,
 )
 from fuzzykernels.backends.triton.blocks.tiles import count_tiles, in_mask, store, tile_at
-from fuzzykernels.backends.triton.launching import Launch, kernel, launch, layout_of, plan_rows
+from fuzzykernels.backends.triton.launching import (
+    Launch,
+    kernel,
+    launch,
+    layout_of,
+    plan_rows,
+    views_of,
+)
 from fuzzykernels.backends.triton.plans import joint_plan
 
-OVERCLUSTERING = tl.constexpr(Kind.OVERCLUSTERING.value)
-CLASSIFICATION = tl.constexpr(Kind.CLASSIFICATION.value)
-WINDOW = tl.constexpr(Kind.WINDOW.value)
+OVERCLUSTERING = tl.constexpr("overclustering")
+CLASSIFICATION = tl.constexpr("classification")
+WINDOW = tl.constexpr("window")
 
 
 @kernel("labels", "mask", "batch", "images")
@@ -87,23 +94,21 @@ def joint_forward(
         store_joint(joints, joint, T)
 
 
-def plan_with_joint(inputs: Inputs, options: Options, is_wide: bool) -> Launch:
+def plan_with_joint(call: Call, is_wide: bool) -> Launch:
     """Whatever the views' type, their probabilities are stored in float32."""
     if is_wide:
-        return plan_rows(options, *inputs[:3], itemsize=4)
-    planes = options.planes
-    batch, heads, classes = extents(inputs.anchor, planes)
-    is_dense, strides = layout_of(*inputs[:3], planes=planes)
+        return plan_rows(call, *views_of(call), itemsize=4)
+    planes = call.planes
+    batch, heads, classes = call.extents
+    is_dense, strides = layout_of(*views_of(call), planes=planes)
     plan = joint_plan(batch, heads, classes, 4 * (is_dense and not planes), planes)
     return Launch(plan, strides, batch, heads if planes else 1)
 
 
-def joint_sums(
-    kind: Kind, inputs: Inputs, options: Options, probabilities: Tensor | None
-) -> tuple[Tensor, Tensor | None]:
+def joint_sums(call: Call, probabilities: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """Return the tallies, and a narrow joint's parts. A wide one fills ``probabilities``."""
-    anchor, joints = inputs.anchor, None
-    plan, strides, batch, images = plan_with_joint(inputs, options, probabilities is not None)
+    anchor, joints = call.anchor, None
+    plan, strides, batch, images = plan_with_joint(call, probabilities is not None)
     tiling, tallies = plan.tiling, empty_tallies(anchor, plan.parts)
     if tiling.low:
         shape = (plan.parts // tiling.heads, tiling.heads, tiling.classes, tiling.classes)
@@ -113,7 +118,7 @@ def joint_sums(
         anchor,
         plan.parts,
         plan.options,
-        *(inputs[:3], strides, inputs.labels, inputs.mask, tallies, probabilities, joints),
-        *(batch, images, int(kind), bool(options.from_logits), tiling),
+        *(views_of(call), strides, call.labels, call.mask, tallies, probabilities, joints),
+        *(batch, images, call.kind, bool(call.from_logits), tiling),
     )
     return tallies, joints

@@ -1,4 +1,4 @@
-"""The losses with one term: inverse cross-entropy, soft cross-entropy and the consistency losses.
+"""The losses with one term: inverse cross-entropy and the divergences.
 
 One kernel is both passes, so a first training step compiles it once.
 """
@@ -8,11 +8,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.interface import Backward, Gradients
-from fuzzykernels.backends.kinds import Inputs, Kind, Options
-from fuzzykernels.backends.triton.blocks.complement import inverse_cross_entropy
+from fuzzykernels.backends.interface import Backward, Call, Gradients
+from fuzzykernels.backends.triton.blocks.complement import inverse_cross_entropy, streamed_inverse
 from fuzzykernels.backends.triton.blocks.counting import counted_rows, partial_counts_of
-from fuzzykernels.backends.triton.blocks.divergence import consistency, soft_cross_entropy
+from fuzzykernels.backends.triton.blocks.divergence import divergence, streamed_divergence
 from fuzzykernels.backends.triton.blocks.softmax import load_scores, softmax
 from fuzzykernels.backends.triton.blocks.terms import (
     SUPERVISED,
@@ -23,14 +22,21 @@ from fuzzykernels.backends.triton.blocks.terms import (
     grad_strides,
     scale_of,
     store_tally,
+    value_of,
     was_assumed,
 )
-from fuzzykernels.backends.triton.blocks.tiles import count_tiles, in_mask, item_of, store, tile_at
-from fuzzykernels.backends.triton.launching import kernel, launch, plan_rows
+from fuzzykernels.backends.triton.blocks.tiles import (
+    WIDEST,
+    count_tiles,
+    in_mask,
+    item_of,
+    store,
+    tile_at,
+)
+from fuzzykernels.backends.triton.launching import kernel, launch, numbers, plan_rows
 from fuzzykernels.backends.triton.plans import Plan
 
-_INVERSE = tl.constexpr(Kind.INVERSE_CROSS_ENTROPY.value)
-_SOFT = tl.constexpr(Kind.SOFT_CROSS_ENTROPY.value)
+_INVERSE = tl.constexpr("inverse_cross_entropy")
 # What a launch is for: the forward pass of a sum or of a mean, the backward pass, or that pass
 # unless the forward one has written the right gradients.
 _SUM, _MEAN, _BACKWARD, _CHECK = map(tl.constexpr, range(4))
@@ -44,46 +50,54 @@ _NO_FLOAT32, _NO_FLOAT64 = (
 def _rows(
     views: tl.tuple,
     strides: tl.tuple,
-    constants: tl.tuple,
+    mask: tl.tensor,
+    sample_weight: tl.tensor,
+    settings: tl.tuple,
     gradients: tl.tuple,
     place: tl.tuple,
     coefficient: tl.tensor,
     KIND: tl.constexpr,
     FROM_LOGITS: tl.constexpr,
+    HAS_TARGETS: tl.constexpr,
     T: tl.constexpr,
 ) -> tl.tuple:
     """Return the rows' weighted losses, divisors and weights. Write the gradients with room."""
     tile, entry, is_present = place
-    is_counted = in_mask(constants[0], entry, is_present)
-    weight = is_counted.to(tl.float32)
-    if constants[1] is not None:
-        weight = tl.load(constants[1] + entry, is_counted, 0.0)
-    scores = load_scores(views[0], strides[0], tile, is_counted, FROM_LOGITS, T)
-    other = load_scores(views[1], strides[1], tile, is_counted, FROM_LOGITS and KIND != _SOFT, T)
-    divisor, is_active = weight, is_counted
-    if KIND == _INVERSE:
-        p = softmax(scores, is_counted, T)[0] if FROM_LOGITS else scores
-        loss, by_anchor, by_other = inverse_cross_entropy(p, other, FROM_LOGITS, T)
-        if FROM_LOGITS:
-            by_anchor = p * (by_anchor - loss)
-    elif KIND == _SOFT:
-        loss, by_anchor, is_active = soft_cross_entropy(scores, other, constants[2], T)
-        divisor = tl.where(is_active, weight, 0.0)
+    is_counted = in_mask(mask, entry, is_present)
+    weight, is_active = is_counted.to(tl.float32), is_counted
+    if sample_weight is not None:
+        weight = tl.load(sample_weight + entry, is_counted, 0.0)
+    slope = tl.where(weight != 0, coefficient * weight, 0.0)
+    if T.classes > WIDEST:
+        row, out = (views, strides, tile, is_counted), (gradients, is_present)
+        if KIND == _INVERSE:
+            loss = streamed_inverse(row, out, slope, FROM_LOGITS, T)
+        else:
+            loss, is_active = streamed_divergence(row, out, slope, settings, KIND, T)
     else:
-        loss, by_anchor, by_other, is_active = consistency(
-            scores, other, constants[3], constants[4], KIND, T
+        scores = load_scores(views[0], strides[0], tile, is_counted, FROM_LOGITS, T)
+        other = load_scores(
+            views[1], strides[1], tile, is_counted, FROM_LOGITS and not HAS_TARGETS, T
         )
-    is_active &= weight != 0
-    slope = tl.where(is_active, coefficient * weight, 0.0)
-    if gradients[0] is not None:
-        store(gradients[0], tile, is_present, tl.where(slope == 0, 0.0, slope * by_anchor))
-    if gradients[1] is not None:
-        store(gradients[1], tile, is_present, tl.where(slope == 0, 0.0, slope * by_other))
-    return tl.where(is_active, weight * loss, 0.0), divisor, weight
+        if KIND == _INVERSE:
+            p = softmax(scores, is_counted, T)[0] if FROM_LOGITS else scores
+            loss, by_anchor, by_other = inverse_cross_entropy(p, other, FROM_LOGITS, T)
+            if FROM_LOGITS:
+                by_anchor = p * (by_anchor - loss)
+        else:
+            loss, by_anchor, by_other, is_active = divergence(scores, other, settings, KIND, T)
+        slope = tl.where(is_active, slope, 0.0)
+        if gradients[0] is not None:
+            store(gradients[0], tile, is_present, tl.where(slope == 0, 0.0, slope * by_anchor))
+        if gradients[1] is not None:
+            store(gradients[1], tile, is_present, tl.where(slope == 0, 0.0, slope * by_other))
+    divisor = tl.where(is_active, weight, 0.0) if HAS_TARGETS else weight
+    return tl.where(is_active & (weight != 0), weight * loss, 0.0), divisor, weight
 
 
 @kernel(
     *("mask", "sample_weight", "class_weight", "batch", "images"),
+    *("temperature", "student_temperature", "threshold"),
     *("purpose", "tallies", "partial_counts", "grad_output", "saved"),
 )
 def one_term(
@@ -92,13 +106,15 @@ def one_term(
     mask: tl.tensor,
     sample_weight: tl.tensor,
     class_weight: tl.tensor,
-    sharpness: tl.tensor,
-    threshold: tl.float32,
+    temperature: tl.tensor,
+    student_temperature: tl.tensor,
+    threshold: tl.tensor,
     batch: tl.int64,
     images: tl.int64,
     gradients: tl.tuple,
     KIND: tl.constexpr,
     FROM_LOGITS: tl.constexpr,
+    HAS_TARGETS: tl.constexpr,
     T: tl.constexpr,
     purpose: tl.int32,
     tallies: tl.tensor,
@@ -124,7 +140,12 @@ def one_term(
         is_right = was_assumed(coefficient, saved, SUPERVISED, False)
         if (purpose == _CHECK) & is_right & was_assumed(1.0, saved, UNSUPERVISED, False):
             return
-    constants = mask, sample_weight, class_weight, sharpness, threshold
+    settings = (
+        class_weight,
+        None if temperature is None else tl.div_rn(1.0, value_of(temperature)),
+        None if student_temperature is None else tl.div_rn(1.0, value_of(student_temperature)),
+        value_of(threshold),
+    )
     losses = tl.full((1, T.rows, 1), 0, tl.float64)
     divisors, unlabelled = losses, tl.full((1, T.rows, 1), 0, tl.int32)
     number, tiles = tl.program_id(0).to(tl.int64), count_tiles(batch, images, T)
@@ -134,7 +155,18 @@ def one_term(
         if output_strides is not None:
             of_rows *= grad_output_at(grad_output, output_strides, place[0], place[2])
         loss, divisor, weight = _rows(
-            views, strides, constants, gradients, place, of_rows, KIND, FROM_LOGITS, T
+            views,
+            strides,
+            mask,
+            sample_weight,
+            settings,
+            gradients,
+            place,
+            of_rows,
+            KIND,
+            FROM_LOGITS,
+            HAS_TARGETS,
+            T,
         )
         losses += loss
         divisors += divisor
@@ -144,39 +176,39 @@ def one_term(
         number += tl.num_programs(0)
     if purpose < _BACKWARD:
         store_tally(tallies, SUPERVISED, tl.sum(losses), tl.sum(divisors))
-        store_tally(tallies, UNSUPERVISED, 0.0, tl.max(unlabelled) if KIND == _SOFT else 0.0)
+        store_tally(tallies, UNSUPERVISED, 0.0, tl.max(unlabelled) if HAS_TARGETS else 0.0)
 
 
-def _planned(
-    kind: Kind, inputs: Inputs, options: Options, gradients: Gradients | None
-) -> tuple[Plan, tuple[object, ...]]:
+def _planned(call: Call, gradients: Gradients | None) -> tuple[Plan, tuple[object, ...]]:
     """The plan, and the arguments that both passes share."""
-    anchor, is_inverse = inputs.anchor, kind == Kind.INVERSE_CROSS_ENTROPY
-    other = inputs.targets if kind == Kind.SOFT_CROSS_ENTROPY else inputs[1 + is_inverse]
-    assert other is not None
+    anchor, is_inverse, has_targets = (
+        call.anchor,
+        call.negative is not None,
+        call.targets is not None,
+    )
+    other = call.targets if has_targets else call.negative if is_inverse else call.positive
     if other.dim() < anchor.dim():
         other = other[:, None].expand_as(anchor)
-    plan, strides, *sizes = plan_rows(options, anchor, other)
-    is_sharpened = options.temperature != 1 and kind != Kind.PSEUDO_LABEL
+    plan, strides, *sizes = plan_rows(call, anchor, other)
+    *temperatures, threshold = numbers(call.temperature, call.student_temperature, call.threshold)
     return plan, (
-        *((anchor, other), strides, inputs.mask, inputs.sample_weight, inputs.class_weight),
-        *(1 / options.temperature if is_sharpened else None, options.threshold, *sizes),
+        *((anchor, other), strides, call.mask, call.sample_weight, call.class_weight),
+        *[None if type(each) is float and each == 1 else each for each in temperatures],
+        *(threshold, *sizes),
         (gradients[0], gradients[1 + is_inverse]) if gradients else (None, None),
-        *(int(kind), bool(options.from_logits), plan.tiling),
+        *(call.kind, call.from_logits, has_targets, plan.tiling),
     )
 
 
-def one_term_sums(
-    kind: Kind, inputs: Inputs, options: Options, rows: Tensor | None, gradients: Gradients | None
-) -> Tensor:
+def one_term_sums(call: Call, rows: Tensor | None, gradients: Gradients | None) -> Tensor:
     """Return the tallies, and fill ``rows`` or ``gradients``."""
-    plan, arguments = _planned(kind, inputs, options, gradients)
-    counts = tallies = empty_tallies(inputs.anchor, plan.parts)
-    if is_mean := gradients is not None and options.reduction == "mean":
-        counts = partial_counts_of(inputs.sample_weight, inputs.mask, tallies)
+    plan, arguments = _planned(call, gradients)
+    counts = tallies = empty_tallies(call.anchor, plan.parts)
+    if is_mean := gradients is not None and call.reduction == "mean":
+        counts = partial_counts_of(call.sample_weight, call.mask, tallies)
     launch(
         one_term,
-        inputs.anchor,
+        call.anchor,
         plan.parts,
         plan.options,
         *(*arguments, (_MEAN if is_mean else _SUM).value, tallies, counts, rows),
@@ -185,16 +217,16 @@ def one_term_sums(
     return tallies
 
 
-def one_term_gradients(kind: Kind, inputs: Inputs, options: Options, call: Backward) -> None:
-    (grad_output,) = call.grad_outputs
+def one_term_gradients(call: Call, given: Backward) -> None:
+    (grad_output,) = given.grad_outputs
     assert grad_output is not None
-    plan, arguments = _planned(kind, inputs, options, call.gradients)
+    plan, arguments = _planned(call, given.gradients)
     launch(
         one_term,
-        inputs.anchor,
-        plan.backward_programs(call.precomputed),
+        call.anchor,
+        plan.backward_programs(given.precomputed),
         plan.options,
-        *(*arguments, (_CHECK if call.precomputed else _BACKWARD).value),
-        *(_NO_FLOAT64, _NO_FLOAT64, None, grad_output, grad_strides(grad_output, options.planes)),
-        *(call.saved, float(call.scale)),
+        *(*arguments, (_CHECK if given.precomputed else _BACKWARD).value),
+        *(_NO_FLOAT64, _NO_FLOAT64, None, grad_output, grad_strides(grad_output, call.planes)),
+        *(given.saved, float(given.scale)),
     )

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from fuzzykernels.backends.kinds import Inputs, Options
+from fuzzykernels.backends.interface import Call
 from fuzzykernels.backends.triton.blocks.softmax import load_scores, softmax
 from fuzzykernels.backends.triton.blocks.tiles import in_mask, store, tile_at
 from fuzzykernels.backends.triton.launching import kernel, launch, plan_rows
@@ -89,20 +89,20 @@ def sum_across(
     tl.store(out + offset, sums, x < end)
 
 
-def window_sums(inputs: Inputs, options: Options, out: Tensor) -> None:
-    view, (images, classes, height, width) = inputs.anchor, out.shape
-    plan, strides, *sizes = plan_rows(options, view)
+def window_sums(call: Call, out: Tensor) -> None:
+    view, (images, classes, height, width) = call.anchor, out.shape
+    plan, strides, *sizes = plan_rows(call, view)
     launch(
         plane_probabilities,
         out,
         plan.tiles,
         plan.options,
-        *(view, strides[0], inputs.mask, out, *sizes, bool(options.from_logits), plan.tiling),
+        *(view, strides[0], call.mask, out, *sizes, bool(call.from_logits), plan.tiling),
     )
-    if not options.radius:
+    if not call.radius:
         return
     columns = torch.empty_like(out)
     programs = images * classes * divide_up(height, _ROWS) * divide_up(width, _COLUMNS.value)
-    shape = (height, width, options.radius, _ROWS)
+    shape = (height, width, call.radius, _ROWS)
     launch(sum_down, out, programs, _OPTIONS, out, columns, *shape)
     launch(sum_across, out, programs, _OPTIONS, columns, out, *shape)

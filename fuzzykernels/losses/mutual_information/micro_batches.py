@@ -14,10 +14,11 @@ from torch.utils.checkpoint import checkpoint
 
 from fuzzykernels import backends
 from fuzzykernels.backends import distributed, reference
-from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.kinds import Options, Weight
-from fuzzykernels.losses import checks
-from fuzzykernels.losses.mutual_information import reduced, unnormalised_joint
+from fuzzykernels.backends.distributed import GroupChoice
+from fuzzykernels.backends.interface import Weight
+from fuzzykernels.losses.dispatch import checks, dispatch
+from fuzzykernels.losses.joint import information, normalised
+from fuzzykernels.losses.mutual_information import JOINT, reduced
 
 Views = Callable[[nn.Module, Any], tuple[Tensor, Tensor]]
 Buffers = list[tuple[nn.Module, str, Tensor]]
@@ -121,7 +122,7 @@ def micro_batched_mutual_information_loss(
     class_dim: int = -1,
     radius: int = 0,
     per_shift: bool = False,
-    group: Group = None,
+    group: GroupChoice = None,
     from_logits: bool = True,
     backend: str = "auto",
 ) -> Tensor:
@@ -147,7 +148,9 @@ def micro_batched_mutual_information_loss(
     """
     module = _unwrapped(model)
     checks.reduction(reduction)
-    checks.group(group)
+    if group is None and torch.is_grad_enabled():
+        distributed.require_choice("micro_batched_mutual_information_loss")
+    group = distributed.resolved(group, torch.is_grad_enabled())
     backends.check_name(backend)
     if isinstance(micro_batches, Tensor):
         raise TypeError("micro_batches is a tensor; expected its pieces, as from tensor.split(256)")
@@ -155,12 +158,10 @@ def micro_batched_mutual_information_loss(
     devices = {parameter.device for parameter in module.parameters()}
     markers = [torch.empty(0, device=device) for device in devices]
     checks.class_dim(class_dim)
-    options = Options(
-        from_logits=bool(from_logits), radius=radius, per_shift=bool(per_shift), class_dim=class_dim
-    )
+    options = from_logits, class_dim, per_shift, radius
 
     def joint_of(outputs: _Repeatable, micro_batch: Any, *_: Tensor) -> Tensor:
-        return unnormalised_joint(*outputs(micro_batch), None, options, None, backend)
+        return dispatch(JOINT, (*outputs(micro_batch), None, *options), "local", backend)[0]
 
     total = None
     for micro_batch in micro_batches:
@@ -184,8 +185,8 @@ def micro_batched_mutual_information_loss(
             "expected at least one, which may have no rows"
         )
     assert outputs.sample is not None
-    losses = reference.mutual_information_loss(
-        reference.normalised(distributed.summed(total, group)),
+    losses = information(
+        normalised(distributed.summed(total, group)),
         checks.weight("marginal_weight", marginal_weight, total),
     )
     return reduced(losses, "mean" if class_dim == 1 else reduction).to(outputs.sample.dtype)

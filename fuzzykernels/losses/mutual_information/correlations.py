@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fuzzykernels.backends import native
-from fuzzykernels.losses.dispatch.wide_joint import ieee_products
+from fuzzykernels.losses.joint import ieee_products
 
 # Lengths that transform quickly.
 _SIZES = (16, 32, 48, 64, 84, 96, 128, 192, 256)

@@ -1,0 +1,181 @@
+"""A loss's declaration: its arguments, its equation and its steps.
+
+Its checks, its operators, its module, its benchmark and its place in the parity suite follow.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fuzzykernels import backends
+from fuzzykernels.backends import distributed
+from fuzzykernels.backends.distributed import Group
+from fuzzykernels.backends.interface import (
+    SAVED_HEADER,
+    Backward,
+    Call,
+    Forward,
+    Gradients,
+    GradOutputs,
+    Losses,
+)
+from fuzzykernels.backends.pool import contiguous_like
+from fuzzykernels.losses.dispatch import checks, operator, values
+from fuzzykernels.losses.dispatch.arguments import Argument
+
+Equation = Callable[[Call, Group], Losses]
+# The losses, `saved` and `intermediate`.
+Results = tuple[Losses, Tensor, Tensor | None]
+
+# Every loss, by its name and its variant's, as in "consistency_loss-kl".
+DECLARED: dict[str, "Loss"] = {}
+
+
+class Loss:
+    """A loss whose steps are its backend's. A subclass adds steps of its own.
+
+    Args:
+        name: That of the public function or module.
+        kind: That of its kernels. A backend that has none of this kind declines the loss.
+        arguments: In the order of their roles, in which ``dispatch`` takes their values.
+        equation: The reference, in PyTorch.
+        has_total: Whether it returns a total and its two terms, or else one term.
+        has_heads: Whether its views may be ``(batch, heads, classes)``.
+        variant: The option of the public function that selects this declaration, if it has several.
+    """
+
+    has_joint = False
+    outputs = 1
+    saved_roles: tuple[str, ...] = ("view", "scores", "rows", "classes")
+    """Of the arguments that autograd keeps for the backward pass."""
+
+    def __init__(
+        self,
+        name: str,
+        kind: str,
+        arguments: Sequence[Argument],
+        equation: Equation,
+        *,
+        has_total: bool = False,
+        has_heads: bool = True,
+        variant: dict[str, str] | None = None,
+    ) -> None:
+        self.name, self.equation, self.variant = name, equation, variant or {}
+        self.has_total, self.has_heads = has_total, has_heads
+        self.outputs = 3 if has_total else self.outputs
+        self.arguments = [each._replace(field=each.field or each.name) for each in arguments]
+        self.fields = tuple(each.field for each in self.arguments)
+        self.views = [each for each in self.arguments if each.role == "view"]
+        roles = [each.role for each in self.arguments]
+        # Where the saved tensors end, the other tensors, and the numbers.
+        self.saved = sum(map(roles.count, self.saved_roles))
+        self.tensors = sum(map(roles.count, (*Loss.saved_roles, "state")))
+        self.numbers = self.tensors + roles.count("number")
+        self.bounds = [(n, *each.bounds) for n, each in enumerate(arguments) if each.bounds]
+        constants = {
+            "name": name,
+            "kind": kind,
+            "has_total": has_total,
+            "has_joint": self.has_joint,
+        }
+        self._call_type: type[Call] = type(Call.__name__, (Call,), constants)
+        # The signatures of calls that passed `check` as they were.
+        self.passed: dict[object, list[Any]] = {}
+        self._has_looked = False
+        self.label = "-".join([name, *self.variant.values()])
+        self.operator = operator.register(self)
+        DECLARED[self.label] = self
+
+    def call(self, arguments: Sequence[Any]) -> Call:
+        """These values of its arguments, by their fields."""
+        return self._call_type(zip(self.fields, arguments, strict=False))
+
+    def values_of(self, call: Call) -> tuple[Any, ...]:
+        """The inverse of ``call``."""
+        return tuple([getattr(call, field) for field in self.fields])
+
+    def check(self, call: Call) -> None:
+        """Refuse bad arguments by their public names, and leave them as the kernels take them."""
+        class_dim = checks.class_dim(call.class_dim) if "class_dim" in self.fields else None
+        given = [getattr(call, each.field) for each in self.views]
+        views = checks.views([each.name for each in self.views], given, class_dim, self.has_heads)
+        for argument, view in zip(self.views, views, strict=True):
+            setattr(call, argument.field, view)
+        self.check_others(call)
+
+    def check_others(self, call: Call) -> None:
+        """``check`` for the arguments after the views."""
+        first = self.views[0].name
+        for each in self.arguments[len(self.views) :]:
+            setattr(call, each.field, each.check(each.name, getattr(call, each.field), call, first))
+
+    def check_values(self, call: Call) -> None:
+        """Reading a GPU's values makes the host wait, so there one look at a batch must do."""
+        is_free = call.anchor.is_cpu
+        if not is_free and (self._has_looked or not values.can_tell(call)):
+            return
+        if values.is_readable(call.anchor):
+            for each in self.arguments:
+                if each.check_values and isinstance(given := getattr(call, each.field), Tensor):
+                    each.check_values(each.name, given, call)
+            self._has_looked |= not is_free
+
+    def trains(self, call: Call) -> bool:
+        """Whether the call is a step of training, in which all processes take part."""
+        return torch.is_grad_enabled()
+
+    def needs_group(self, call: Call) -> bool:
+        """Whether several processes would each train on something else than their batch's loss."""
+        return False
+
+    def at_once(self, call: Call, backend: str) -> Forward | None:
+        """The forward pass in one call of the kernels, or None to leave it to ``in_steps``."""
+        # The CPU's kernels notice doubtful logits and weights as they go, and then answer None.
+        if backend != "cpu" or not call.from_logits:
+            self.check_values(call)
+        return backends.kernels(backend).forward(call, torch.is_grad_enabled())
+
+    def in_steps(self, call: Call, backend: str, group: Group) -> Results:
+        """The forward pass, with the processes' sums added up between its steps."""
+        self.check_values(call)
+        losses, intermediate = call.empty_losses(), self.empty_intermediate(call, backend)
+        rows = losses[0] if call.has_row_losses else None
+        tallies, joints = self.sums(call, backend, rows, intermediate)
+        if group is not None and rows is None:
+            tallies, joints = distributed.sum_parts(tallies, joints, group)
+        return *self.finish(call, backend, tallies, joints, losses), intermediate
+
+    def sums(self, call: Call, backend: str, *out: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """As ``Kernels.sums``."""
+        return backends.kernels(backend).sums(call, *out)
+
+    def finish(
+        self, call: Call, backend: str, tallies: Tensor, joints: Tensor | None, losses: Losses
+    ) -> tuple[Losses, Tensor]:
+        """The losses and ``saved``."""
+        return losses, backends.kernels(backend).finish(call, tallies, joints, losses)
+
+    def traced(self, call: Call, backend: str, group: Group) -> Losses:
+        """The losses through its registered operator."""
+        return operator.call(self, call, backend, group)
+
+    def backward(self, call: Call, backend: str, given: Backward) -> None:
+        """Fill ``given.gradients``."""
+        backends.kernels(backend).backward(call, given)
+
+    def empty_intermediate(self, call: Call, backend: str) -> Tensor | None:
+        """Room for what the backward pass needs besides the arguments and ``saved``."""
+        return None
+
+    def empty_results(self, call: Call, backend: str) -> Results:
+        """Tensors like those of ``in_steps``, for a tracer."""
+        saved = call.anchor.new_empty(SAVED_HEADER, dtype=torch.float32)
+        return call.empty_losses(), saved, self.empty_intermediate(call, backend)
+
+    def empty_gradients(
+        self, call: Call, saved: Any, grad_outputs: GradOutputs, needed: Sequence[bool]
+    ) -> Gradients:
+        """Room for the gradients of those views that need one."""
+        return tuple([contiguous_like(call.anchor) if need else None for need in needed])
