@@ -13,12 +13,12 @@ from torch.nn.parallel import DistributedDataParallel
 import fuzzykernels as fk
 
 
-def train(rows: Tensor, group: dist.ProcessGroup | None) -> tuple[float, Tensor]:
+def train(rows: Tensor, group: str) -> tuple[float, Tensor]:
     """The last loss and the weights, after training on these rows of each batch."""
     torch.manual_seed(0)  # Every process generates the same batches, and takes its own rows.
     centres = torch.randn(4, 16)
     network = nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 4))
-    model = network if group is None else DistributedDataParallel(network, process_group=group)
+    model = DistributedDataParallel(network) if group == "world" else network
     optimiser = torch.optim.SGD(model.parameters(), lr=0.2)
     for _ in range(40):
         classes = torch.randint(4, (120,))
@@ -26,7 +26,7 @@ def train(rows: Tensor, group: dist.ProcessGroup | None) -> tuple[float, Tensor]
         labels = torch.where(torch.arange(120) < 12, classes, -1)  # all in the first process
 
         anchor, positive = model(views[:, rows])
-        # Without group=, each process would have a joint and a count of labels of its own.
+        # With "local", each process has a joint and a count of labels of its own.
         loss = fk.classification_loss(anchor, positive, labels[rows], group=group).total
         optimiser.zero_grad()
         loss.backward()
@@ -36,9 +36,9 @@ def train(rows: Tensor, group: dist.ProcessGroup | None) -> tuple[float, Tensor]
 
 dist.init_process_group("gloo")
 batch = torch.arange(120)
-loss, weights = train(batch.tensor_split(dist.get_world_size())[dist.get_rank()], dist.group.WORLD)
+loss, weights = train(batch.tensor_split(dist.get_world_size())[dist.get_rank()], "world")
 if dist.get_rank() == 0:
-    _, alone = train(batch, None)
+    _, alone = train(batch, "local")
     print(f"loss: {loss:.3f}")
     print(f"largest difference from one process's weights: {(weights - alone).abs().max():.1e}")
 dist.destroy_process_group()

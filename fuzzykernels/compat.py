@@ -10,6 +10,7 @@ from torch.nn import functional
 from fuzzykernels.backends import distributed, reference
 from fuzzykernels.backends.distributed import GroupChoice
 from fuzzykernels.backends.interface import LOG_FLOOR, Weight
+from fuzzykernels.backends.reading import is_free_to_read
 from fuzzykernels.losses import joint
 from fuzzykernels.losses.dispatch import checks, dispatch, values
 from fuzzykernels.losses.mutual_information import JOINT, LOSS
@@ -27,7 +28,7 @@ _SOFTMAX_FIRST = "IIC's losses expect probabilities; apply softmax to logits fir
 
 
 def _refuse_negative(name: str, tensor: Tensor, advice: str = _SOFTMAX_FIRST) -> None:
-    if values.is_free_to_read(tensor) and values.has_negative(tensor):
+    if is_free_to_read(tensor) and values.has_negative(tensor):
         raise ValueError(f"{name} has negative values but {advice}")
 
 
@@ -203,7 +204,7 @@ def temporal_loss(
     """
     checks.views(["out1"], [out1], heads=False)
     checks.alike("out2", out2, out1, "out1")
-    if values.is_free_to_read(out2) and values.are_probabilities(out2):
+    if is_free_to_read(out2) and values.are_probabilities(out2):
         raise ValueError("out2 holds probabilities, but logits are expected; pass out2.log()")
     if isinstance(w, Tensor) and w.numel() == 1:
         w = w.reshape(())

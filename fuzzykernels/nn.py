@@ -122,7 +122,7 @@ class SoftCrossEntropy(_Loss, function=soft_cross_entropy):
         sample_weight: Tensor | None = None,
     ) -> Tensor:
         # A module that was pickled by release 0.1 does not list its buffer among its settings.
-        settings = self._settings() | {"class_weight": self.class_weight}
+        settings: dict[str, Any] = self._settings() | {"class_weight": self.class_weight}
         return soft_cross_entropy(
             logits, targets, mask=mask, sample_weight=sample_weight, **settings
         )

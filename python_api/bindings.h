@@ -27,7 +27,7 @@ struct Module {
   }
 
   static py::object forward(Object call, bool with_gradients) {
-    constexpr int64_t kMostJointEntries = 1 << 24, kSmallestPooled = 1 << 18;
+    constexpr int64_t kMostJointEntries = 1 << 24;
     const Inputs in = inputs_of(call);
     const int64_t k = in.classes, elements = in.batch * in.heads * k;
     const bool is_ensemble = in.kind == Kind::ensemble;
@@ -41,7 +41,7 @@ struct Module {
     const Workspace<Backend> workspace(anchor, in, pass);
     const bool is_reduced = !pass.finish.per_head;
     if (!is_reduced && !has_joint(in.kind)) pass.sums.rows = address_of<float>(losses[0]);
-    const bool may_be_pooled = Backend::on_host && elements >= kSmallestPooled;
+    const bool may_be_pooled = Backend::on_host && elements >= kFewestPooled;
     const auto needs_gradient = [&](Object view) {
       return with_gradients && !view.is_none() && flag(py::getattr(view, torch->requires_grad));
     };
@@ -119,22 +119,32 @@ struct Module {
     run<Host>(out, [&](auto place) { Backend::window_sums(place, in, windows); });
   }
 
-  static void ema(Object first, Object second, double momentum, Object step, bool backward,
-                  Object first_out, Object second_out) {
-    const Object like = first.is_none() ? second : first;
-    const Numbers shape = shape_of(like);
+  static py::tuple ema(Object like, Object first, Object second, double momentum, Object step,
+                       bool backward, Object types) {
+    const Numbers shape = shape_of(first.is_none() ? second : first);
+    const int64_t rows = shape.at[0], columns = shape.at[1];
+    py::object results[2] = {py::none(), py::none()};
+    View out[2];
+    for (int n = 0; n < 2; ++n) {
+      const Object dtype = Items(types)[n];
+      if (dtype.is_none()) continue;
+      results[n] =
+          contiguous_like(like, dtype, Backend::on_host && rows * columns >= kFewestPooled);
+      out[n] = {address_of<void>(results[n]), type_of(dtype), columns, 0, 1};
+    }
     const bool one_step = PyLong_Check(step.ptr());
-    const Ema in{shape.at[0],
-                 shape.at[1],
+    const Ema in{rows,
+                 columns,
                  view_of(first),
                  view_of(second),
-                 view_of(first_out),
-                 view_of(second_out),
+                 out[0],
+                 out[1],
                  momentum,
                  one_step ? nullptr : address_of<const int64_t>(step),
                  one_step ? integer(step) : 0,
                  backward};
     run<Host>(like, [&](auto place) { Backend::ema(place, in); });
+    return py::make_tuple(results[0], results[1]);
   }
 
   static void define(py::module_& module) {

@@ -3,6 +3,7 @@
 #include "bindings.h"
 #include "cpu/launch.h"
 #include "cpu/levels.h"
+#include "signature.h"
 
 namespace {
 
@@ -64,6 +65,22 @@ void multiply_spectra(py::handle left, py::handle right, py::handle out, bool co
   run<Cpu>(out, [&](int team) { fk::cpu::multiply_spectra(team, of); });
 }
 
+// `partner` is (images, classes, plane), and `layout` the other sizes in their order.
+fk::cpu::Shifted shifted_of(py::handle partner, const py::tuple& layout) {
+  const Numbers shape = shape_of(partner), rest(layout);
+  const auto* data = address_of<const float>(partner);
+  return {data,       shape.at[0], shape.at[1], shape.at[2],
+          rest.at[0], rest.at[1],  rest.at[2],  rest.at[3]};
+}
+
+template <class Out, void (*kernel)(int, const fk::cpu::Shifted&, const float*, Out*)>
+void with_shifts(py::handle partner, const py::tuple& layout, py::handle factor, py::handle out) {
+  const fk::cpu::Shifted in = shifted_of(partner, layout);
+  const float* const from = address_of<const float>(factor);
+  Out* const to = address_of<Out>(out);
+  run<Cpu>(out, [&](int team) { kernel(team, in, from, to); });
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
@@ -72,6 +89,9 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("conv_pool_relu_forward", conv_pool_relu_forward);
   module.def("conv_pool_relu_backward", conv_pool_relu_backward);
   module.def("multiply_spectra", multiply_spectra);
+  module.def("add_shifted_joints", with_shifts<double, fk::cpu::add_shifted_joints>);
+  module.def("pull_shifted", with_shifts<float, fk::cpu::pull_shifted>);
+  module.def("signature", signature);
   module.def("levels", fk::cpu::levels);
   module.def("level", fk::cpu::level);
   module.def("set_level", fk::cpu::set_level);

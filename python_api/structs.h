@@ -5,8 +5,6 @@
 
 namespace fk::bindings {
 
-inline bool flag(py::handle value) { return value.ptr() == Py_True; }
-
 // A field of a Call, which holds the reference.
 #define FK_FIELD(of, field)                                 \
   py::handle(py::getattr(of, [] {                           \

@@ -42,6 +42,8 @@ inline py::object call(py::handle object, py::handle method) {
   return owned(PyObject_CallMethodNoArgs(object.ptr(), method.ptr()));
 }
 
+inline bool flag(py::handle value) { return value.ptr() == Py_True; }
+
 inline int64_t integer(py::handle number) {
   const long long value = PyLong_AsLongLong(number.ptr());
   if (value == -1 && PyErr_Occurred()) throw py::error_already_set();
@@ -122,10 +124,12 @@ inline py::object empty_like(py::handle like) {
   return owned(PyObject_CallOneArg(torch->empty_like.ptr(), like.ptr()));
 }
 
+constexpr int64_t kFewestPooled = 1 << 18;  // elements
+
 // As in fuzzykernels/backends/pool.py, to which it leaves all but the commonest case.
 inline py::object contiguous_like(py::handle like, py::handle dtype, bool may_be_pooled) {
   if (!may_be_pooled && py::getattr(like, torch->dtype).is(dtype) &&
-      call(like, torch->is_contiguous).ptr() == Py_True) {
+      flag(call(like, torch->is_contiguous))) {
     return empty_like(like);
   }
   static const py::handle pool = py::module_::import("fuzzykernels.backends.pool").release();

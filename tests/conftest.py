@@ -17,6 +17,8 @@ pytest.register_assert_rewrite("parity")
 
 from parity.targets import select, thinning  # noqa: E402
 
+from fuzzykernels.losses.dispatch import PASSED  # noqa: E402
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -87,6 +89,12 @@ def read_csv():
             return list(csv.DictReader(file))
 
     return read
+
+
+@pytest.fixture(autouse=True)
+def _no_remembered_calls():
+    """They hold a choice of backend, and tests change what there is to choose from."""
+    PASSED.clear()
 
 
 @pytest.fixture

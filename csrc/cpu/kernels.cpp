@@ -7,6 +7,7 @@
 #include "cpu/mutual_information.h"
 #include "cpu/pair_gradients.h"
 #include "cpu/pair_sums.h"
+#include "cpu/shifts.h"
 #include "cpu/spectra.h"
 #include "cpu/temporal_ensembling.h"
 #include "cpu/window.h"
@@ -29,6 +30,8 @@ extern const Kernels kernels = {scratch_bytes,
                                 WindowSums::scratch_bytes,
                                 sum_windows,
                                 multiply_spectra,
+                                add_shifted_joints,
+                                pull_shifted,
                                 ema,
                                 conv_pool_relu_scratch_bytes,
                                 conv_pool_relu_forward,

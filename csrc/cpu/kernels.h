@@ -55,6 +55,23 @@ struct Spectra {
 // The columns of that product that are summed at once. Each takes 64 bytes of scratch a term.
 constexpr int kSpectralColumns = 5;
 
+// Images whose rows follow each other `pitch` apart, with zeros between and around them, so that a
+// shift is an offset. Of a plane's floats, `length` after the `margin` cover the pixels.
+struct Shifted {
+  const float* partner;
+  int64_t images, classes, plane, margin, length, pitch, radius;
+
+  FK_INLINE int64_t side() const { return 2 * radius + 1; }
+
+  // Where the first pixel's partner lies at the first of a row of shifts.
+  FK_INLINE const float* partner_at(int64_t image, int64_t c, int64_t down) const {
+    return partner + (image * classes + c) * plane + margin + (down - radius) * pitch - radius;
+  }
+};
+
+// `length` is a multiple of this.
+constexpr int64_t kPulledPixels = 96;
+
 // The maps that one pass of a layer's convolution computes.
 constexpr int kConvMaps = 16;
 
@@ -97,6 +114,8 @@ struct Kernels {
   int64_t (*window_scratch_bytes)(const Windows&);
   void (*sum_windows)(const Windows&, int64_t plane, void* scratch);
   void (*multiply_spectra)(const Spectra&, Span frequencies, void* scratch);
+  void (*add_shifted_joints)(const Shifted&, const float* own, double* joints, int64_t task);
+  void (*pull_shifted)(const Shifted&, const float* couplings, float* out, int64_t task);
   void (*ema)(const Ema&, Span rows);
   int64_t (*conv_pool_relu_scratch_bytes)(const ConvPoolRelu&);
   // `by_tap` has the weights as (maps / kConvMaps, 3, 3, channels, kConvMaps).

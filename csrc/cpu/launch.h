@@ -56,6 +56,8 @@ void backward(int threads, const Inputs&, const Backward&);
 }  // namespace divergence
 
 void multiply_spectra(int threads, const Spectra&);
+void add_shifted_joints(int threads, const Shifted&, const float* own, double* joints);
+void pull_shifted(int threads, const Shifted&, const float* couplings, float* out);
 
 // For the trainers, and on the CPU alone.
 void conv_pool_relu_forward(int threads, const ConvPoolRelu&, const float* bias, float* out);

@@ -21,4 +21,14 @@ void multiply_spectra(int threads, const Spectra& of) {
             });
 }
 
+void add_shifted_joints(int threads, const Shifted& in, const float* own, double* joints) {
+  for_tasks(threads, in.side() * in.classes, in.images * in.classes * in.length, 0,
+            [&](int64_t task, void*) { kernels().add_shifted_joints(in, own, joints, task); });
+}
+
+void pull_shifted(int threads, const Shifted& in, const float* couplings, float* out) {
+  for_tasks(threads, in.images * in.length / kPulledPixels, in.images * in.classes * in.length, 0,
+            [&](int64_t task, void*) { kernels().pull_shifted(in, couplings, out, task); });
+}
+
 }  // namespace fk::cpu

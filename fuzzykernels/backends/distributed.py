@@ -49,14 +49,13 @@ def resolved(group: GroupChoice, trains: bool) -> Group:
     return dist.group.WORLD if group == "world" and trains and has_several_processes() else None
 
 
-def require_choice(name: str) -> None:
-    """Refuse to train with no ``group`` where DDP's average would be another loss."""
-    if has_several_processes():
-        raise ValueError(
-            f"{name} is training among {dist.get_world_size()} processes with no group=, and is "
-            'not an average over them. Pass group="world" to train as one large batch, or '
-            'group="local" to use the rows of this process alone'
-        )
+def no_choice(name: str) -> ValueError:
+    """For training with no ``group`` where DDP's average would be another loss."""
+    return ValueError(
+        f"{name} is training among {dist.get_world_size()} processes with no group=, and is "
+        'not an average over them. Pass group="world" to train as one large batch, or '
+        'group="local" to use the rows of this process alone'
+    )
 
 
 def size(group: Group) -> int:

@@ -23,7 +23,7 @@ _STEPS: dict[str, Callable[..., object]] = {
     "backward": lambda call, given: given.gradients,
     "ensemble_update": lambda call: (call.averages, call.counts),
     "window_sums": lambda call, out: out,
-    "ema": lambda *arguments: arguments[-2:],
+    "ema": lambda *arguments: (),
 }
 
 
@@ -40,7 +40,7 @@ def _copied_to_cpu(values: Any) -> Any:
 def _forward(name: str, *arguments: Any) -> Any:
     """None leaves the call to the steps."""
     try:
-        return gpu.kernels(name).forward(*arguments)
+        return None if name in gpu.FAILURES else gpu.kernels(name).forward(*arguments)
     except LaunchError as error:
         gpu.pass_over(name, error)
         return None

@@ -8,7 +8,6 @@ range gives NaN, touches no memory, and its row updates nothing.
 """
 
 import math
-from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol, Self
 
 import torch
@@ -81,13 +80,12 @@ class Call:
     step: Any = 1
     of_logits = update = False
 
-    def __init__(self, fields: Iterable[tuple[str, Any]]) -> None:
-        for field, value in fields:
-            setattr(self, field, value)
-
     def replace(self, **changes: Any) -> Self:
         """A copy with other values in some fields."""
-        return type(self)((vars(self) | changes).items())
+        twin = type(self)()
+        for field, value in (vars(self) | changes).items():
+            setattr(twin, field, value)
+        return twin
 
     @property
     def planes(self) -> bool:
@@ -212,15 +210,16 @@ class Kernels(Protocol):
 
     def ema(
         self,
+        like: Tensor,
         first: Tensor | None,
         second: Tensor | None,
         momentum: float,
         step: int | Tensor,
         backward: bool,
-        first_out: Tensor | None,
-        second_out: Tensor | None,
-    ) -> None:
+        types: tuple[torch.dtype | None, ...],
+    ) -> tuple[Any, Any]:
         """Map matrices (ensemble, values) to (ensemble, target), or their gradients back.
 
-        A missing input is zero, and a missing output is skipped.
+        A missing input is zero. The results are contiguous, with the shape of ``like`` and these
+        two types, and None where there is no type.
         """

@@ -3,6 +3,7 @@
 They are stable at any logit, and autograd differentiates them to any order on any device.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.backends.distributed import Group, kept_local, summed
+from fuzzykernels.backends.reading import is_free_to_read, is_traced
 
 # Of the rows that an equation takes at once: what the caches hold, or what hides a GPU's launches.
 _CPU_ELEMENTS, _GPU_ELEMENTS = 2**18, 2**24
@@ -29,11 +31,21 @@ def widest_type(tensor: Tensor) -> torch.dtype:
     return torch.float32 if tensor.device.type == "mps" else torch.float64
 
 
+def is_finite(tensor: Tensor) -> bool:
+    """Whether it is known to need no guard. On the CPU, a guard costs ten times this test."""
+    return not is_traced() and is_free_to_read(tensor) and math.isfinite(tensor.detach().sum())
+
+
+def guarded(rows: Tensor | None, logits: Tensor) -> Tensor:
+    """Logits whose other rows are finite, so that a gradient of 0 stays 0 through their softmax."""
+    return logits if rows is None or is_finite(logits) else only(rows, logits)
+
+
 def only(rows: Tensor | None, tensor: Tensor) -> Tensor:
     """Zero the other rows. Selecting, unlike multiplying, also stops a NaN."""
     if rows is None:
         return tensor
-    return torch.where(rows.view(-1, *[1] * (tensor.dim() - 1)), tensor, 0)
+    return torch.where(rows.view(*rows.shape, *[1] * (tensor.dim() - rows.dim())), tensor, 0)
 
 
 def pieces(*tensors: Any) -> Iterator[tuple[Any, ...]]:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 Rows = list[dict[str, Any]]
 
-_PLACES = {"batch": 0, "heads": 1, "classes": -1}
+_PLACES = {"batch": 0, "heads": 1, "classes": -1, "long rows": -1}
 
 
 def write_plot(report: dict[str, Any], path: Path) -> None:
@@ -69,8 +69,8 @@ def _rooflines(figure: Figure, report: dict[str, Any]) -> None:
 
 
 def _sweeps(figure: Figure, report: dict[str, Any]) -> None:
-    figure.set_size_inches(14, 7.5)
-    for (top, bottom), (axis, place) in zip(figure.subplots(2, 3).T, _PLACES.items(), strict=True):
+    figure.set_size_inches(16, 7.5)
+    for (top, bottom), (axis, place) in zip(figure.subplots(2, 4).T, _PLACES.items(), strict=True):
         _log_axes(top, f"Over {axis}", axis, "µs, forward + backward")
         _log_axes(bottom, "", axis, "times as fast as eager").axhline(1, color="k")
         for colour, (loss, rows) in enumerate(_by_loss(report["results"]).items()):

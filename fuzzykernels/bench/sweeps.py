@@ -23,12 +23,15 @@ _WITH_PIXELS = {
     "batch": [(batch, 15, 64, 64) for batch in (1, 4, 16)],
     "classes": [(4, classes, 64, 64) for classes in (3, 10, 17, 45)],
 }
+_LONG_ROWS = [(64, classes) for classes in (2048, 16_384, 131_072)]
 _AXES: dict[int, Any] = {2: _WITHOUT_HEADS, 3: _WITH_HEADS, 4: _WITH_PIXELS}
 
 
 def points(loss: str, quick: bool) -> Iterator[tuple[str, Shape]]:
     """The axis that varies, and the shape."""
-    for axis, shapes in _AXES[len(LOSSES[loss].shapes[0])].items():
+    case = LOSSES[loss]
+    long_rows = {} if case.has_joint else {"long rows": [*map(case.fitted, _LONG_ROWS)]}
+    for axis, shapes in (_AXES[len(case.shapes[0])] | long_rows).items():
         yield from ((axis, shape) for shape in shapes[: 2 if quick else None])
 
 

@@ -24,20 +24,22 @@ def _tempered(logits: Tensor, temperature: Weight) -> Tensor:
 
 
 def _rows(call: Call, student: Tensor, teacher: Tensor, mask: Tensor | None) -> Tensor:
-    student, teacher = (reference.only(mask, reference.widened(v)) for v in (student, teacher))
+    student, teacher = (reference.guarded(mask, reference.widened(v)) for v in (student, teacher))
     is_kept = None
     if call.kind == "pseudo_label" or isinstance(call.threshold, Tensor) or call.threshold > 0:
         confidence = teacher.detach().softmax(-1).amax(-1, keepdim=True)
         is_kept = ~(confidence < call.threshold)
-        student = torch.where(is_kept, student, 0)
+        student = reference.guarded(is_kept[..., 0], student)
     student = _tempered(student, call.student_temperature)
     if call.kind == "consistency_mse":
         t = _tempered(teacher, call.temperature).softmax(-1)
         losses = (student.softmax(-1) - t).square().mean(-1)
     elif call.kind == "consistency_kl":
         log_t = _tempered(teacher, call.temperature).log_softmax(-1)
-        t = log_t.exp()
-        losses = (t * torch.where(t == 0, 0, log_t - student.log_softmax(-1))).sum(-1)
+        t, log_ratio = log_t.exp(), log_t - student.log_softmax(-1)
+        if not reference.is_finite(log_ratio):
+            log_ratio = torch.where(t == 0, 0, log_ratio)
+        losses = (t * log_ratio).sum(-1)
     else:
         # The factor is −1, or NaN for a teacher with no softmax.
         picked = student.log_softmax(-1).gather(-1, teacher.argmax(-1, keepdim=True))

@@ -10,12 +10,14 @@ from torch import Tensor
 from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Backward, Call, Forward, Gradients, GradOutputs, Losses
+from fuzzykernels.backends.interface import Call, Forward, Gradients, Losses
 from fuzzykernels.backends.pool import contiguous_like
-from fuzzykernels.losses.dispatch import Loss, checks, dispatch, is_traced
+from fuzzykernels.backends.reading import is_free_to_read, is_traced
+from fuzzykernels.losses.dispatch import Loss, checks, dispatch
 from fuzzykernels.losses.dispatch.arguments import MOMENTUM, Argument
-from fuzzykernels.losses.dispatch.declaration import Results
-from fuzzykernels.losses.dispatch.values import is_free_to_read
+from fuzzykernels.losses.dispatch.declaration import Passed, Results
+
+_FLOAT32 = torch.float32, torch.float32
 
 
 def bias(momentum: float, step: Tensor, dtype: torch.dtype) -> Tensor:
@@ -48,14 +50,11 @@ def _check_step(name: str, step: Any, call: Call, first: str) -> int | Tensor:
     return step.to(torch.int64, memory_format=torch.contiguous_format, copy=True)
 
 
-def _mix(call: Call, backend: str, backward: bool, *tensors: Tensor | None) -> None:
-    """From the first two tensors into the last two, as matrices with a row for each step."""
-    matrices = [
-        t if t is None or t.dim() == 2 else t.flatten(1) if t.dim() > 2 else t.reshape(-1, 1)
-        for t in tensors
-    ]
-    step = call.step if type(call.step) is int else call.step.contiguous()
-    backends.kernels(backend).ema(*matrices[:2], call.momentum, step, backward, *matrices[2:])
+def _matrix(tensor: Tensor | None) -> Tensor | None:
+    """With a row for each count of ``step``."""
+    if tensor is None:
+        return None
+    return tensor.flatten(1) if tensor.dim() > 1 else tensor.reshape(-1, 1)
 
 
 class _Average(Loss):
@@ -71,11 +70,14 @@ class _Average(Loss):
 
     def at_once(self, call: Call, backend: str) -> Forward:
         old, new = call.anchor, call.positive
-        results = contiguous_like(old, torch.float32), contiguous_like(old, torch.float32)
-        _mix(call, backend, False, old, new, *results)
+        x, y = (old, new) if old.dim() == 2 else map(_matrix, (old, new))
+        results = backends.kernels(backend).ema(
+            old, x, y, call.momentum, call.step, False, _FLOAT32
+        )
         return results, (old.dtype, new.dtype), None, None
 
     def in_steps(self, call: Call, backend: str, group: Group) -> Results:
+        call.step = call.step.contiguous()
         return self.at_once(call, backend)[0], call.anchor.new_empty(0), None
 
     def empty_results(self, call: Call, backend: str) -> Results:
@@ -86,19 +88,17 @@ class _Average(Loss):
         rows = torch.zeros(call.anchor.shape[:1] or 1, dtype=torch.int64, device=call.anchor.device)
         return super().traced(call.replace(step=rows + call.step), backend, group)
 
-    def empty_gradients(
-        self, call: Call, saved: Any, grad_outputs: GradOutputs, needed: Sequence[bool]
-    ) -> Gradients:
-        like: Any = grad_outputs[1] if grad_outputs[0] is None else grad_outputs[0]
-        first, second = saved if type(saved) is tuple else (like.dtype, like.dtype)
-        return (
-            contiguous_like(like, first) if needed[0] else None,
-            contiguous_like(like, second) if needed[1] else None,
-            None,
-        )
+    def gradients(self, arguments: Sequence[Any], backend: str, passed: Passed) -> Gradients:
+        (_, _, step, momentum, *_), (saved, _, given, needed, _, _) = arguments, passed
+        like: Any = given[1] if given[0] is None else given[0]
+        x, y = given if like.dim() == 2 else map(_matrix, given)
+        types = saved if type(saved) is tuple else _FLOAT32
+        wanted = types[0] if needed[0] else None, types[1] if needed[1] else None
+        step = step if type(step) is int else step.contiguous()
+        return *backends.kernels(backend).ema(like, x, y, momentum, step, True, wanted), None
 
-    def backward(self, call: Call, backend: str, given: Backward) -> None:
-        _mix(call, backend, True, *given.grad_outputs, *given.gradients[:2])
+    def empty_gradient(self, arguments: Sequence[Any], grad_outputs: list[Tensor]) -> Tensor:
+        return contiguous_like(grad_outputs[0])
 
 
 _VIEWS = Argument("ensemble", "view", field="anchor"), Argument("values", "view", field="positive")
@@ -151,7 +151,7 @@ def ema_update(
     """
     arguments = ensemble, values, step, momentum
     if isinstance(ensemble, Tensor) and ensemble.dim() > 1 and not ensemble.is_contiguous():
-        results = _in_its_layout(_LOSS.call(arguments), backend)
+        results = _in_its_layout(_LOSS.call(*arguments), backend)
     else:
         results = dispatch(_LOSS, arguments, None, backend)
     return results[0], results[1]

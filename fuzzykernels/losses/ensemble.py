@@ -13,8 +13,9 @@ from fuzzykernels.backends import distributed, reference
 from fuzzykernels.backends.distributed import Group, GroupChoice, GroupModule
 from fuzzykernels.backends.interface import IGNORE_INDEX, Backward, Call, Forward, Losses, Weight
 from fuzzykernels.backends.pool import contiguous_like
+from fuzzykernels.backends.reading import is_free_to_read
 from fuzzykernels.losses import ema, temporal_ensembling
-from fuzzykernels.losses.dispatch import Loss, checks, dispatch, values
+from fuzzykernels.losses.dispatch import Loss, checks, dispatch
 from fuzzykernels.losses.dispatch.arguments import (
     IGNORE,
     LABELS,
@@ -68,20 +69,20 @@ def _refuse_recomputation() -> None:
 
 
 @torch.library.custom_op("fuzzykernels::opaque_copy", mutates_args=())
-def _opaque_copy(tensor: Tensor, update: bool = False) -> Tensor:
+def _opaque_copy(tensor: Tensor, update: bool) -> Tensor:
     """Keeps a compiled backward pass from reading its targets again from the updated state."""
     if update:
         _refuse_recomputation()
     return tensor.clone()
 
 
-_opaque_copy.register_fake(lambda tensor, update=False: torch.empty_like(tensor))
+_opaque_copy.register_fake(lambda tensor, update: torch.empty_like(tensor))
 
 
 def _targets(call: Call) -> Tensor:
     """The batch's stored targets. A new sample's target is its own prediction."""
     logits, index, size = call.anchor, call.index, len(call.counts)
-    if values.is_free_to_read(index):
+    if is_free_to_read(index):
         for position in map(int, reference.only(call.mask, index).aminmax()):
             if not 0 <= position < size:
                 raise ValueError(
@@ -134,7 +135,7 @@ def _update(call: Call, samples: Tensor, backend: str, group: Group) -> None:
     if backend == "reference" or _is_wide(call, backend):
         return _update_equation(call)
     backends.kernels(backend).ensemble_update(call)
-    torch._C._increment_version((call.averages, call.counts))  # type: ignore[arg-type]
+    torch._C._increment_version((call.averages, call.counts))
 
 
 # An operator that changes its inputs cannot be differentiated, so the update is its own.
@@ -150,7 +151,7 @@ def _update_operator(
     group: str | None,
 ) -> None:
     _refuse_recomputation()
-    call = _LOSS.call([logits]).replace(averages=averages, counts=counts)
+    call = _LOSS.call(logits).replace(averages=averages, counts=counts)
     call.momentum, call.of_logits = momentum, of_logits
     _update(call, samples.contiguous(), backend, distributed.named(group))
 
@@ -173,15 +174,15 @@ def _equation(call: Call, group: Group) -> Losses:
 class _Step(Loss):
     """Its intermediate is each prediction minus its target, or if it is wide the targets."""
 
-    def trains(self, call: Call) -> bool:
-        return call.update
+    is_average = False
 
-    needs_group = trains
+    def trains(self, call: Call, with_gradients: bool) -> bool:
+        return call.update
 
     def at_once(self, call: Call, backend: str) -> Forward | None:
         forward = super().at_once(call, backend)
         if forward and call.update:
-            torch._C._increment_version((call.averages, call.counts))  # type: ignore[arg-type]
+            torch._C._increment_version((call.averages, call.counts))
         return forward
 
     def empty_intermediate(self, call: Call, backend: str) -> Tensor:
@@ -337,7 +338,7 @@ class TemporalEnsemble(GroupModule):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for name in _STATE:
-            tensor = self._buffers.pop(name) if name in self._buffers else getattr(self, name)
+            tensor: Any = self._buffers.pop(name) if name in self._buffers else getattr(self, name)
             # Processes that were spawned with a module would all write to one memory.
             setattr(self, name, tensor.clone() if tensor.is_cpu and tensor.is_shared() else tensor)
 

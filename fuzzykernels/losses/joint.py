@@ -89,14 +89,11 @@ class JointLoss(Loss):
     alone.
     """
 
-    has_joint = True
+    has_joint, is_average = True, False
 
     def check(self, call: Call) -> None:
         super().check(call)
         check_size(self.views[0].name, call.anchor, call.class_dim)
-
-    def needs_group(self, call: Call) -> bool:
-        return (call.anchor.requires_grad or call.positive.requires_grad) and self.trains(call)
 
     def empty_intermediate(self, call: Call, backend: str) -> Tensor | None:
         anchor = call.anchor

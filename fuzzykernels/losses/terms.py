@@ -33,7 +33,7 @@ def weighted(supervised: Tensor, unsupervised: Tensor, call: Call) -> tuple[Tens
 
 
 def _surprise(from_logits: bool, scores: Tensor, labels: Tensor) -> Tensor:
-    classes, scores = scores.shape[-1], reference.only(labels >= 0, scores)
+    classes, scores = scores.shape[-1], reference.guarded(labels >= 0, scores)
     labels = labels.view(-1, *[1] * (scores.dim() - 1)).expand(*scores.shape[:-1], 1)
     position = labels.clamp(0, classes - 1)
     if from_logits:

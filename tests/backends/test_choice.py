@@ -20,7 +20,7 @@ def on_gpu(elements=100, name="a", classes=10, loss="inverse_cross_entropy"):
     """A call, with all that the choice reads of its tensor."""
     facts = {"dtype": torch.float32, "shape": (2, classes), "numel": lambda: elements}
     like = SimpleNamespace(is_cuda=True, device=torch.device("cuda", 0), **facts)
-    return DECLARED[loss].call([like]).replace(name=name)
+    return DECLARED[loss].call(like).replace(name=name)
 
 
 @pytest.fixture

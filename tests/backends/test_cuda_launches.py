@@ -11,6 +11,7 @@ from parity.targets import Target
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import fuzzykernels as fk
+from fuzzykernels.backends import pool
 from fuzzykernels.bench.cases import LOSSES, TARGET_SHAPES, Case
 from fuzzykernels.losses.dispatch import Loss
 
@@ -58,6 +59,7 @@ def test_launches_of_forward_and_backward(controls, monkeypatch, name, launches)
     # Or the watching itself would send the call through the registered operator.
     monkeypatch.setattr(torch._C, "_len_torch_dispatch_stack", lambda: 0)
     monkeypatch.setattr(Loss, "check_values", lambda *_: None)  # as after a GPU's first call
+    monkeypatch.setattr(pool, "SMALLEST", 2**62)  # which serves the CPU alone
     controls.runs = False
     for shape in [shape for shape in LOSSES[name].shapes if shape[-1] < 1000 and len(shape) < 4]:
         step = Case(name, shape, torch.device("cpu")).fused("cuda")

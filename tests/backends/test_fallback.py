@@ -54,7 +54,7 @@ def machine(monkeypatch):
 
 
 def chosen():
-    return backends.choose("auto", DECLARED["ema_update"].call([torch.zeros(2, 2)]))
+    return backends.choose("auto", DECLARED["ema_update"].call(torch.zeros(2, 2)))
 
 
 @pytest.mark.parametrize("missing", [(), ("cuda",)], ids=["cuda takes over", "the CPU does"])

@@ -53,7 +53,7 @@ def test_the_tiles_of_a_gpu_without_a_joint(loss, rows, classes):
 def test_more_tallies_than_one_load_holds():
     tallies = torch.rand(1100, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     out = tuple(torch.empty(()) for _ in range(3))
-    call = DECLARED["temporal_ensembling_loss"].call([])
+    call = DECLARED["temporal_ensembling_loss"].call()
     kernels.finish(call.replace(supervised_weight=2, unsupervised_weight=3.0), tallies, None, out)
     terms = tallies[:, ::2].sum(0) / tallies[:, 1::2].sum(0)
     exact = torch.stack([2 * terms[0] + 3 * terms[1], *terms])
@@ -73,7 +73,7 @@ def test_the_last_duplicate_that_is_in_range_updates(rows, with_loss):
         if with_loss:
             ensemble(logits, index, labels)
         else:
-            call = DECLARED["TemporalEnsemble"].call([logits]).replace(index=index, momentum=0.6)
+            call = DECLARED["TemporalEnsemble"].call(logits).replace(index=index, momentum=0.6)
             kernels.ensemble_update(
                 call.replace(averages=ensemble.averages, counts=ensemble.counts)
             )
@@ -120,7 +120,7 @@ def test_launches_of_forward_and_backward(name, shape, launches):
         step()
     assert run.call_count == launches
     operators = {event.name for event in profile.function_events if "aten::" in event.name}
-    views = {"aten::detach", "aten::flatten", "aten::resolve_neg"}
+    views = {"aten::detach", "aten::flatten", "aten::resolve_neg", "aten::to"}
     assert {name for name in operators if "empty" not in name} <= views
 
 

@@ -139,12 +139,12 @@ def branches():
 
     def floored():
         tallies, joints = torch.zeros(1, 4, dtype=torch.float64), torch.zeros(1, 1, 2, 2)
-        call = DECLARED["mutual_information_loss"].call([]).replace(log_floor=1e-3)
+        call = DECLARED["mutual_information_loss"].call().replace(log_floor=1e-3)
         gpu.triton_kernels().finish(call, tallies, joints, (torch.zeros(()),))
 
     def update_alone():
         counts, index = torch.zeros(1, dtype=torch.int64), torch.zeros(300, dtype=torch.int64)
-        call = DECLARED["TemporalEnsemble"].call([torch.zeros(300, 2)])
+        call = DECLARED["TemporalEnsemble"].call(torch.zeros(300, 2))
         state = {"index": index, "averages": torch.zeros(1, 2), "counts": counts}
         gpu.triton_kernels().ensemble_update(call.replace(**state))
 

@@ -151,7 +151,7 @@ def test_the_average_of_matrices(target, layout, used):
 def test_no_gradient_is_computed_where_none_is_needed(target, needed):
     p, q = (torch.zeros(3, 4, device=target.device, requires_grad=need) for need in needed)
     forward = backends.kernels(target.backend).forward
-    call = DECLARED["inverse_cross_entropy"].call([p, q])
+    call = DECLARED["inverse_cross_entropy"].call(p, q)
     *_, gradients = forward(call, True)
     written = [gradient is not None for gradient in gradients or [None] * 3]
     assert written == [needed[0], False, needed[1]]

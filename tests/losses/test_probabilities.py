@@ -121,7 +121,7 @@ def test_a_gpu_is_looked_at_once_for_each_loss_and_never_in_a_capture(monkeypatc
     monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: 0)
 
     def look(label, teacher):
-        DECLARED[label].check_values(DECLARED[label].call([logits[: len(teacher)], teacher]))
+        DECLARED[label].check_values(DECLARED[label].call(logits[: len(teacher)], teacher))
 
     look("consistency_loss-kl", wrong)
     is_capturing.return_value = False

@@ -14,10 +14,19 @@ from parity.tolerances import assert_same, assert_within
 
 import fuzzykernels as fk
 from fuzzykernels.bench import peers
-from fuzzykernels.losses.mutual_information import shifts
+from fuzzykernels.losses.mutual_information import correlations, shifts
 
 REFERENCE = Target("reference", "reference")
-both_forms = pytest.mark.parametrize("per_shift", [False, True], ids=["one joint", "per shift"])
+
+
+@pytest.fixture(params=["one joint", "per shift", "transformed"])
+def per_shift(request, monkeypatch):
+    """On the CPU, a joint for each shift is found by plain sums or by transforms."""
+    target = request.getfixturevalue("target") if "target" in request.fixturenames else REFERENCE
+    if request.param == "transformed" and target.backend != "cpu":
+        pytest.skip("it has no other way")
+    monkeypatch.setattr(correlations, "_PRODUCT_TIME", 1e9 * (request.param == "transformed"))
+    return request.param != "one joint"
 
 
 def images(target, shape, spread=2.0, dtype=torch.float32):
@@ -54,7 +63,6 @@ def check(target, views, radius, per_shift, mask=None, from_logits=True, weight=
         assert_within(gradient, bound, "a gradient")
 
 
-@both_forms
 def test_agrees_with_the_oracle(target, per_shift):
     def agrees(shape, radius, spread, dtype, layout, counted, from_logits, weight):
         views, mask = images(target, shape, spread, dtype), None
@@ -89,14 +97,12 @@ def test_agrees_with_the_oracle(target, per_shift):
     )
 
 
-@both_forms
 @pytest.mark.parametrize("spread", [2.0, 30.0, 300.0])
 def test_confident_predictions_at_the_published_radius(target, per_shift, spread):
     shape = (2, 6, 41, 70) if target.max_elements > 2**12 else (1, 4, 24, 26)
     check(target, images(target, shape, spread), 10, per_shift)
 
 
-@both_forms
 @pytest.mark.parametrize(
     ("shape", "radius"), [((1, 128, 5, 9), 1), ((1, 2, 3, 600), 4), ((1, 2, 150, 5), 4)]
 )
@@ -113,14 +119,13 @@ def test_the_largest_radius(target):
     torch.testing.assert_close(*results, rtol=1e-4, atol=1e-8)
 
 
-def test_images_are_transformed_a_few_at_a_time(target, monkeypatch):
+def test_images_are_taken_a_few_at_a_time(target, per_shift, monkeypatch):
     for name in ("_CPU_ELEMENTS", "_GPU_ELEMENTS"):
         monkeypatch.setattr(shifts, name, 2 * 3 * 6 * 7)
     views = images(target, (5, 3, 6, 7))
-    check(target, views, 2, True, views[0][:, 0] > -1)
+    check(target, views, 2, per_shift, views[0][:, 0] > -1)
 
 
-@both_forms
 def test_the_oracle_and_the_reference_are_the_published_convolution(per_shift):
     views = images(REFERENCE, (2, 5, 24, 31), 30.0, torch.float64)
     mask = torch.ones(2, 24, 31, dtype=torch.bool)
@@ -134,7 +139,6 @@ def test_the_oracle_and_the_reference_are_the_published_convolution(per_shift):
         torch.testing.assert_close(differentiate(function, views), published, rtol=1e-7, atol=1e-12)
 
 
-@both_forms
 def test_each_view_is_differentiable_alone_and_twice(target, per_shift):
     views, call = images(target, (2, 3, 6, 7)), fused(target, radius=2, per_shift=per_shift)
     _, together = differentiate(call, views, lambda outputs: [target.tensor(1.0)])
@@ -146,7 +150,6 @@ def test_each_view_is_differentiable_alone_and_twice(target, per_shift):
             assert_same(alone, together[position])
 
 
-@both_forms
 def test_nan_in_gives_nan_out(target, per_shift):
     for position in range(2):
         views = images(target, (2, 3, 6, 7))
@@ -154,14 +157,12 @@ def test_nan_in_gives_nan_out(target, per_shift):
         assert fused(target, radius=1, per_shift=per_shift)(*views)[0].isnan()
 
 
-@both_forms
 def test_autocast_changes_nothing(target, per_shift):
     with torch.autocast(target.device, torch.bfloat16):
         check(target, images(target, (2, 3, 6, 7), dtype=torch.bfloat16), 2, per_shift)
 
 
 @pytest.mark.traces
-@both_forms
 def test_compiles_as_one_graph(target, per_shift):
     def compiled(call):
         return torch.compile(call, fullgraph=True, backend="aot_eager")
@@ -170,7 +171,6 @@ def test_compiles_as_one_graph(target, per_shift):
     torch.compiler.reset()
 
 
-@both_forms
 def test_micro_batches_give_the_whole_batchs_gradient(target, per_shift):
     torch.manual_seed(0)
     model, (x, y) = torch.nn.Conv2d(3, 4, 1).to(target.device), images(target, (4, 3, 6, 7))

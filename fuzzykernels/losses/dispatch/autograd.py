@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from fuzzykernels.backends.interface import Backward, Call, Gradients, GradOutputs
+from fuzzykernels.backends import distributed
+from fuzzykernels.backends.interface import Call, Gradients, GradOutputs
 
 if TYPE_CHECKING:
     from fuzzykernels.losses.dispatch.declaration import Loss
@@ -46,24 +47,15 @@ def make_saveable(loss: "Loss", call: Call) -> None:
                 setattr(call, field, tensor.clone())
 
 
-def contiguous_rows(loss: "Loss", arguments: Sequence[Any]) -> list[Any]:
-    """A loss's arguments, with those that kernels take as contiguous made so again."""
-    return [
-        value.contiguous() if each.role in ("rows", "classes") and value is not None else value
-        for each, value in zip(loss.arguments, arguments, strict=False)
-    ]
-
-
 def layouts(tensors: Sequence[Tensor | None]) -> list[Any]:
     """What the kernels take on trust about saved tensors."""
     return [None if t is None else (t.shape, t.dtype, t.get_device()) for t in tensors]
 
 
-def unchanged(ctx: Any) -> tuple[Any, ...]:
+def unchanged(tensors: tuple[Any, ...], before: list[Any]) -> tuple[Any, ...]:
     """The saved tensors, unless a hook or an assignment to ``.data`` has changed one."""
-    tensors = ctx.saved_tensors
-    if (now := layouts(tensors)) != ctx.layouts:
-        had, has = next(pair for pair in zip(ctx.layouts, now, strict=True) if pair[0] != pair[1])
+    if (now := layouts(tensors)) != before:
+        had, has = next(pair for pair in zip(before, now, strict=True) if pair[0] != pair[1])
         raise RuntimeError(
             f"a tensor of the loss had the shape, type and device {had} but has {has} in "
             "backward(); leave its .data alone, and let saved_tensors_hooks return what they got"
@@ -71,79 +63,57 @@ def unchanged(ctx: Any) -> tuple[Any, ...]:
     return tensors
 
 
-def gradients_of(
-    loss: "Loss",
-    arguments: Sequence[Any],
-    backend: str,
-    saved: Any,
-    intermediate: Tensor | None,
-    grad_outputs: GradOutputs,
-    needed: Sequence[bool],
-    precomputed: Gradients | None,
-    scale: int,
-) -> Gradients:
-    """The backward pass. A hook or a compiler may have given what was saved other strides."""
-    call = loss.call(contiguous_rows(loss, arguments))
-    intermediate = None if intermediate is None else intermediate.contiguous()
-    # A negation can be pending, and kernels read memory.
-    grad_outputs = tuple([None if each is None else each.resolve_neg() for each in grad_outputs])
-    gradients = precomputed or loss.empty_gradients(call, saved, grad_outputs, needed)
-    given = Backward(saved, intermediate, grad_outputs, gradients, precomputed is not None, scale)
-    loss.backward(call, backend, given)
-    return gradients
-
-
 class _FusedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, made: tuple[Any, ...], *views: Tensor | None) -> Any:
-        loss, arguments, known, backend, scale, (losses, saved, intermediate, ctx.gradients) = made
-        tensors = arguments[: loss.saved]
-        ctx.save_for_backward(*tensors, intermediate)
+        loss, arguments, backend, known, group, (losses, saved, intermediate, ctx.gradients) = made
+        if intermediate is not None:
+            ctx.save_for_backward(*arguments[: loss.saved], intermediate)
+            known = known + layouts([intermediate])
+        elif loss.saved:
+            ctx.save_for_backward(*arguments[: loss.saved])
         ctx.set_materialize_grads(False)
-        ctx.layouts = (known or layouts(tensors)) + layouts([intermediate])
-        ctx.made = loss, arguments[loss.tensors :], backend, scale, saved
+        ctx.made = backend, loss, arguments[loss.tensors :], known, group, saved
         return losses
 
     @staticmethod
-    def backward(ctx: Any, *grad_outputs: Tensor | None) -> Any:
+    def backward(ctx: Any, first: Any, *others: Tensor | None) -> Any:
         refuse_second_derivative()
         # Handed over for good, so that autograd need not copy them. A second call finds an empty
         # tuple, and computes them anew.
-        gradients = ctx.gradients
-        ctx.gradients = gradients and ()
-        if grad_outputs[0] is None and all(each is None for each in grad_outputs):
-            return None, None, None, None
-        # On the host, precomputed gradients are scaled. On a GPU, a kernel sees if they are right.
-        find = _scaled if gradients is not None and ctx.made[2] == "cpu" else _computed
+        if gradients := ctx.gradients:
+            ctx.gradients = ()
         try:
-            return None, *find(ctx, grad_outputs, gradients or None)
+            # The host scales precomputed gradients. On a GPU, a kernel sees if they are right.
+            is_scaled = gradients is not None and first is not None and ctx.made[0] == "cpu"
+            if is_scaled and (not others or (others[0] is None and others[1] is None)):
+                scale = first.item()
+                if scale == 1 and gradients:
+                    return None, *gradients
+                # A product with 0 or infinity would turn infinities or zeros into NaN.
+                if scale != 0 and math.isfinite(scale):
+                    gradients = gradients or _computed(ctx, (torch.ones_like(first), *others), None)
+                    torch._foreach_mul_([each for each in gradients if each is not None], scale)
+                    return None, *gradients
+            return None, *_computed(ctx, (first, *others), gradients or None)
         except RuntimeError:
-            refuse_batched(grad_outputs)
+            refuse_batched((first, *others))
             raise
 
 
-def _scaled(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
-    first, others = grad_outputs[0], grad_outputs[1:]
-    if first is None or (others and (others[0] is not None or others[1] is not None)):
-        return _computed(ctx, grad_outputs, precomputed)
-    scale = first.item()
-    # A product with 0 or infinity would turn infinities or zeros into NaN.
-    if scale == 0 or not math.isfinite(scale):
-        return _computed(ctx, grad_outputs, precomputed)
-    gradients = precomputed or _computed(ctx, (torch.ones_like(first), *others), None)
-    if scale != 1:
-        torch._foreach_mul_([each for each in gradients if each is not None], scale)
-    return gradients
-
-
 def _computed(ctx: Any, grad_outputs: GradOutputs, precomputed: Gradients | None) -> Gradients:
-    loss, constants, backend, scale, saved = ctx.made
-    *tensors, intermediate = unchanged(ctx)
-    arguments = *tensors, *[None] * (loss.tensors - loss.saved), *constants
-    needed = ctx.needs_input_grad[1:]
-    return gradients_of(
-        loss, arguments, backend, saved, intermediate, grad_outputs, needed, precomputed, scale
-    )
+    backend, loss, constants, known, group, saved = ctx.made
+    if grad_outputs[0] is None and all(each is None for each in grad_outputs):
+        return None, None, None
+    for each in grad_outputs:
+        if each is not None and each.is_neg():  # A negation is pending, and kernels read memory.
+            grad_outputs = tuple(g if g is None else g.resolve_neg() for g in grad_outputs)
+    tensors = unchanged(ctx.saved_tensors, known) if known else ()
+    intermediate = tensors[-1] if len(tensors) > loss.saved else None
+    arguments = tensors[: loss.saved] + (None,) * (loss.tensors - loss.saved) + constants
+    scale = 1 if group is None else distributed.size(group)
+    passed = saved, intermediate, grad_outputs, ctx.needs_input_grad[1:], precomputed, scale
+    return loss.gradients(arguments, backend, passed)
 
 
 # Function.apply less its handling of torch.func, which never gets here and takes 3 µs.

@@ -4,6 +4,7 @@ Its checks, its operators, its module, its benchmark and its place in the parity
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import make_dataclass
 from typing import Any
 
 import torch
@@ -22,12 +23,16 @@ from fuzzykernels.backends.interface import (
     Losses,
 )
 from fuzzykernels.backends.pool import contiguous_like
+from fuzzykernels.backends.reading import is_readable
 from fuzzykernels.losses.dispatch import checks, operator, values
 from fuzzykernels.losses.dispatch.arguments import Argument
 
 Equation = Callable[[Call, Group], Losses]
 # The losses, `saved` and `intermediate`.
 Results = tuple[Losses, Tensor, Tensor | None]
+# To a backward pass: `saved`, `intermediate`, the results' gradients, which views need one, any
+# that the forward pass has written, and the number of processes.
+Passed = tuple[Any, Tensor | None, GradOutputs, Sequence[bool], Gradients | None, int]
 
 # Every loss, by its name and its variant's, as in "consistency_loss-kl".
 DECLARED: dict[str, "Loss"] = {}
@@ -47,6 +52,8 @@ class Loss:
     """
 
     has_joint = False
+    is_average = True
+    """Whether the mean of the processes' losses stands for the loss of their whole batch."""
     outputs = 1
     saved_roles: tuple[str, ...] = ("view", "scores", "rows", "classes")
     """Of the arguments that autograd keeps for the backward pass."""
@@ -68,7 +75,10 @@ class Loss:
         self.arguments = [each._replace(field=each.field or each.name) for each in arguments]
         self.fields = tuple(each.field for each in self.arguments)
         self.views = [each for each in self.arguments if each.role == "view"]
-        roles = [each.role for each in self.arguments]
+        self._contiguous = [
+            each.field for each in self.arguments if each.role in ("rows", "classes", "state")
+        ]
+        roles: list[str] = [each.role for each in self.arguments]
         # Where the saved tensors end, the other tensors, and the numbers.
         self.saved = sum(map(roles.count, self.saved_roles))
         self.tensors = sum(map(roles.count, (*Loss.saved_roles, "state")))
@@ -80,17 +90,23 @@ class Loss:
             "has_total": has_total,
             "has_joint": self.has_joint,
         }
-        self._call_type: type[Call] = type(Call.__name__, (Call,), constants)
-        # The signatures of calls that passed `check` as they were.
-        self.passed: dict[object, list[Any]] = {}
+        fields = [(field, Any, getattr(Call, field, None)) for field in self.fields]
+        # From the values of its arguments. Those left out at the end have their defaults.
+        self.call: Callable[..., Call] = make_dataclass(
+            Call.__name__, fields, bases=(Call,), namespace=constants, eq=False
+        )
         self._has_looked = False
         self.label = "-".join([name, *self.variant.values()])
         self.operator = operator.register(self)
         DECLARED[self.label] = self
 
-    def call(self, arguments: Sequence[Any]) -> Call:
-        """These values of its arguments, by their fields."""
-        return self._call_type(zip(self.fields, arguments, strict=False))
+    def restored(self, arguments: Sequence[Any]) -> Call:
+        """``call`` for checked arguments whose strides a hook or a compiler may have changed."""
+        call = self.call(*arguments[: len(self.fields)])
+        for field in self._contiguous:
+            if (tensor := getattr(call, field)) is not None:
+                setattr(call, field, tensor.contiguous())
+        return call
 
     def values_of(self, call: Call) -> tuple[Any, ...]:
         """The inverse of ``call``."""
@@ -116,19 +132,15 @@ class Loss:
         is_free = call.anchor.is_cpu
         if not is_free and (self._has_looked or not values.can_tell(call)):
             return
-        if values.is_readable(call.anchor):
+        if is_readable(call.anchor):
             for each in self.arguments:
                 if each.check_values and isinstance(given := getattr(call, each.field), Tensor):
                     each.check_values(each.name, given, call)
             self._has_looked |= not is_free
 
-    def trains(self, call: Call) -> bool:
+    def trains(self, call: Call, with_gradients: bool) -> bool:
         """Whether the call is a step of training, in which all processes take part."""
-        return torch.is_grad_enabled()
-
-    def needs_group(self, call: Call) -> bool:
-        """Whether several processes would each train on something else than their batch's loss."""
-        return False
+        return with_gradients
 
     def at_once(self, call: Call, backend: str) -> Forward | None:
         """The forward pass in one call of the kernels, or None to leave it to ``in_steps``."""
@@ -161,6 +173,16 @@ class Loss:
         """The losses through its registered operator."""
         return operator.call(self, call, backend, group)
 
+    def gradients(self, arguments: Sequence[Any], backend: str, passed: Passed) -> Gradients:
+        """The backward pass, in which the arguments that were not saved are None."""
+        saved, intermediate, grad_outputs, needed, precomputed, scale = passed
+        call = self.restored(arguments)
+        intermediate = None if intermediate is None else intermediate.contiguous()
+        room = precomputed or tuple([contiguous_like(call.anchor) if n else None for n in needed])
+        given = Backward(saved, intermediate, grad_outputs, room, precomputed is not None, scale)
+        self.backward(call, backend, given)
+        return room
+
     def backward(self, call: Call, backend: str, given: Backward) -> None:
         """Fill ``given.gradients``."""
         backends.kernels(backend).backward(call, given)
@@ -174,8 +196,6 @@ class Loss:
         saved = call.anchor.new_empty(SAVED_HEADER, dtype=torch.float32)
         return call.empty_losses(), saved, self.empty_intermediate(call, backend)
 
-    def empty_gradients(
-        self, call: Call, saved: Any, grad_outputs: GradOutputs, needed: Sequence[bool]
-    ) -> Gradients:
-        """Room for the gradients of those views that need one."""
-        return tuple([contiguous_like(call.anchor) if need else None for need in needed])
+    def empty_gradient(self, arguments: Sequence[Any], grad_outputs: list[Tensor]) -> Tensor:
+        """A tensor like each of ``gradients``, for a tracer."""
+        return contiguous_like(arguments[0])

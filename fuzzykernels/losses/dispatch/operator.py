@@ -33,20 +33,16 @@ def register(loss: "Loss") -> Any:
 
     def forward(*arguments: Any) -> list[Tensor]:
         backend, group = arguments[count:]
-        # A traced graph drops a `contiguous()` that its example did not need.
-        call = loss.call(autograd.contiguous_rows(loss, arguments))
-        return listed(*loss.in_steps(call, backend, distributed.named(group)))
+        return listed(*loss.in_steps(loss.restored(arguments), backend, distributed.named(group)))
 
     def backward(*arguments: Any) -> list[Tensor]:
         backend, saved, intermediate, grad_outputs, needed, scale = arguments[count:]
         passed = saved.contiguous(), intermediate, tuple(grad_outputs), needed, None, scale
-        found = autograd.gradients_of(loss, arguments, backend, *passed)
-        return [each for each in found if each is not None]
+        return [each for each in loss.gradients(arguments, backend, passed) if each is not None]
 
     def fake_backward(*arguments: Any) -> list[Tensor]:
-        _, saved, _, grad_outputs, needed, _ = arguments[count:]
-        room = loss.empty_gradients(loss.call(arguments), saved, grad_outputs, needed)
-        return [each for each in room if each is not None]
+        grad_outputs, needed, _ = arguments[-3:]
+        return [loss.empty_gradient(arguments, grad_outputs) for need in needed if need]
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
         read = [inputs[n] if n in read_backward else None for n in range(loss.numbers)]
@@ -60,7 +56,7 @@ def register(loss: "Loss") -> Any:
     def differentiate(ctx: Any, grad_outputs: list[Tensor]) -> tuple[Tensor | None, ...]:
         autograd.refuse_second_derivative()
         autograd.refuse_batched(tuple(grad_outputs))
-        *read, saved, intermediate = autograd.unchanged(ctx)
+        *read, saved, intermediate = autograd.unchanged(ctx.saved_tensors, ctx.layouts)
         needed = [n in views and ctx.needs_input_grad[views.index(n)] for n in range(3)]
         passed = saved, intermediate, grad_outputs[: loss.outputs], needed, ctx.scale
         found = iter(backward_operator(*read, *ctx.options, *passed))
@@ -74,7 +70,9 @@ def register(loss: "Loss") -> Any:
     forward_operator = define(name, forward, "str? group")
     backward_operator = define(f"{name}_backward", backward, given)
     forward_operator.register_fake(
-        lambda *arguments: listed(*loss.empty_results(loss.call(arguments), arguments[count]))
+        lambda *arguments: listed(
+            *loss.empty_results(loss.call(*arguments[:count]), arguments[count])
+        )
     )
     backward_operator.register_fake(fake_backward)
     forward_operator.register_autograd(differentiate, setup_context=save)

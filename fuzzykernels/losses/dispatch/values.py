@@ -4,29 +4,10 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.backends.interface import Call
+from fuzzykernels.backends.reading import is_free_to_read
 
 # So many rows are looked at, of which so many must tell. csrc/cpu/values.h repeats the second.
 _SAMPLED_ROWS, _TELLING_ROWS = 16, 4
-
-
-def is_readable(tensor: Tensor) -> bool:
-    """Whether it has values that the host may wait for."""
-    return not (
-        torch.compiler.is_compiling()
-        or tensor.numel() == 0
-        or tensor.is_meta
-        or torch._C._are_functorch_transforms_active()
-        or isinstance(tensor, torch._subclasses.FakeTensor)
-        or (tensor.is_cuda and _may_not_wait())
-    )
-
-
-def _may_not_wait() -> bool:
-    return torch.cuda.is_current_stream_capturing() or torch.cuda.get_sync_debug_mode() != 0
-
-
-def is_free_to_read(tensor: Tensor) -> bool:
-    return tensor.is_cpu and is_readable(tensor)
 
 
 def has_negative(tensor: Tensor, mask: Tensor | None = None, planes: bool = False) -> bool:

@@ -1,8 +1,9 @@
-"""The joint of every shift, and its gradient, as products of torch's Fourier transforms.
+"""The joint of every shift, and its gradient, as plain sums or through torch's Fourier transforms.
 
-Images are cut into overlapping tiles, so the spectra stay small in images of any size. A
-transform's error is a share of the largest entry, which in float32 would swamp the small entries
-whose logarithms the loss takes. So the joints are found in float64, and the gradients in float32.
+For the transforms, images are cut into overlapping tiles, so the spectra stay small in images of
+any size. A transform's error is a share of the largest entry, which in float32 would swamp the
+small entries whose logarithms the loss takes. So the joints are found in float64, and the gradients
+in float32.
 """
 
 import math
@@ -18,6 +19,18 @@ from fuzzykernels.losses.joint import ieee_products
 
 # Lengths that transform quickly.
 _SIZES = (16, 32, 48, 64, 84, 96, 128, 192, 256)
+# Of a product in the forward pass with its two in the backward one, in nanoseconds.
+_PRODUCT_TIME = 0.03
+
+
+def without_noise(joints: Tensor, scale: Tensor) -> Tensor:
+    """Joints from a Fourier transform, whose error is a share of ``scale``, the views' mass.
+
+    A shift that pairs no pixels holds that error alone, which normalising would blow up.
+    """
+    is_empty = joints.sum((-2, -1), keepdim=True) < 4096 * torch.finfo(joints.dtype).eps * scale
+    # Raised to 0 as a constant, since an entry near 0 still has its gradient.
+    return (joints - joints.detach().clamp(max=0)).masked_fill(is_empty, 0)
 
 
 class _Axis(NamedTuple):
@@ -39,7 +52,47 @@ class _Axis(NamedTuple):
         return min(axes, key=lambda axis: axis.size**2 * (4 * axis.tiles**2 + classes / 2))
 
 
-class Correlations:
+class _Sums:
+    """As ``_Transforms``, on the CPU's kernels. csrc/cpu/kernels.h describes the layout."""
+
+    _RUN = 96
+
+    def __init__(self, like: Tensor, radius: int) -> None:
+        self.radius, (self.classes, self.height, self.width) = radius, like.shape[1:]
+        pitch = self.width + radius
+        self.margin, self.length = (
+            -(-size // self._RUN) * self._RUN
+            for size in (radius * (pitch + 1), self.height * pitch)
+        )
+        self.layout = self.margin, self.length, pitch, radius
+
+    def _pixels(self, flat: Tensor) -> Tensor:
+        rows = flat[..., : self.height * self.layout[2]].unflatten(-1, (self.height, -1))
+        return rows[..., : self.width]
+
+    def _padded(self, planes: Tensor) -> Tensor:
+        flat = planes.new_zeros((*planes.shape[:-2], 2 * self.margin + self.length + 16))
+        self._pixels(flat[..., self.margin :]).copy_(planes)
+        return flat
+
+    def joints(self, pieces: Iterable[Tensor]) -> Tensor:
+        shape = (2 * self.radius + 1) ** 2, self.classes, self.classes
+        total = torch.zeros(shape, dtype=torch.float64, device="cpu")
+        for p, q in map(self._padded, pieces):
+            native.cpu_module.add_shifted_joints(q, self.layout, p, total)
+        return total
+
+    def prepared(self, couplings: Tensor) -> Tensor:
+        return couplings
+
+    def pull(self, partner: Tensor, couplings: Tensor, ahead: bool) -> Tensor:
+        out = partner.new_empty((*partner.shape[:2], self.length))
+        couplings = couplings if ahead else couplings.flip(0)
+        native.cpu_module.pull_shifted(self._padded(partner), self.layout, couplings, out)
+        return self._pixels(out).contiguous()
+
+
+class _Transforms:
     """For images like ``like``, which is ``(images, classes, height, width)``."""
 
     def __init__(self, like: Tensor, radius: int, backend: str) -> None:
@@ -48,8 +101,8 @@ class Correlations:
         self.size = self.down.size, self.across.size
         self._buffers: dict[tuple[int, bool], tuple[Tensor, Tensor]] = {}
 
-    def joints(self, pieces: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-        """``(shifts, classes, classes)`` from pairs of p and q, and their sums' geometric mean."""
+    def joints(self, pieces: Iterable[Tensor]) -> Tensor:
+        """``(shifts, classes, classes)`` from pairs of p and q."""
         total, masses = None, []
         for piece in pieces:
             p, q = piece
@@ -61,10 +114,11 @@ class Correlations:
         # One axis at a time, since only `side` rows of the first transform are needed.
         rows = torch.fft.ifft(total.unflatten(2, (self.size[0], -1)), dim=2)[:, :, :side]
         joints = torch.fft.irfft(rows, self.size[1])[..., :side]
-        return joints.flatten(2).permute(2, 0, 1), torch.stack(masses).sum(0).sqrt().prod()
+        scale = torch.stack(masses).sum(0).sqrt().prod()
+        return without_noise(joints.flatten(2).permute(2, 0, 1), scale)
 
-    def spectra_of(self, couplings: Tensor) -> Tensor:
-        """Of ``(shifts, classes, classes)``, with the shift of 0 at the origin.
+    def prepared(self, couplings: Tensor) -> Tensor:
+        """The spectra of ``(shifts, classes, classes)``, with the shift of 0 at the origin.
 
         They hold the inverse transform's scale, which saves ``pull`` a pass.
         """
@@ -120,3 +174,13 @@ class Correlations:
         with ieee_products(left):
             out = torch.einsum("ijf,jkf->ikf", left.conj() if conjugate else left, right)
         return out if total is None else total.add_(out)
+
+
+def correlations_for(like: Tensor, radius: int, backend: str) -> _Sums | _Transforms:
+    """The quicker way for these images, by times in nanoseconds that were fitted on two cores."""
+    images, classes, height, width = like.shape
+    products = (2 * radius + 1) ** 2 * images * height * (width + radius) * classes**2
+    transforms = 40 * like.numel() + 100_000 * classes**2 + 2e6
+    if backend == "cpu" and _PRODUCT_TIME * products < transforms:
+        return _Sums(like, radius)
+    return _Transforms(like, radius, backend)

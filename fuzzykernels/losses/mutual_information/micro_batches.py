@@ -148,8 +148,8 @@ def micro_batched_mutual_information_loss(
     """
     module = _unwrapped(model)
     checks.reduction(reduction)
-    if group is None and torch.is_grad_enabled():
-        distributed.require_choice("micro_batched_mutual_information_loss")
+    if group is None and torch.is_grad_enabled() and distributed.has_several_processes():
+        raise distributed.no_choice("micro_batched_mutual_information_loss")
     group = distributed.resolved(group, torch.is_grad_enabled())
     backends.check_name(backend)
     if isinstance(micro_batches, Tensor):

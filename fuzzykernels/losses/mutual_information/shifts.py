@@ -19,7 +19,7 @@ from fuzzykernels.backends.interface import SAVED_HEADER, Backward, Call, Forwar
 from fuzzykernels.backends.pool import contiguous_like
 from fuzzykernels.losses.dispatch import checks
 from fuzzykernels.losses.dispatch.arguments import Argument
-from fuzzykernels.losses.mutual_information.correlations import Correlations
+from fuzzykernels.losses.mutual_information.correlations import correlations_for, without_noise
 
 _LARGEST_RADIUS = 64
 # Of the joints of all shifts, whose spectra take many times their size.
@@ -56,16 +56,6 @@ ARGUMENTS = (
 )
 
 
-def _without_noise(joints: Tensor, scale: Tensor) -> Tensor:
-    """Joints from a Fourier transform, whose error is a share of ``scale``, the views' mass.
-
-    A shift that pairs no pixels holds that error alone, which normalising would blow up.
-    """
-    is_empty = joints.sum((-2, -1), keepdim=True) < 4096 * torch.finfo(joints.dtype).eps * scale
-    # Raised to 0 as a constant, since an entry near 0 still has its gradient.
-    return (joints - joints.detach().clamp(max=0)).masked_fill(is_empty, 0)
-
-
 def equation(call: Call, group: Group) -> Tensor:
     """J + Jᵀ with J(u) = Σ p[pixel]·q[pixel + u]ᵀ: summed over the shifts u, or one for each."""
 
@@ -88,7 +78,7 @@ def equation(call: Call, group: Group) -> Tensor:
         spectra = torch.fft.rfft2(p, size).conj(), torch.fft.rfft2(q)
         joint = torch.fft.irfft2(torch.einsum("nihw,njhw->ijhw", *spectra), size)
         joint = joint[..., :side, :side].flatten(2).permute(2, 0, 1)
-        joint = _without_noise(joint, (p.sum() * q.sum()).detach().sqrt())
+        joint = without_noise(joint, (p.sum() * q.sum()).detach().sqrt())
     joint = summed(joint, group)
     return joint + joint.mT
 
@@ -151,8 +141,8 @@ def sums(call: Call, backend: str) -> tuple[Tensor, Tensor | None]:
         return backends.kernels(backend).sums(paired, None, None)
     joints = anchor.new_zeros(shape, dtype=torch.float32)
     if anchor.numel():
-        correlations = Correlations(anchor, call.radius, backend)
-        found = _without_noise(*correlations.joints(piece for *_, piece in _pieces(call, backend)))
+        correlations = correlations_for(anchor, call.radius, backend)
+        found = correlations.joints(piece for *_, piece in _pieces(call, backend))
         joints.copy_(found + found.mT).div_(2)
     return anchor.new_zeros((1, 4), dtype=torch.float64), joints.view(1, -1, *shape[-2:])
 
@@ -173,14 +163,14 @@ def _backward(call: Call, backend: str, given: Backward) -> None:
 
 
 def _backward_per_shift(call: Call, backend: str, given: Backward) -> None:
-    correlations = Correlations(call.anchor, call.radius, backend)
-    spectra = correlations.spectra_of(given.saved[SAVED_HEADER:].view(call.joint_shape))
+    correlations = correlations_for(call.anchor, call.radius, backend)
+    couplings = correlations.prepared(given.saved[SAVED_HEADER:].view(call.joint_shape))
     for images, planes, probabilities in _pieces(call, backend):
         gradients = [None if each is None else each[images].flatten(2) for each in given.gradients]
         by_p, by_q = (
             None
             if gradients[view] is None
-            else correlations.pull(probabilities[1 - view], spectra, ahead=view == 0).flatten(2)
+            else correlations.pull(probabilities[1 - view], couplings, ahead=view == 0).flatten(2)
             for view in (0, 1)
         )
         own = given._replace(

@@ -186,7 +186,7 @@ class Method(nn.Module, Recipe, ABC):
         """The ``backend`` and ``group`` for a loss of this package, by its name."""
         backend = self.settings.backend
         declared = next(each for each in DECLARED.values() if each.name == loss)
-        self.served.add(backends.choose(backend, declared.call([logits])))
+        self.served.add(backends.choose(backend, declared.call(logits)))
         return {"backend": backend, "group": self.shard.loss_group}
 
     def soft_cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ Arguments: the backend, which share of the calls, of how many.
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
@@ -17,7 +17,7 @@ from torch import Tensor
 import fuzzykernels as fk
 from fuzzykernels import backends
 from fuzzykernels.bench.cases import LOSSES, Case
-from fuzzykernels.losses.dispatch import DECLARED
+from fuzzykernels.losses.dispatch import DECLARED, PASSED
 from tools.gpu_check.workers.common import DEVICE, run_checks, serving, share_of
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -127,9 +127,14 @@ def _pixels(variant: Variant, backend: str) -> None:
         _backward(fk.mutual_information_loss(x, y, radius=radius, per_shift=per_shift, **given))
 
 
-def in_place_of_auto(backend: str) -> AbstractContextManager[object]:
+@contextmanager
+def in_place_of_auto(backend: str) -> Iterator[None]:
     """For ``IID_loss``, which alone sets the logarithms' floor, and takes no ``backend``."""
-    return mock.patch.object(backends, "choose", lambda *_: backend)
+    with (
+        mock.patch.object(backends, "choose", lambda *_: backend),
+        mock.patch.dict(PASSED, clear=True),
+    ):
+        yield
 
 
 def _high_floor(variant: Variant, backend: str) -> None:

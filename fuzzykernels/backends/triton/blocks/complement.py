@@ -100,7 +100,7 @@ def streamed_inverse(
     row: tl.tuple, out: tl.tuple, slope: tl.tensor, FROM_LOGITS: tl.constexpr, T: tl.constexpr
 ) -> tl.tensor:
     """Each row's loss. Here the first of a tie is the top class."""
-    facts = (slope,)
+    facts = slope, slope, slope, slope, slope  # Probabilities need none.
     if FROM_LOGITS:
         p, q = streaming.normaliser(row, 0, 1.0, -1, T), streaming.normaliser(row, 1, 1.0, -1, T)
         rest, from_top = (

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -69,17 +70,18 @@ def average(
 
 
 def ema(
+    like: Tensor,
     first: Tensor | None,
     second: Tensor | None,
     momentum: float,
     step: int | Tensor,
     backward: bool,
-    first_out: Tensor | None,
-    second_out: Tensor | None,
-) -> None:
-    like = second if first is None else first
-    assert like is not None
-    rows, columns = like.shape
+    types: tuple[torch.dtype | None, ...],
+) -> tuple[Tensor | None, Tensor | None]:
+    first_out, second_out = (
+        like.new_empty(like.shape, dtype=each) if each else None for each in types
+    )
+    rows, columns = next(each.shape for each in (first, second) if each is not None)
     is_dense, strides = layout_of(first, second)
     log_momentum, width = log_of(momentum), min(power_of_two(columns), _TILE)
     if isinstance(step, Tensor):
@@ -98,3 +100,4 @@ def ema(
         *(momentum, 1 - momentum, correction, log_momentum),
         *(rows, columns, backward, _TILE // width, width),
     )
+    return first_out, second_out
