@@ -47,6 +47,8 @@ PYTHONPATH="$sets/train" "$python" "${pytest[@]}" tests/train/test_first_contact
   tests/train/selection/test_next_round.py tests/train/config/test_options.py \
   tests/studies/test_ensembling.py -k "not (test_options or test_ensembling or resnet) or tensorboard or pictures"
 
-# That torch itself gives a float32 scalar's forward-mode derivative in float64.
+# That torch itself gives a float32 scalar's forward-mode derivative in float64. Lightning would
+# import .venv's torchvision, which needs its own torch.
 PYTHONPATH="$sets/losses" .venv/bin/python "${pytest[@]}" tests/losses tests/test_nn.py \
-  tests/test_compat.py --targets cpu/6,cuda-ascending/6 -m "not spawns" -k "not forward_mode"
+  tests/test_compat.py --targets cpu/6,cuda-ascending/6 -m "not spawns" -k "not forward_mode" \
+  --ignore tests/losses/test_frameworks.py

@@ -43,6 +43,7 @@ class Call:
     # These come from the declaration. `kind` names the kernels.
     name: str
     kind: str
+    fields: tuple[str, ...]
     has_joint = has_total = False
 
     # The three views are `(batch[, heads], classes)` in one type, with any strides, and get
@@ -83,8 +84,9 @@ class Call:
     def replace(self, **changes: Any) -> Self:
         """A copy with other values in some fields."""
         twin = type(self)()
-        for field, value in (vars(self) | changes).items():
-            setattr(twin, field, value)
+        twin.fields = (*self.fields, *changes)
+        for field in twin.fields:  # The oldest torch cannot compile `vars`.
+            setattr(twin, field, changes[field] if field in changes else getattr(self, field))
         return twin
 
     @property

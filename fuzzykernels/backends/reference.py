@@ -15,6 +15,7 @@ from fuzzykernels.backends.reading import is_free_to_read, is_traced
 
 # Of the rows that an equation takes at once: what the caches hold, or what hides a GPU's launches.
 _CPU_ELEMENTS, _GPU_ELEMENTS = 2**18, 2**24
+_LONGEST_IN_TURN = 4096
 
 
 def loss_type(tensor: Tensor) -> torch.dtype:
@@ -34,6 +35,14 @@ def widest_type(tensor: Tensor) -> torch.dtype:
 def is_finite(tensor: Tensor) -> bool:
     """Whether it is known to need no guard. On the CPU, a guard costs ten times this test."""
     return not is_traced() and is_free_to_read(tensor) and math.isfinite(tensor.detach().sum())
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    """On the CPU, torch's own adds terms in turn, and loses the small ones of a long row."""
+    if logits.shape[-1] <= _LONGEST_IN_TURN or not logits.is_cpu:
+        return logits.log_softmax(-1)
+    below = logits - logits.detach().amax(-1, keepdim=True)
+    return below - below.exp().sum(-1, keepdim=True).log()
 
 
 def guarded(rows: Tensor | None, logits: Tensor) -> Tensor:

@@ -35,14 +35,14 @@ def _rows(call: Call, student: Tensor, teacher: Tensor, mask: Tensor | None) -> 
         t = _tempered(teacher, call.temperature).softmax(-1)
         losses = (student.softmax(-1) - t).square().mean(-1)
     elif call.kind == "consistency_kl":
-        log_t = _tempered(teacher, call.temperature).log_softmax(-1)
-        t, log_ratio = log_t.exp(), log_t - student.log_softmax(-1)
+        log_t = reference.log_softmax(_tempered(teacher, call.temperature))
+        t, log_ratio = log_t.exp(), log_t - reference.log_softmax(student)
         if not reference.is_finite(log_ratio):
             log_ratio = torch.where(t == 0, 0, log_ratio)
         losses = (t * log_ratio).sum(-1)
     else:
         # The factor is −1, or NaN for a teacher with no softmax.
-        picked = student.log_softmax(-1).gather(-1, teacher.argmax(-1, keepdim=True))
+        picked = reference.log_softmax(student).gather(-1, teacher.argmax(-1, keepdim=True))
         losses = ((0 * confidence - 1) * picked)[..., 0]
     return losses if is_kept is None else torch.where(is_kept[..., 0], losses, 0)
 

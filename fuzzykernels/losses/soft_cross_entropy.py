@@ -35,7 +35,7 @@ def _rows(class_weight: Tensor | None, logits: Tensor, targets: Tensor, counts: 
     """−Σ c·t·ln softmax(logits), where a term with t = 0 or c = 0 is 0."""
     if class_weight is not None:
         targets = torch.where(targets == 0, 0, targets * class_weight)
-    log_p = reference.guarded(counts, reference.widened(logits)).log_softmax(-1)
+    log_p = reference.log_softmax(reference.guarded(counts, reference.widened(logits)))
     if not reference.is_finite(log_p):
         log_p = torch.where(targets == 0, 0, log_p)
     return -(targets * log_p).sum(-1)

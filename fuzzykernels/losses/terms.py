@@ -37,7 +37,7 @@ def _surprise(from_logits: bool, scores: Tensor, labels: Tensor) -> Tensor:
     labels = labels.view(-1, *[1] * (scores.dim() - 1)).expand(*scores.shape[:-1], 1)
     position = labels.clamp(0, classes - 1)
     if from_logits:
-        log_likelihood = scores.log_softmax(-1).gather(-1, position)
+        log_likelihood = reference.log_softmax(scores).gather(-1, position)
     else:
         log_likelihood = scores.gather(-1, position).masked_fill(labels < 0, 1).log()
     return -log_likelihood.masked_fill(labels >= classes, math.nan)[..., 0]

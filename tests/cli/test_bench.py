@@ -30,7 +30,7 @@ def test_the_table_and_the_json_hold_every_loss(tmp_path, capsys):
 
 def test_a_shape_and_a_type_of_ones_own(capsys):
     flags = ["--shape", "32x1x21", "--shape", "2×3×8×8", "--dtype", "bfloat16"]
-    losses = ["--loss", "soft_cross_entropy", "--loss", "temporal_ensembling_loss"]
+    losses = ["--loss", "consistency_loss", "--loss", "temporal_ensembling_loss"]
     assert main(["bench", "--quick", "--device", "cpu", *flags, *losses]) == 0
     printed = capsys.readouterr().out
     shapes = [line.split("|")[2].strip() for line in printed.splitlines()[4:8]]
@@ -45,7 +45,7 @@ def test_a_shape_and_a_type_of_ones_own(capsys):
         ("--shape many", "positive sizes"),
         ("--shape 65536x65536", "at most"),
         ("--shape 2x2x2x2x2", "5 sizes"),
-        ("--shape 32x1 --loss soft_cross_entropy", "at least 2 classes"),
+        ("--shape 32x1 --loss consistency_loss", "at least 2 classes"),
         ("--shape 2x20000 --loss mutual_information_loss", "its joint"),
         ("--shape 32x5x21 --loss TemporalEnsemble", "takes BATCHxCLASSES"),
         ("--dtype int8", "--dtype"),

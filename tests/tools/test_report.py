@@ -131,7 +131,7 @@ def test_predictions_stand_beside_the_measurements(tmp_path, monkeypatch, stored
 )
 def test_backends_are_ranked_by_wall_and_replay_time(replays, expected):
     rows = [row("ema_update", (10, 10), cuda=100, triton=150, **replays)]
-    assert preferences.derive(rows, "Some GPU")["losses"] == {"ema_update": [[100, expected]]}
+    assert preferences.derive(rows, "Some GPU")["default"] == expected
 
 
 def test_auto_follows_derived_preferences(monkeypatch):

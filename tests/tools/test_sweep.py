@@ -55,7 +55,7 @@ def emulated_kernels():
 @pytest.mark.skipif(not emulated.module(), reason="needs the emulator")
 def test_every_cuda_kernel_is_launched(monkeypatch):
     """The emulator notes each launch and runs none. The widths left out differ only in lanes."""
-    widths = [width for width in sweep._CUDA_WIDTHS if width <= 1024]
+    widths = [width for width in sweep._CUDA_WIDTHS if not 1024 < width <= 4096]
     monkeypatch.setattr(sweep, "_CUDA_WIDTHS", widths)
     monkeypatch.setattr(emulated.module().controls, "runs", False)
     with emulated.activated("ascending"):

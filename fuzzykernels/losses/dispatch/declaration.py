@@ -87,6 +87,7 @@ class Loss:
         constants = {
             "name": name,
             "kind": kind,
+            "fields": self.fields,
             "has_total": has_total,
             "has_joint": self.has_joint,
         }

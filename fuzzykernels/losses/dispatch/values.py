@@ -46,7 +46,7 @@ def are_probabilities(view: Tensor, mask: Tensor | None = None, planes: bool = F
 def refuse_probabilities(name: str, view: Tensor, call: Call) -> None:
     """A second softmax would leave a loss with almost no gradient, and give no sign of it."""
     if are_probabilities(view, call.mask, call.planes):
-        cure = " or pass from_logits=False," if "from_logits" in vars(call) else ""
+        cure = " or pass from_logits=False," if "from_logits" in call.fields else ""
         raise ValueError(
             f"{name} holds probabilities, as its rows are non-negative and sum to 1, but logits "
             f"are expected. Leave out the softmax,{cure} or pass {name}.log()"

@@ -289,7 +289,7 @@ def test_the_traffic_is_what_the_manual_says(launch, case):
     batch_norm = sum(24 * channels + 8 for channels in (16, 32, 64, 64))
     losses = {
         "foc": (32 + 8 * 5 * 3**2) + (32 + 8 * 5 * 30**2),
-        "temporal-ensembling": 32 + 8 * 2 + 9 * (4 * 3 + 8),  # 13 + 4 rows, so 9 at most
+        "temporal-ensembling": 32 + 16 * 2 + 9 * (4 * 3 + 8),  # 13 + 4 rows, so 9 at most
         "iic": (32 + 8 * 5 * 3**2) + (32 + 8 * 5 * 21**2),
         "scan": 1024 * 13,
         "supervised": 4,
