@@ -26,7 +26,7 @@ def test_forward_and_backward(benchmark, name, shape, contender):
     case = Case(name, shape, DEVICE)
     step = contenders(case, compiled=contender == "compile").get(contender)
     if step is None:
-        pytest.skip("published code has no such form")
+        pytest.skip("it has no such contender")
     check_agreement(case, {contender: step})
     benchmark.group = f"{name} {shape}"
     benchmark(lambda: (step(), machine.wait_for(DEVICE)))

@@ -26,6 +26,8 @@ def _largest_error(backend: str, device: torch.device) -> tuple[float, str]:
     """The worst loss or gradient against the float64 reference, relative to its largest entry."""
     errors = []
     for name, loss in LOSSES.items():
+        if not loss.is_served_by(backend):
+            continue
         got = Case(name, loss.small_shape, device).fused(backend)()
         exact = Case(name, loss.small_shape, torch.device("cpu"), torch.float64).fused(
             "reference"

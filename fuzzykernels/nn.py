@@ -11,7 +11,9 @@ from fuzzykernels.backends import distributed
 from fuzzykernels.backends.interface import Weight
 from fuzzykernels.losses.classification import classification_loss
 from fuzzykernels.losses.consistency import check_kind, consistency_loss
+from fuzzykernels.losses.cross_entropy import check_upsample, cross_entropy
 from fuzzykernels.losses.dispatch import checks
+from fuzzykernels.losses.distillation import linear_distillation_loss
 from fuzzykernels.losses.inverse_cross_entropy import inverse_cross_entropy
 from fuzzykernels.losses.mutual_information import mutual_information_loss
 from fuzzykernels.losses.overclustering import overclustering_loss
@@ -22,19 +24,22 @@ from fuzzykernels.losses.terms import LossTerms
 __all__ = [
     "ClassificationLoss",
     "ConsistencyLoss",
+    "CrossEntropy",
     "InverseCrossEntropy",
+    "LinearDistillationLoss",
     "MutualInformationLoss",
     "OverclusteringLoss",
     "SoftCrossEntropy",
     "TemporalEnsemblingLoss",
 ]
 
-_OF_A_BATCH = ("mask", "sample_weight")
+_OF_A_BATCH = ("mask", "sample_weight", "center", "pairs")
 _CHECKS: dict[str, Callable[[Any], object]] = {
     "backend": backends.check_name,
     "group": distributed.check_group,
     "kind": check_kind,
     "reduction": checks.reduction,
+    "upsample": check_upsample,
 }
 
 
@@ -126,6 +131,36 @@ class SoftCrossEntropy(_Loss, function=soft_cross_entropy):
         return soft_cross_entropy(
             logits, targets, mask=mask, sample_weight=sample_weight, **settings
         )
+
+
+class CrossEntropy(_Loss, function=cross_entropy):
+    """``class_weight`` is a buffer."""
+
+    def forward(
+        self,
+        logits: Tensor,
+        labels: Tensor,
+        mask: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        rows = {"mask": mask, "sample_weight": sample_weight}
+        return cross_entropy(logits, labels, **rows, **self._settings())
+
+
+class LinearDistillationLoss(_Loss, function=linear_distillation_loss):
+    def forward(
+        self,
+        student: Tensor,
+        student_weight: Tensor,
+        teacher: Tensor,
+        teacher_weight: Tensor,
+        center: Tensor | None = None,
+        pairs: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        layers = student, student_weight, teacher, teacher_weight
+        rest = {"center": center, "pairs": pairs, "sample_weight": sample_weight}
+        return linear_distillation_loss(*layers, **rest, **self._settings())
 
 
 class ConsistencyLoss(_Loss, function=consistency_loss):

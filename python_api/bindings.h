@@ -100,6 +100,12 @@ struct Module {
     run<Host>(FK_FIELD(call, anchor), [&](auto place) { Backend::backward(place, in, pass); });
   }
 
+  static void top_classes(Object call, Object confidence) {
+    const Inputs in = inputs_of(call);
+    const TopClasses out{const_cast<int64_t*>(in.labels), address_of<float>(confidence)};
+    run<Host>(confidence, [&](auto place) { Backend::top_classes(place, in, out); });
+  }
+
   static void ensemble_update(Object call) {
     const Inputs in = inputs_of(call);
     const Object anchor = FK_FIELD(call, anchor);
@@ -149,13 +155,18 @@ struct Module {
 
   static void define(py::module_& module) {
     torch = new Torch;
-    module.attr("kinds") = py::tuple(py::reinterpret_borrow<py::object>(kinds()));
+    py::list served;
+    for (const auto [name, number] : py::reinterpret_borrow<py::dict>(kinds())) {
+      if (Backend::serves(Kind(integer(number)))) served.append(name);
+    }
+    module.attr("kinds") = py::tuple(served);
     module.attr("widest_joint") = Backend::widest_joint;
     module.attr("widest_row") = Backend::widest_row;
     module.def("forward", forward);
     module.def("sums", sums);
     module.def("finish", finish);
     module.def("backward", backward);
+    module.def("top_classes", top_classes);
     module.def("ensemble_update", ensemble_update);
     module.def("window_sums", window_sums);
     module.def("ema", ema);

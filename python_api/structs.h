@@ -16,7 +16,7 @@ struct BackwardFields {
   const Items items;
   const py::handle saved = items[0], intermediate = items[1], grad_outputs = items[2],
                    gradients = items[3], precomputed = items[4], scale = items[5],
-                   grad_probs = items[6];
+                   grad_probs = items[6], rows = items[7];
 };
 
 // A loss's results, or their gradients, by name. None for a term that it does not return.
@@ -67,6 +67,15 @@ inline Setting setting_of(py::handle given) {
 
 inline Kind kind_of(py::handle call) { return Kind(integer(kinds()[FK_FIELD(call, kind)])); }
 
+// The full size is that of the labels, whether they are given or to be written.
+inline void upsample(Inputs& in, py::handle call) {
+  const Numbers small = shape_of(FK_FIELD(call, anchor)), full = shape_of(FK_FIELD(call, labels));
+  const Numbers strides = strides_of(FK_FIELD(call, anchor));
+  in.upsampling = {small.at[2], small.at[3], strides.at[2],
+                   full.at[1],  full.at[2],  flag(FK_FIELD(call, align_corners))};
+  in.heads = small.at[0], in.batch = full.at[1] * full.at[2], in.anchor.row_stride = strides.at[3];
+}
+
 inline Inputs inputs_of(py::handle call) {
   Inputs in{};
   in.kind = kind_of(call);
@@ -82,7 +91,11 @@ inline Inputs inputs_of(py::handle call) {
   in.targets = view_of(FK_FIELD(call, targets), in.planes);
   in.labels = address_of<const int64_t>(FK_FIELD(call, labels));
   in.mask = address_of<const bool>(FK_FIELD(call, mask));
+  in.ignore_index = in.labels ? integer(FK_FIELD(call, ignore_index)) : -1;
+  if (is_upsampled(in.kind)) upsample(in, call);
   if (is_divergence(in.kind)) {
+    in.smoothing = float(number_of(FK_FIELD(call, label_smoothing)));
+    in.center = address_of<const float>(FK_FIELD(call, center));
     in.sample_weight = address_of<const float>(FK_FIELD(call, sample_weight));
     in.class_weight = address_of<const float>(FK_FIELD(call, class_weight));
     in.temperature = setting_of(FK_FIELD(call, temperature));
@@ -152,7 +165,8 @@ inline Backward backward_of(const Inputs& in, Reduction reduction, const Backwar
           gradients_of(in, call.gradients),
           address_of<const float>(call.intermediate),
           {address_of<const float>(grad_probs[0]), address_of<const float>(grad_probs[1])},
-          flag(call.precomputed)};
+          flag(call.precomputed),
+          address_of<float>(call.rows)};
 }
 
 }  // namespace fk::bindings

@@ -37,6 +37,19 @@ def test_segmentation_finds_the_textures_with_no_labels(capsys, tmp_path):
     assert (tmp_path / "result.png").stat().st_size > 10_000
 
 
+def test_unlabelled_images_improve_a_segmentation(capsys):
+    runpy.run_path(str(EXAMPLES / "weak_and_strong.py"), run_name="__main__")
+    labels_alone, with_others = figures(capsys.readouterr().out)
+    assert with_others > max(labels_alone + 0.03, 0.8)
+
+
+def test_self_distillation_learns_to_ignore_the_noise(capsys):
+    runpy.run_path(str(EXAMPLES / "self_distillation.py"), run_name="__main__")
+    before, after = figures(capsys.readouterr().out)
+    assert before < 0.4
+    assert after > 0.8
+
+
 @pytest.mark.spawns
 def test_two_processes_end_with_the_weights_of_one():
     torchrun = "-m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node 2"

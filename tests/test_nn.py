@@ -16,7 +16,7 @@ OTHER_SETTINGS = {
 }
 
 
-@pytest.mark.parametrize("name", fk.nn.__all__)
+@pytest.mark.parametrize("name", sorted({*fk.nn.__all__} - {"LinearDistillationLoss"}))
 @pytest.mark.parametrize("defaults", [True, False])
 def test_a_module_equals_its_function(target, name, defaults):
     loss = next(each for each in losses.ALL if f".{each.name}`" in getattr(fk.nn, name).__doc__)

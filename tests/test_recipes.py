@@ -103,7 +103,61 @@ def epochs(make_ensemble):
             yield ensemble, logits(), index, labels[index], weight
 
 
+def mixed_images():
+    for _ in range(3):
+        box, valid = torch.rand(2, 4, 9, 11) < 0.7
+        yield logits(4, CLASSES, 3, 4), logits(4, CLASSES, 3, 4, scale=9.0), box, valid
+
+
+def last_layers(student, teacher):
+    shapes = student, (50,), teacher, (50,)
+    return [logits(*shape, 8, scale=0.2) for shape in shapes]
+
+
+def crops():
+    center = torch.zeros(50, dtype=torch.float64)
+    for _ in range(3):
+        yield *last_layers((5, 4), (2, 4)), center
+
+
+def masked_patches():
+    yield *last_layers((9,), (9,)), logits(50, scale=0.1), torch.tensor([0, 0, 0, 1, *[3] * 5]), 4
+
+
 # Restatements of the published code.
+
+
+def unimatch(strong, weak, box, valid):
+    strong, weak = (
+        functional.interpolate(each, box.shape[1:], mode="bilinear", align_corners=True)
+        for each in (strong, weak)
+    )
+    confidence, labels, valid = *top(weak), valid.clone()
+    for each in (confidence, labels, valid):
+        each[box] = each.flip(0)[box]
+    losses = functional.cross_entropy(strong, labels, reduction="none")
+    return losses[(confidence >= 0.95) & valid].sum() / valid.sum()
+
+
+def sharpened_cross_entropy(student, teacher, center):
+    t = ((teacher - center) / 0.04).softmax(-1).detach()
+    return functional.cross_entropy(student / 0.1, t, reduction="none")
+
+
+def dino(student, student_weight, teacher, teacher_weight, center):
+    student, teacher = student @ student_weight.T, teacher @ teacher_weight.T
+    terms = [
+        sharpened_cross_entropy(crop, teacher[other], center).mean()
+        for other in range(2)
+        for crop in (*student[:other], *student[other + 1 :])
+    ]
+    center.copy_(blend(center, teacher.detach().mean((0, 1)), 0.9))
+    return sum(terms) / len(terms)
+
+
+def ibot(student, student_weight, teacher, teacher_weight, center, image, images):
+    losses = sharpened_cross_entropy(student @ student_weight.T, teacher @ teacher_weight.T, center)
+    return sum(losses[image == each].mean() for each in image.unique()) / images
 
 
 def pseudo_label_losses(strong, weak):
@@ -346,6 +400,9 @@ LOSSES = {
     "freematch": Case(freematch, moving_quickly, by_mask(freematch_rows)),
     "fairness": Case(fairness, kept_rows),
     "softmatch": Case(softmatch, moving_quickly, by_sample_weight),
+    "unimatch": Case(unimatch, mixed_images),
+    "dino": Case(dino, crops),
+    "ibot": Case(ibot, masked_patches),
     "mean_teacher": Case(mean_teacher, student_and_teacher, by_labelled_mean),
     "distillation": Case(distillation, temperatures, by_temperature),
     "scan_self_labelling": Case(scan_self_labelling, views, by_class_weight),

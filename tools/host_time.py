@@ -36,7 +36,7 @@ def _measure() -> dict[str, dict[str, float]]:
     ):
         for name, loss in LOSSES.items():
             if "-" not in name:
-                case = Case(name, loss.shapes[0], _CPU)
+                case = Case(name, loss.small_shape, _CPU)
                 steps = {backend: case.fused(backend) for backend in gpu.NAMES}
                 timings = interleaved(steps | {"empty": empty_step(_CPU)}, _CPU, _SECONDS)
                 times[name] = {each: round(timing.median, 1) for each, timing in timings.items()}

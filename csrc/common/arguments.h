@@ -42,6 +42,12 @@ struct Ensemble {
   bool of_logits = false;
 };
 
+// An anchor of small images. Its `row_stride` goes along a line, and `line_stride` to the next.
+struct Upsampling {
+  int64_t height, width, line_stride, out_height, out_width;
+  bool align_corners;
+};
+
 // The kind says which of these are given. The mask and the weights are null if there are none.
 struct Inputs {
   Kind kind;
@@ -51,9 +57,12 @@ struct Inputs {
   View anchor, positive, negative, targets;
   const int64_t* labels;
   const bool* mask;
-  const float *sample_weight, *class_weight;
+  const float *sample_weight, *class_weight, *center;
   Setting temperature, student_temperature, threshold;
+  float smoothing;
+  int64_t ignore_index;
   Ensemble ensemble;
+  Upsampling upsampling;
 
   // The labels, the mask and the sample weights have so many entries, each for so many heads.
   FK_INLINE int64_t entries() const { return planes ? heads * batch : batch; }
@@ -69,9 +78,14 @@ struct Inputs {
   FK_INLINE int64_t joint_of(int64_t head) const { return planes ? 0 : head; }
 
   FK_INLINE bool counts(int64_t entry) const { return !mask || mask[entry]; }
-  FK_INLINE bool is_labelled(int64_t entry) const { return counts(entry) && labels[entry] >= 0; }
+  FK_INLINE bool is_labelled(int64_t entry) const {
+    return counts(entry) && labels[entry] >= 0 && labels[entry] != ignore_index;
+  }
   FK_INLINE float weight(int64_t entry) const {
     return !counts(entry) ? 0.0f : sample_weight ? sample_weight[entry] : 1.0f;
+  }
+  FK_INLINE float weight_of_class(int64_t c) const {
+    return class_weight && c < classes ? class_weight[c] : 1.0f;
   }
 
   FK_INLINE bool has_positive_logits() const { return from_logits && kind != Kind::window; }
@@ -156,6 +170,13 @@ struct Backward {
   const float* intermediate = nullptr;
   const float* grad_probs[2] = {};
   bool precomputed = false;
+  float* rows = nullptr;
+};
+
+// Each row's most probable class, and its probability.
+struct TopClasses {
+  int64_t* labels;
+  float* confidence;
 };
 
 // Sums over each pixel's window, in planes of contiguous float32.

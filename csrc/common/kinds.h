@@ -11,18 +11,23 @@ namespace fk {
 
 // `window` is mutual information whose positive is float32 sums of probabilities, and gets no
 // gradient. The anchor's gradient may be the positive's memory.
-#define FK_KINDS(KIND)        \
-  KIND(inverse_cross_entropy) \
-  KIND(mutual_information)    \
-  KIND(overclustering)        \
-  KIND(classification)        \
-  KIND(temporal)              \
-  KIND(ensemble)              \
-  KIND(soft_cross_entropy)    \
-  KIND(consistency_mse)       \
-  KIND(consistency_kl)        \
-  KIND(pseudo_label)          \
-  KIND(window)                \
+#define FK_KINDS(KIND)          \
+  KIND(inverse_cross_entropy)   \
+  KIND(mutual_information)      \
+  KIND(overclustering)          \
+  KIND(classification)          \
+  KIND(temporal)                \
+  KIND(ensemble)                \
+  KIND(soft_cross_entropy)      \
+  KIND(consistency_mse)         \
+  KIND(consistency_kl)          \
+  KIND(pseudo_label)            \
+  KIND(distillation)            \
+  KIND(cross_entropy)           \
+  KIND(upsampled_cross_entropy) \
+  KIND(top_class)               \
+  KIND(upsampled_top_class)     \
+  KIND(window)                  \
   KIND(ema)
 
 #define FK_ENUMERATOR(name) name,
@@ -40,12 +45,18 @@ FK_INLINE constexpr bool has_joint(Kind kind) {
 // Whether its positive is a teacher.
 FK_INLINE constexpr bool has_teacher(Kind kind) {
   return kind == Kind::consistency_mse || kind == Kind::consistency_kl ||
-         kind == Kind::pseudo_label;
+         kind == Kind::pseudo_label || kind == Kind::distillation;
 }
 
-// Whether its one term compares the anchor with a distribution, given or a teacher's.
+// Whether its rows are the pixels of a larger image than its anchor.
+FK_INLINE constexpr bool is_upsampled(Kind kind) {
+  return kind == Kind::upsampled_cross_entropy || kind == Kind::upsampled_top_class;
+}
+
+// Whether its one term compares the anchor with a distribution: given, a teacher's or a label's.
 FK_INLINE constexpr bool is_divergence(Kind kind) {
-  return kind == Kind::soft_cross_entropy || has_teacher(kind);
+  return kind == Kind::soft_cross_entropy || has_teacher(kind) || kind == Kind::cross_entropy ||
+         kind == Kind::upsampled_cross_entropy;
 }
 
 // Whether it takes a negative view, and so has inverse cross-entropy.
@@ -58,7 +69,7 @@ FK_INLINE constexpr bool is_temporal(Kind kind) {
   return kind == Kind::temporal || kind == Kind::ensemble;
 }
 
-// Whether it takes labels, and so has cross-entropy.
+// Whether the first of its two terms is cross-entropy against labels.
 FK_INLINE constexpr bool has_labels(Kind kind) {
   return kind == Kind::classification || is_temporal(kind);
 }

@@ -47,9 +47,9 @@ class Divergence {
   // Without `call` it finds the losses alone.
   Divergence(const Inputs& in, float* row_losses, const Backward* call, void* scratch)
       : in_(in), row_losses_(row_losses), call_(call), tiles_(scratch, layout_) {
-    if (!in.class_weight) return;
-    const View weights{const_cast<float*>(in.class_weight), Type::float32, 0, 0, 1};
-    tiles_.read(weights, 0, 0, kAllLanes, e_);
+    if (const float* const of_classes = in.center ? in.center : in.class_weight) {
+      tiles_.read({const_cast<float*>(of_classes), Type::float32, 0, 0, 1}, 0, 0, kAllLanes, p_);
+    }
   }
 
   void add(Spot at) {
@@ -64,12 +64,12 @@ class Divergence {
       active &= lanes_not_zero(total);
       weights = select(active, weights);
       anchor_.read(at, active, x_);
-      losses = soft_cross_entropy(at, total, weights * coefficients(at, active));
+      losses = soft_cross_entropy(at, total, weights * coefficients(at, lanes.present));
     } else {
       const Normaliser teacher = teach(at, active);
       anchor_.read(at, active, x_);
       sharpen_student();
-      const Vec slopes = student_sharpness_ * coefficients(at, active);
+      const Vec slopes = student_sharpness_ * coefficients(at, lanes.present);
       losses = in_.kind == Kind::pseudo_label      ? pseudo_label(at, teacher, slopes)
                : in_.kind == Kind::consistency_mse ? squared_error(at, teacher, slopes)
                                                    : relative_entropy(at, teacher, slopes);
@@ -85,19 +85,11 @@ class Divergence {
     if (by_teacher_.view.data) by_teacher_.write(t_, at, lanes.present, active & used_);
   }
 
-  CheckedSums sums() const {
-    return {tally_, lanes_not_zero(lowest_ < 0.0f ? lowest_ : Vec{}) != 0};
-  }
+  CheckedSums sums() const { return {tally_, has_negative_lane(lowest_)}; }
 
  private:
-  // The derivative of the result by each row's loss.
-  FK_INLINE Vec coefficients(Spot at, LaneSet lanes) {
-    if (!call_) return Vec{};
-    const GradOutputs& given = call_->grad_outputs;
-    Vec slopes = splat(supervised_coefficient(given, at.row, at.head));
-    for (int lane = 1; given.supervised.row_stride && lane < layout_.rows(); ++lane) {
-      if (has(lanes, lane)) slopes[lane] = supervised_coefficient(given, at.row + lane, at.head);
-    }
+  FK_INLINE Vec coefficients(Spot at, LaneSet present) {
+    const Vec slopes = slopes_at(call_, layout_, at, present);
     used_ = lanes_not_zero(slopes);
     return slopes;
   }
@@ -113,7 +105,7 @@ class Divergence {
   // The gradient is p Σ c·t − c·t.
   Vec soft_cross_entropy(Spot at, Vec total, Vec slopes) {
     Vec *const x = x_, *const t = t_;
-    const Vec *const class_weights = e_, share = 1.0f / total, largest = largest_logit(x, layout_);
+    const Vec *const class_weights = p_, share = 1.0f / total, largest = largest_logit(x, layout_);
     const Vec mass = in_.class_weight ? layout_.sum([=](int64_t c) {
       return t[c] = t[c] == 0.0f ? Vec{} : t[c] * share * class_weights[c];
     })
@@ -135,6 +127,7 @@ class Divergence {
   // their logarithms, which are 0 at its top class.
   Normaliser teach(Spot at, LaneSet& active) {
     Vec *const t = t_, *const e = e_;
+    for (int64_t c = 0; in_.center && c < k_; ++c) t[c] -= p_[c];
     const Vec largest = largest_logit(t, layout_);
     const auto ahead = together(other_.ahead(at), by_teacher_.ahead(at));
     const auto exponentials = [&](Vec shift, float sharpness) {
@@ -181,11 +174,13 @@ class Divergence {
     return share * squares;
   }
 
-  // The gradients are p − t, and t (r − Σ t·r) / temperature with r = ln t − ln p.
+  // The gradients are p − t, and t (r − Σ t·r) / temperature with r = ln t − ln p. Distillation
+  // leaves out ln t.
   Vec relative_entropy(Spot at, Normaliser teacher, Vec slopes) {
     Vec *const x = x_, *const t = e_, *const r = t_;
     const Vec largest = largest_logit(x, layout_), of_t = 1.0f / teacher.sum;
     const auto ahead = together(anchor_.ahead(at), by_anchor_.ahead(at));
+    if (in_.kind == Kind::distillation) tiles_.clear(r), teacher.sum = splat(1.0f);
     const Vec sum = layout_.sum([=](int64_t c) {
       ahead.fetch(c);
       const Vec below = x[c] - largest;
@@ -205,16 +200,11 @@ class Divergence {
     return mean + Math::log(sum / teacher.sum);
   }
 
-  // The label is the first of the teacher's top classes, as torch's argmax has it.
   Vec pseudo_label(Spot at, Normaliser teacher, Vec slopes) {
     Vec* const x = x_;
-    const Vec* const t = t_;
-    Vec first{}, label = splat(INFINITY);
-    for (int lane = 0; layout_.one_row && lane < kLanes; ++lane) first[lane] = float(lane);
-    const float step = layout_.one_row ? kLanes : 1;
-    Vec number = first + step * float(k_);
-    for (int64_t c = k_ - 1; c >= 0; --c) number -= step, label = t[c] == 0.0f ? number : label;
-    label = -layout_.largest(-label);
+    const Vec first = layout_.first_classes(), label = first_class_of(Vec{}, t_, layout_);
+    const float step = layout_.class_step();
+    Vec number = first;
     const Vec largest = largest_logit(x, layout_);
     const auto ahead = together(anchor_.ahead(at), by_anchor_.ahead(at));
     Vec picked{};
@@ -242,7 +232,7 @@ class Divergence {
   const Layout layout_{in_.classes};
   const int64_t k_ = layout_.vectors;
   Tiles tiles_;
-  // The anchor's tile and the other's end as their gradients. `e_` may hold the class weights.
+  // The anchor's tile and the other's end as their gradients. `p_` may hold a value a class.
   Vec *const x_ = tiles_.take(), *const t_ = tiles_.take();
   Vec *const p_ = tiles_.take(), *const e_ = tiles_.take();
   Stream anchor_{tiles_, in_, in_.anchor};

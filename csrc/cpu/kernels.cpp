@@ -10,6 +10,7 @@
 #include "cpu/shifts.h"
 #include "cpu/spectra.h"
 #include "cpu/temporal_ensembling.h"
+#include "cpu/upsampling.h"
 #include "cpu/window.h"
 
 namespace fk::cpu::FK_LEVEL {
@@ -26,6 +27,12 @@ extern const Kernels kernels = {scratch_bytes,
                                 temporal_gradient,
                                 labelled_weight,
                                 divergence_rows,
+                                label_weight,
+                                cross_entropy_rows,
+                                top_classes,
+                                Upsampler::scratch_bytes,
+                                upsampled_cross_entropy,
+                                upsampled_top_classes,
                                 write_probabilities,
                                 WindowSums::scratch_bytes,
                                 sum_windows,

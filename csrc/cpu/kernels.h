@@ -110,6 +110,15 @@ struct Kernels {
   double (*labelled_weight)(const Inputs&, Span rows, void* scratch);
   CheckedSums (*divergence_rows)(const Inputs&, float* row_losses, const Backward*, Span rows,
                                  void* scratch);
+  double (*label_weight)(const Inputs&, Span entries);
+  decltype(divergence_rows) cross_entropy_rows;
+  void (*top_classes)(const Inputs&, const TopClasses&, Span rows, void* scratch);
+  // A band is some of an image's input rows.
+  int64_t (*upsampling_scratch_bytes)(const Inputs&);
+  void (*upsampled_cross_entropy)(const Inputs&, const Sums&, const Backward*, int64_t image,
+                                  Span band, void* scratch);
+  void (*upsampled_top_classes)(const Inputs&, const TopClasses&, int64_t image, Span band,
+                                void* scratch);
   void (*write_probabilities)(const Inputs&, float* out, Span rows, void* scratch);
   int64_t (*window_scratch_bytes)(const Windows&);
   void (*sum_windows)(const Windows&, int64_t plane, void* scratch);

@@ -12,6 +12,8 @@ struct Backend {
   static constexpr bool on_host = true;
   static constexpr int64_t widest_joint = kWidestJoint, widest_row = 1 << 24;
 
+  static bool serves(Kind) { return true; }
+
   static Parts parts(const Inputs&, bool with_joint);
   static int64_t forward_workspace(const Inputs&, bool) { return 0; }
   static int64_t finish_workspace(int64_t, int64_t) { return 0; }
@@ -28,6 +30,7 @@ struct Backend {
   static void sums(int threads, const Inputs&, const Sums&);
   static void finish(int threads, const Finish&);
   static void backward(int threads, const Inputs&, const Backward&);
+  static void top_classes(int threads, const Inputs&, const TopClasses&);
   static void ensemble_update(int threads, const Inputs&, void* workspace);
   static void window_sums(int threads, const Inputs&, const Windows&);
   static void ema(int threads, const Ema&);

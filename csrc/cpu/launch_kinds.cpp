@@ -6,7 +6,7 @@ namespace fk::cpu {
 
 bool Backend::forward(int threads, const Inputs& in, const Forward& call) {
   for (const View* view : {&in.anchor, &in.positive, &in.negative}) {
-    if (in.from_logits && may_be_probabilities(in, *view)) return false;
+    if (in.from_logits && !is_upsampled(in.kind) && may_be_probabilities(in, *view)) return false;
   }
   if (is_temporal(in.kind)) return temporal::forward(threads, in, call);
   if (is_divergence(in.kind)) return divergence::forward(threads, in, call);

@@ -40,6 +40,7 @@ double differentiate(int threads, Inputs in, Backward call, const Kept& kept) {
 
 Parts Backend::parts(const Inputs& in, bool with_joint) {
   const int64_t batch = in.batch, heads = in.heads, classes = in.classes;
+  if (is_upsampled(in.kind)) return {heads * (in.upsampling.height + 1), 0};
   if (!with_joint) return {row_parts(batch * heads, 1, classes), 0};
   // Each part costs a k×k matrix a head, so parts hold at least 128 rows and twice k.
   const int64_t most = std::min(batch / std::max(kJointBlock, 2 * classes), 128 / heads);

@@ -42,6 +42,10 @@ FK_INLINE LaneSet lanes_not_zero(Vec values) {
 #endif
 }
 
+FK_INLINE bool has_negative_lane(Vec values) {
+  return lanes_not_zero(values < 0.0f ? values : Vec{}) != 0;
+}
+
 // `chosen` in these lanes and `other` elsewhere.
 FK_INLINE Vec select(LaneSet lanes, Vec chosen, Vec other = Vec{}) {
   Bits bit{};
@@ -53,10 +57,11 @@ struct Layout {
   int64_t classes, vectors;
   bool one_row;
 
-  FK_INLINE explicit Layout(int64_t count)
+  FK_INLINE explicit Layout(int64_t count) : Layout(count, count > kWidestJoint) {}
+  FK_INLINE Layout(int64_t count, bool is_one_row)
       : classes(count),
-        vectors(count > kWidestJoint ? round_up(count, kLanes) / kLanes : count),
-        one_row(count > kWidestJoint) {}
+        vectors(is_one_row ? round_up(count, kLanes) / kLanes : count),
+        one_row(is_one_row) {}
 
   FK_INLINE int64_t rows() const { return one_row ? 1 : kLanes; }
   FK_INLINE int64_t row_of(int64_t first, int lane) const { return one_row ? first : first + lane; }
@@ -72,6 +77,12 @@ struct Layout {
     if (one_row) return among && test(row) ? kAllLanes : 0;
     return lanes_where(among, [&](int lane) { return test(row + lane); });
   }
+
+  // The classes of a tile's first vector, and how many further those of each next one are.
+  FK_INLINE Vec first_classes() const {
+    return one_row ? of_lanes<Vec>([](int lane) { return float(lane); }) : Vec{};
+  }
+  FK_INLINE float class_step() const { return one_row ? kLanes : 1; }
 
   FK_INLINE int count(LaneSet lanes) const {
     return one_row ? lanes != 0 : __builtin_popcount(lanes);

@@ -1,6 +1,8 @@
 // What the launchers of the passes over the rows share.
 #pragma once
 
+#include <numeric>
+
 #include "cpu/launch.h"
 #include "cpu/levels.h"
 #include "cpu/pages.h"
@@ -26,6 +28,18 @@ void for_entries(int threads, const Inputs& in, Run run, int64_t more_scratch = 
   });
 }
 
+// Calls run(image, band, scratch) for bands of an upsampled anchor's rows. Each costs a row more.
+template <class Run>
+void for_bands(int threads, const Inputs& in, Run run) {
+  if (in.heads == 0) return;
+  const int64_t height = in.upsampling.height, wanted = threads > 1 ? 2 * threads : 1;
+  const int64_t bands = std::min(wanted / std::gcd(wanted, in.heads), (height + 3) / 4);
+  const int64_t bytes = kernels_for(in).upsampling_scratch_bytes(in);
+  for_tasks(threads, in.heads * bands, elements_of(in), bytes, [&](int64_t task, void* scratch) {
+    run(task / bands, span_of(task % bands, bands, height, 1), scratch);
+  });
+}
+
 inline int64_t counted_entries(const Inputs& in) {
   return in.mask ? std::count(in.mask, in.mask + in.entries(), true) : in.entries();
 }
@@ -39,7 +53,8 @@ inline void prefer_huge_pages(const Inputs& in, const Gradients& out) {
 // Makes every head of every row a row of its own, if nothing tells heads apart and they lie
 // evenly in memory. Tiles are then fuller, and each is one run of memory.
 inline void merge_heads(Inputs& in, Backward* call = nullptr) {
-  if (in.heads == 1 || in.planes || has_joint(in.kind) || in.mask || in.sample_weight) return;
+  if (in.heads == 1 || in.planes || has_joint(in.kind)) return;
+  if (in.labels || in.mask || in.sample_weight) return;
   if (call &&
       (call->grad_outputs.supervised.row_stride || call->grad_outputs.supervised.head_stride)) {
     return;

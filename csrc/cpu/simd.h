@@ -7,6 +7,8 @@
 #include <float.h>
 #include <math.h>
 
+#include <utility>
+
 #if defined(__AVX2__)
 #include <immintrin.h>
 #endif
@@ -29,6 +31,17 @@ FK_INLINE Vec load(const float* from) { return *reinterpret_cast<const Unaligned
 FK_INLINE void store(float* to, Vec values) { *reinterpret_cast<UnalignedVec*>(to) = values; }
 FK_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 FK_INLINE int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
+
+template <class Vector, class Value, int... kLane>
+FK_INLINE Vector of_lanes(Value value, std::integer_sequence<int, kLane...>) {
+  return Vector{value(kLane)...};
+}
+
+// The vector of value(lane). Filled in a loop, it would pass through memory.
+template <class Vector, class Value>
+FK_INLINE Vector of_lanes(Value value) {
+  return of_lanes<Vector>(value, std::make_integer_sequence<int, kLanes>());
+}
 
 // Keeps a product from being fused into a sum, so that the difference of equal products is 0.
 FK_INLINE Vec rounded(Vec product) {
@@ -85,6 +98,13 @@ struct __attribute__((may_alias)) Doubles {
                               __builtin_convertvector(high, HalfVec)};
     return load(reinterpret_cast<const float*>(halves));
   }
+
+  FK_INLINE double total() const {
+    const HalfDoubles pairs = low + high;
+    double even = 0, odd = 0;
+    for (int lane = 0; lane < kLanes / 2; lane += 2) even += pairs[lane], odd += pairs[lane + 1];
+    return even + odd;
+  }
 };
 
 constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
@@ -127,10 +147,7 @@ struct Math {
 FK_INLINE double sum_lanes(Vec values) {
   Doubles wide{};
   wide += values;
-  const HalfDoubles pairs = wide.low + wide.high;
-  double even = 0, odd = 0;
-  for (int lane = 0; lane < kLanes / 2; lane += 2) even += pairs[lane], odd += pairs[lane + 1];
-  return even + odd;
+  return wide.total();
 }
 
 }  // namespace fk::cpu::FK_LEVEL

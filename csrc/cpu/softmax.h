@@ -24,6 +24,36 @@ FK_INLINE Vec largest_logit(Vec* tile, Layout layout) {
   return layout.largest(max(even, odd));
 }
 
+// The first class that has this value, as torch's argmax has it, or infinity.
+FK_INLINE Vec first_class_of(Vec value, const Vec* tile, Layout layout) {
+  const float step = layout.class_step();
+  Vec number = layout.first_classes() + step * float(layout.vectors), first = splat(INFINITY);
+#pragma GCC unroll 2
+  for (int64_t c = layout.vectors - 1; c >= 0; --c) {
+    number -= step, first = tile[c] == value ? number : first;
+  }
+  return -layout.largest(-first);
+}
+
+// The derivative of the result by the loss of each lane's row, or 0 without `call`.
+template <class RowOf>
+FK_INLINE Vec slopes_of(const Backward* call, int64_t head, RowOf row_of) {
+  if (!call) return Vec{};
+  const GradOutputs& given = call->grad_outputs;
+  if (!given.supervised.row_stride) return splat(supervised_coefficient(given, 0, head));
+  Vec slopes;
+#pragma GCC unroll 1
+  for (int lane = 0; lane < kLanes; ++lane) {
+    slopes[lane] = supervised_coefficient(given, row_of(lane), head);
+  }
+  return slopes;
+}
+
+FK_INLINE Vec slopes_at(const Backward* call, Layout layout, Spot at, LaneSet present) {
+  const auto row_of = [=](int lane) { return at.row + smaller(lane, layout.count(present) - 1); };
+  return slopes_of(call, at.head, row_of);
+}
+
 // Turns logits into probabilities in place. Rows outside `lanes` become 0.
 template <class Streams = Ahead>
 Normaliser softmax(Vec* tile, Layout layout, LaneSet lanes, Streams ahead = {}) {

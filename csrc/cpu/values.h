@@ -37,7 +37,7 @@ inline bool may_be_probabilities(const Inputs& in, const View& view) {
 inline void check_labels(const Inputs& in) {
   const int64_t *const labels = in.labels, classes = in.classes;
   for (int64_t row = 0, end = labels ? in.entries() : 0; row < end; ++row) {
-    if (labels[row] < classes || !in.counts(row)) continue;
+    if (labels[row] < classes || !in.is_labelled(row)) continue;
     throw std::invalid_argument("labels holds " + std::to_string(labels[row]) + " but there are " +
                                 std::to_string(classes) + " classes; use 0 to " +
                                 std::to_string(classes - 1) +

@@ -1,4 +1,4 @@
-// Soft cross-entropy and the consistency losses, and their gradients.
+// Cross-entropy, soft or against labels, and the losses with a teacher, and their gradients.
 //
 // Each turns the anchor's row into its gradient and returns the row's loss, both before any
 // coefficient. csrc/cpu/divergence.h has the same steps.
@@ -22,6 +22,26 @@ FK_DEVICE float sharpness_of(const Setting& temperature) {
 FK_DEVICE float weighted(const Inputs& in, int c, float target) {
   return in.class_weight && target != 0 ? target * in.class_weight[c] : target;
 }
+
+// A row's label, as a smoothed distribution. One past the last class has a weight of NaN.
+struct LabelTarget {
+  int label = -1;
+  float weight = 0;  // of the sample
+
+  LabelTarget() = default;
+  FK_DEVICE LabelTarget(const Inputs& in, int64_t entry) {
+    if (!in.is_labelled(entry)) return;
+    label = int(smaller(in.labels[entry], in.classes));
+    weight = label < in.classes ? in.weight(entry) : NAN;
+  }
+
+  FK_DEVICE float at(const Inputs& in, int c) const {
+    return in.smoothing * Math::inverse(float(in.classes)) + (c == label ? 1 - in.smoothing : 0.0f);
+  }
+  FK_DEVICE float divisor(const Inputs& in) const {
+    return weight != 0 ? weight * in.weight_of_class(label) : 0.0f;
+  }
+};
 
 // `t` sums to `total`.
 template <int kSlots>
@@ -53,6 +73,11 @@ class Teacher {
   // `logs` comes as logits and becomes the logarithms of `t_`, which are 0 at the top class.
   FK_DEVICE Teacher(const Inputs& in, const Classes<kSlots>& classes, Values& logs)
       : classes_(classes), logs_(logs) {
+    if (in.center) {
+      classes.each([&](int slot) {
+        if (classes.has(slot)) logs[slot] -= in.center[classes.class_of(slot)];
+      });
+    }
     const float largest = largest_logit(classes, logs);
     const float sharpness = in.kind == Kind::pseudo_label ? 1 : sharpness_of(in.temperature);
     const float threshold = in.threshold.get();
@@ -80,9 +105,11 @@ class Teacher {
     return squares;
   }
 
-  FK_DEVICE float relative_entropy(Values& x) {
+  // Without the teacher's entropy it is cross-entropy.
+  FK_DEVICE float relative_entropy(Values& x, bool with_entropy) {
     const float largest = largest_logit(classes_, x);
     normalise();
+    classes_.clear_unless(with_entropy, logs_);
     Both<float> own{};
     classes_.each([&](int slot) {
       const float below = x[slot] - largest;
@@ -92,19 +119,11 @@ class Teacher {
     const auto [sum, mean] = classes_.group.sum(own);
     const float scale = Math::inverse(sum);
     classes_.each([&](int slot) { x[slot] = __fmul_rn(x[slot], scale) - t_[slot]; });
-    return mean + logf(sum / sum_);
+    return mean + logf(with_entropy ? sum / sum_ : sum);
   }
 
   FK_DEVICE float pseudo_label(Values& x) const {
-    constexpr int kNone = 1 << 20;
-    int own = kNone;
-    classes_.each([&](int slot) {
-      if (logs_[kSlots - 1 - slot] == 0) own = kSlots - 1 - slot;
-    });
-    // A row that was not read is all zeros, and one with no softmax has no top class.
-    const int label = classes_.group.reduce(own < kNone ? classes_.class_of(own) : kNone,
-                                            [](int a, int b) { return smaller(a, b); });
-    const int at = classes_.slot_of(label);
+    const int at = classes_.slot_of(first_class_of(0, classes_, logs_));
     const float largest = largest_logit(classes_, x);
     Both<float> sums{};
     classes_.each([&](int slot) {
@@ -138,7 +157,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
     divergence_rows(const Inputs in, const RowPass pass, const Operands views, const RowPlan plan) {
   if (pass.is_done(Kind::soft_cross_entropy)) return;
   const Classes<kSlots> classes(plan);
-  const bool is_soft = in.kind == Kind::soft_cross_entropy;
+  const bool is_soft = !has_teacher(in.kind);
   const float per_class = 1 / float(plan.classes);
   Tally tally{};
   Coefficients slopes{};
@@ -146,9 +165,19 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
   Tile<kSlots>::for_each(plan, in, RowPass::kBuffers, [&](const Tile<kSlots>& tile) {
     const Located anchor = tile.load(views.anchor, 0), other = tile.load(views.other, 1);
     float weight = tile.is_present() ? in.weight(tile.entry(in)) : 0.0f;
+    LabelTarget given;
+    if (in.labels && tile.is_present()) weight = (given = {in, tile.entry(in)}).weight;
     pass.update(slopes, in, tile);
     tile.await();
-    Row<kSlots> t = classes.read(other, weight != 0, !is_soft);
+    Row<kSlots> t;
+    float loss, divisor = weight;
+    if (in.labels) {
+      divisor = given.divisor(in);
+      classes.each(
+          [&](int slot) { t[slot] = classes.has(slot) * given.at(in, classes.class_of(slot)); });
+    } else {
+      t = classes.read(other, weight != 0, !is_soft);
+    }
     Row<kSlots> x = classes.read(anchor, weight != 0, true);
     const auto write = [&](Row<kSlots>& gradient, float coefficient, const Operand& to,
                            int buffer) {
@@ -156,11 +185,10 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
       classes.clear_unless(coefficient != 0, gradient);
       tile.store(gradient, to, buffer);
     };
-    float loss, divisor = weight;
     const float slope =
         in.kind == Kind::consistency_mse ? 2 * per_class * slopes.supervised : slopes.supervised;
     if (is_soft) {
-      const float total = classes.sum([&](int slot) { return t[slot]; });
+      const float total = in.labels ? 1 : classes.sum([&](int slot) { return t[slot]; });
       loss = soft_cross_entropy(in, classes, x, t, total);
       has_unlabelled |= total == 0 && weight != 0;
       if (total == 0) divisor = weight = 0;
@@ -171,9 +199,10 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
         classes.each([&](int slot) { x[slot] = (x[slot] - largest) * sharpness; });
       }
       Teacher<kSlots> teacher(in, classes, t);
-      loss = in.kind == Kind::pseudo_label      ? teacher.pseudo_label(x)
-             : in.kind == Kind::consistency_mse ? teacher.squared_error(x) * per_class
-                                                : teacher.relative_entropy(x);
+      loss = in.kind == Kind::pseudo_label ? teacher.pseudo_label(x)
+             : in.kind == Kind::consistency_mse
+                 ? teacher.squared_error(x) * per_class
+                 : teacher.relative_entropy(x, in.kind == Kind::consistency_kl);
       if (!teacher.is_confident) weight = 0;
       if (views.teacher_gradient.data) {
         teacher.differentiate();
@@ -181,7 +210,7 @@ __global__ void __launch_bounds__(kRowThreads, resident_blocks(kSlots))
               1);
       }
     }
-    if (pass.is_forward() && tile.is_present() && classes.group.lane == 0) {
+    if (tile.is_present() && classes.group.lane == 0) {
       loss = weight != 0 ? weight * loss : 0.0f;
       add(tally, {loss, divisor, 0, 0});
       if (pass.sums.rows) pass.sums.rows[in.item(tile.row, tile.head)] = loss;
@@ -210,15 +239,18 @@ struct StreamedRowLoss {
   }
 
   // For targets that sum to `total`.
-  FK_DEVICE float soft_cross_entropy(const Softmax& p, float total) const {
+  FK_DEVICE float soft_cross_entropy(const Softmax& p, float total, LabelTarget given) const {
     const float share = 1 / total;
+    const auto target = [&](int c, float y) {
+      return weighted(in, c, in.labels ? given.at(in, c) : y) * share;
+    };
     const auto [mass, below] = row.sums(in.anchor, in.targets, [&](int c, float x, float y) {
-      const float t = weighted(in, c, y) * share;
+      const float t = target(c, y);
       return Both<float>{t, t != 0 ? t * p.below(x) : 0.0f};
     });
     const float pull = mass;
     write(out.anchor, in.targets, 1,
-          [&](int c, float x, float y) { return p(x) * pull - weighted(in, c, y) * share; });
+          [&](int c, float x, float y) { return p(x) * pull - target(c, y); });
     return mass * logf(p.sum) - below;
   }
 
@@ -249,6 +281,20 @@ struct StreamedRowLoss {
     return mean + logf(p.sum / t.sum);
   }
 
+  // The gradient may take the place of either view.
+  FK_DEVICE float distillation(const Softmax& p, const Softmax& t) const {
+    const auto target = [&](int c, float y) { return t(in.center ? y - in.center[c] : y); };
+    const float below = row.sums(in.anchor, in.positive,
+                                 [&](int c, float x, float y) {
+                                   const float share = target(c, y);
+                                   return Both<float>{share == 0 ? 0.0f : share * p.below(x), 0};
+                                 })
+                            .first;
+    write(out.anchor, in.positive, p.sharpness,
+          [&](int c, float x, float y) { return p(x) - target(c, y); });
+    return logf(p.sum) - below;
+  }
+
   FK_DEVICE float pseudo_label(const Softmax& p, const Softmax& t) const {
     const int label = row.find(in.positive, t.largest);
     const float poison = 0 * t.sum * t.scale;
@@ -261,35 +307,38 @@ struct StreamedRowLoss {
 __global__ void __launch_bounds__(kStreamThreads)
     streamed_divergence(const Inputs in, const RowPass pass) {
   if (pass.is_done(Kind::soft_cross_entropy)) return;
-  const bool is_soft = in.kind == Kind::soft_cross_entropy;
+  const bool is_soft = !has_teacher(in.kind);
   Tally tally{};
   Coefficients slopes{};
   StreamedRow::for_each(in, [&](const StreamedRow& row) {
     pass.update(slopes, in, row);
-    const float weight = in.weight(row.row), threshold = in.threshold.get();
-    float loss = 0, divisor = weight, total = 0;
+    const LabelTarget given = in.labels ? LabelTarget(in, row.row) : LabelTarget();
+    const float weight = in.labels ? given.weight : in.weight(row.row);
+    const float threshold = in.threshold.get();
+    float loss = 0, divisor = in.labels ? given.divisor(in) : weight, total = 1;
     bool is_active = weight != 0;
     Softmax t{};
-    if (is_active && is_soft) {
+    if (is_active && in.targets.data) {
       total = row.sums(in.targets, {}, [](int, float y, float) { return Both<float>{y, 0}; }).first;
       if (total == 0) is_active = false, divisor = 0, tally.unsupervised_count = 2;
-    } else if (is_active) {
-      t = row.softmax(in.positive,
-                      in.kind == Kind::pseudo_label ? 1 : sharpness_of(in.temperature));
+    } else if (is_active && !is_soft) {
+      const float sharpness = in.kind == Kind::pseudo_label ? 1 : sharpness_of(in.temperature);
+      t = row.softmax(in.positive, sharpness, -1, in.center);
       const bool is_judged_apart = threshold > 0 && t.sharpness != 1;
       is_active = !((is_judged_apart ? row.softmax(in.positive) : t).scale < threshold);
     }
     if (is_active) {
       const Softmax p = row.softmax(in.anchor, sharpness_of(in.student_temperature));
       const StreamedRowLoss of{in, row, pass.gradients, weight * slopes.supervised};
-      loss = weight * (is_soft                            ? of.soft_cross_entropy(p, total)
+      loss = weight * (is_soft                            ? of.soft_cross_entropy(p, total, given)
+                       : in.kind == Kind::distillation    ? of.distillation(p, t)
                        : in.kind == Kind::pseudo_label    ? of.pseudo_label(p, t)
                        : in.kind == Kind::consistency_mse ? of.squared_error(p, t)
                                                           : of.relative_entropy(p, t));
     } else {
       row.clear(pass.gradients.anchor), row.clear(pass.gradients.positive);
     }
-    if (!pass.is_forward() || row.group.lane != 0) return;
+    if (row.group.lane != 0) return;
     add(tally, {loss, divisor, 0, 0});
     if (pass.sums.rows) pass.sums.rows[in.item(row.row, row.head)] = loss;
   });

@@ -93,6 +93,7 @@ void Backend::backward(Place place, const Inputs& in, const Backward& call) {
   RowPass pass;
   pass.gradients = call.gradients, pass.grad_outputs = call.grad_outputs;
   pass.differences = call.intermediate, pass.precomputed = call.precomputed;
+  pass.sums.rows = call.rows;
   pass_over_rows(place, in, pass);
 }
 

@@ -24,6 +24,9 @@ struct Backend {
   // Why the kernels cannot run on a device, or nothing if they can.
   static std::string problem(int device);
 
+  // Upsampling is left to Triton.
+  static bool serves(Kind kind) { return !is_upsampled(kind); }
+
   static Parts parts(const Inputs&, bool with_joint);
   // In bytes. `forward` finds its workspace in its Finish.
   static int64_t forward_workspace(const Inputs&, bool update);
@@ -41,6 +44,7 @@ struct Backend {
   static void sums(Place, const Inputs&, const Sums&);
   static void finish(Place, const Finish&);
   static void backward(Place, const Inputs&, const Backward&);
+  static void top_classes(Place, const Inputs&, const TopClasses&);
   static void ensemble_update(Place, const Inputs&, void* workspace);
   static void window_sums(Place, const Inputs&, const Windows&);
   static void ema(Place, const Ema&);

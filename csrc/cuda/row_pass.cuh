@@ -30,7 +30,10 @@ FK_INLINE bool must_count(const Inputs& in) { return in.labels || in.mask || in.
 
 // Which rows of soft targets are zeros shows only as they are read, so here none is taken to be.
 FK_DEVICE Counts counts_at(const Inputs& in, int64_t entry) {
-  return {in.labels ? in.is_labelled(entry) : in.weight(entry), double(in.counts(entry))};
+  const double counted = in.counts(entry);
+  if (!in.labels) return {in.weight(entry), counted};
+  return {in.is_labelled(entry) ? in.weight(entry) * in.weight_of_class(in.labels[entry]) : 0,
+          counted};
 }
 
 inline RowPlan row_plan(const Inputs& in) {

@@ -17,6 +17,18 @@ FK_DEVICE float largest_logit(const Classes<kSlots>& classes, const Row<kSlots>&
   return classes.group.max(own);
 }
 
+// The first class that has this value, as torch's argmax has it, or one far past the last.
+template <int kSlots>
+FK_DEVICE int first_class_of(float value, const Classes<kSlots>& classes, const Row<kSlots>& row) {
+  constexpr int kNone = 1 << 20;
+  int own = kNone;
+  classes.each([&](int slot) {
+    if (row[kSlots - 1 - slot] == value) own = kSlots - 1 - slot;
+  });
+  return classes.group.reduce(own < kNone ? classes.class_of(own) : kNone,
+                              [](int a, int b) { return smaller(a, b); });
+}
+
 // Turns logits into probabilities that are not yet divided by their sum.
 template <int kSlots>
 FK_DEVICE Normaliser exponentiate(const Classes<kSlots>& classes, Row<kSlots>& row) {

@@ -78,13 +78,16 @@ class StreamedRow {
     write(out, {}, {}, [](int, float, float) { return 0.0f; });
   }
 
-  // In one pass: a thread's sum follows its largest logit so far. One class may be left out.
-  FK_DEVICE Softmax softmax(const View& logits, float sharpness = 1, int without = -1) const {
+  // In one pass: a thread's sum follows its largest logit so far. One class may be left out, and a
+  // center taken off.
+  FK_DEVICE Softmax softmax(const View& logits, float sharpness = 1, int without = -1,
+                            const float* center = nullptr) const {
     float largest = -FLT_MAX;
     double sum = 0;
     each_run(logits, {}, -INFINITY, [&](int start, Run x, const Run&) {
       const float before = largest;
       float own = 0;
+      if (center) each_class(start, [&](int slot, int c) { x[slot] -= center[c]; });
       each_slot([&](int slot) {
         if (start + slot * kStreamThreads == without) x[slot] = -INFINITY;
         largest = fmaxf(largest, x[slot]);

@@ -49,7 +49,8 @@ def _why_refused(name: str, call: Call) -> str | None:
     kinds, _, widest_row = abilities(name)
     if call.kind not in kinds:
         return "it has no kernels for this loss"
-    most = _MOST_WITH_RADIUS if call.radius else widest_row if call.has_joint else _MOST_CLASSES
+    most = widest_row if call.has_joint or call.is_upsampled else _MOST_CLASSES
+    most = _MOST_WITH_RADIUS if call.radius else most
     if call.kind != "ema" and (classes := like.shape[call.class_dim]) > most:
         where = " with a radius" if call.radius else ""
         return f"it takes up to {most:,} classes{where}, and the input has {classes:,}"

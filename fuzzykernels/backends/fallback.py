@@ -20,7 +20,8 @@ from fuzzykernels.backends.interface import Call, LaunchError
 _STEPS: dict[str, Callable[..., object]] = {
     "sums": lambda call, *out: out,
     "finish": lambda call, tallies, joints, out: out,
-    "backward": lambda call, given: given.gradients,
+    "backward": lambda call, given: (given.gradients, given.rows),
+    "top_classes": lambda call, confidence: (call.labels, confidence),
     "ensemble_update": lambda call: (call.averages, call.counts),
     "window_sums": lambda call, out: out,
     "ema": lambda *arguments: (),
@@ -46,11 +47,17 @@ def _forward(name: str, *arguments: Any) -> Any:
         return None
 
 
+def _can_take_over(name: str, arguments: tuple[Any, ...]) -> bool:
+    if gpu.problem(name, "cuda", _tensors(arguments)[0].get_device()):
+        return False
+    return not isinstance(arguments[0], Call) or arguments[0].kind in gpu.kernels(name).kinds
+
+
 def _step(first: str, step: str, *arguments: Any) -> Any:
     for name in sorted(gpu.NAMES, key=first.__ne__):
         if name in gpu.FAILURES:
             continue
-        if name == first or not gpu.problem(name, "cuda", _tensors(arguments)[0].get_device()):
+        if name == first or _can_take_over(name, arguments):
             try:
                 return getattr(gpu.kernels(name), step)(*arguments)
             except LaunchError as error:

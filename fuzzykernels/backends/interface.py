@@ -45,6 +45,8 @@ class Call:
     kind: str
     fields: tuple[str, ...]
     has_joint = has_total = False
+    # Then the anchor is `(images, classes, h, w)`, and a value a row has the labels' shape.
+    is_upsampled = False
 
     # The three views are `(batch[, heads], classes)` in one type, with any strides, and get
     # gradients. A teacher is the `positive`. One row of `targets` may serve all heads.
@@ -58,6 +60,7 @@ class Call:
     mask: Any = None
     sample_weight: Any = None
     class_weight: Any = None
+    center: Any = None
 
     supervised_weight: Weight = 1.0
     unsupervised_weight: Weight = 1.0
@@ -71,7 +74,16 @@ class Call:
     class_dim = -1
     ignore_index = IGNORE_INDEX
     radius = 0
-    per_shift = False
+    per_shift = align_corners = False
+    label_smoothing = 0.0
+    height = width = 0
+
+    # Distillation's, around its kernels. Its anchor is then features, and its positive a weight.
+    teacher: Any = None
+    teacher_weight: Any = None
+    pairs: Any = None
+    product_type = ""
+    trains_student = trains_weight = False
 
     # An ensemble's, and a moving average's.
     index: Any = None
@@ -124,6 +136,7 @@ class Call:
         anchor, shape = self.anchor, self.anchor.shape
         if self.reduction == "none":
             rows = shape[::2] if self.planes else shape[:-1]
+            rows = self.labels.flatten(1).shape if self.is_upsampled else rows
             size = self.joint_shape[:-2] if self.has_joint else rows
             return (anchor.new_empty(size, dtype=torch.float32),)
         first = anchor.new_empty((), dtype=torch.float32)
@@ -155,6 +168,8 @@ class Backward(NamedTuple):
     """With probabilities in ``intermediate``, each view's partner times the coupling matrix:
     what the joint adds to the gradients by the anchor's and the positive's probabilities. Each is
     contiguous float32, is given if that gradient is needed, and may be that gradient's memory."""
+    rows: Tensor | None = None
+    """For distillation, room for each row's loss. Its gradient may be either view's memory."""
 
 
 class Kernels(Protocol):
@@ -178,7 +193,7 @@ class Kernels(Protocol):
     widest_joint: int
     """Above this many classes a joint is wide: its products go to torch's BLAS."""
     widest_row: int
-    """The most classes of a row that it holds whole, as a joint or an ensemble needs."""
+    """The most classes of a row that it holds whole, as joints, ensembles and upsampling need."""
 
     def forward(self, call: Call, with_gradients: bool) -> Forward | None:
         """``sums``, an ensemble's update and ``finish`` in one call, or None to leave it to them.
@@ -199,6 +214,9 @@ class Kernels(Protocol):
 
     def backward(self, call: Call, given: Backward) -> None:
         """Fill ``given.gradients``."""
+
+    def top_classes(self, call: Call, confidence: Tensor) -> None:
+        """Fill ``call.labels`` with the top classes, and this with their probabilities."""
 
     def ensemble_update(self, call: Call) -> None:
         """Move the stored averages toward the anchor's predictions. ``labels`` may be None."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.backends.distributed import Group, kept_local, summed
+from fuzzykernels.backends.interface import Weight
 from fuzzykernels.backends.reading import is_free_to_read, is_traced
 
 # Of the rows that an equation takes at once: what the caches hold, or what hides a GPU's launches.
@@ -55,6 +56,17 @@ def only(rows: Tensor | None, tensor: Tensor) -> Tensor:
     if rows is None:
         return tensor
     return torch.where(rows.view(*rows.shape, *[1] * (tensor.dim() - rows.dim())), tensor, 0)
+
+
+def tempered(logits: Tensor, temperature: Weight) -> Tensor:
+    """Measured from the largest, since dividing large logits would round away their differences."""
+    if (
+        not isinstance(temperature, Tensor)
+        and not torch.compiler.is_compiling()
+        and temperature == 1
+    ):
+        return logits
+    return (logits - logits.detach().amax(-1, keepdim=True)) / temperature
 
 
 def pieces(*tensors: Any) -> Iterator[tuple[Any, ...]]:

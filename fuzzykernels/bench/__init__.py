@@ -10,7 +10,7 @@ import torch
 
 from fuzzykernels import machine
 from fuzzykernels.bench import roofline, sweeps
-from fuzzykernels.bench.cases import LOSSES, Case, Shape
+from fuzzykernels.bench.cases import DISTILLATION, LOSSES, Case, Shape
 from fuzzykernels.bench.compare import compare
 from fuzzykernels.data.packages import require
 from fuzzykernels.errors import UserError
@@ -27,6 +27,7 @@ _FORMS = {
     2: "BATCHxCLASSES",
     3: "BATCHxHEADSxCLASSES",
     4: "BATCHxCLASSESxHEIGHTxWIDTH",
+    6: "BATCHxCLASSESxHxWxHEIGHTxWIDTH",
 }
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -54,7 +55,8 @@ def bench(
         suite: "losses" at the papers' shapes; "sweeps" of them over batch, heads and classes; or
             "training", for whole steps beside a plain trainer.
         plot: A .png, .svg or .pdf file to draw the results in.
-        shapes: Your own, such as "512x21", "512x5x21" with heads, or "8x21x64x64" for pixels.
+        shapes: Your own, such as "512x21", "512x5x21" with heads, "8x21x64x64" for pixels, or
+            "8x21x64x64x256x256" to upsample them. Distillation takes rows, dim and classes.
         dtype: The inputs' type: "float32", "bfloat16" or "float16".
     """
     where, told = machine.choose_device(device), progress or (lambda case: None)
@@ -111,9 +113,16 @@ def _shape(given: str | Shape) -> Shape:
     if not all(size.isdecimal() and len(size) < 19 and int(size) for size in sizes):
         raise UserError(f"--shape is {given!r}; expected positive sizes, such as 512x5x21")
     shape = tuple(map(int, sizes))
-    if math.prod(shape) > _MOST_ELEMENTS:
-        raise UserError(f"--shape is {given!r}; expected at most {_MOST_ELEMENTS:,} elements")
     return shape
+
+
+def _elements(name: str, shape: Shape) -> int:
+    """Of the largest tensor that a peer makes."""
+    if name == DISTILLATION:
+        return math.prod(shape) // min(shape)
+    if len(shape) == 6:
+        return math.prod(shape[:2]) * max(math.prod(shape[2:4]), math.prod(shape[4:]))
+    return math.prod(shape)
 
 
 def _planned(
@@ -129,13 +138,17 @@ def _planned(
             return [(name, LOSSES[name].small_shape) for name in names]
         return [(name, shape) for name in names for shape in LOSSES[name].shapes]
     planned = []
+    names = losses or [name for name in names if name != DISTILLATION]  # Its sizes are not heads.
     for shape in map(_shape, [shapes] if isinstance(shapes, str) else shapes):
         fitting = {name: fitted for name in names if (fitted := LOSSES[name].fitted(shape))}
         if not fitting or (losses and fitting.keys() != set(losses)):
             name = next(name for name in names if name not in fitting)
             forms = " or ".join(_FORMS[rank] for rank in LOSSES[name].ranks)
+            forms = "ROWSxDIMxCLASSES" if name == DISTILLATION else forms
             raise UserError(f"--shape has {len(shape)} sizes, and {name} takes {forms}")
         for name, fitted in fitting.items():
+            if _elements(name, fitted) > _MOST_ELEMENTS and fitted not in LOSSES[name].shapes:
+                raise UserError(f"--shape is {shape}; expected at most {_MOST_ELEMENTS:,} elements")
             try:  # On no device, so that the loss's own checks cost nothing.
                 Case(name, fitted, torch.device("meta"), dtype).fused("reference")()
             except ValueError as error:

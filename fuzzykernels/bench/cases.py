@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import fuzzykernels as fk
+from fuzzykernels import backends
 from fuzzykernels.bench import peers
 from fuzzykernels.losses.dispatch import DECLARED
 
@@ -22,6 +23,13 @@ HEAD_SHAPES = ((130, 5, 10), (390, 5, 60), (8192, 5, 70), (4096, 1, 1000))
 ROW_SHAPES = ((100, 10), (4096, 1000))
 PIXEL_SHAPES = ((8, 15, 128, 128), (8, 36, 200, 200), (4, 21, 513, 513))
 TARGET_SHAPES = ((448, 100), (4096, 1000), PIXEL_SHAPES[2])
+UPSAMPLED_SHAPES = (
+    (2, 21, 129, 129, 513, 513),
+    (1, 150, 128, 128, 512, 512),
+    (2, 21, 296, 296, 518, 518),
+    (1, 19, 57, 57, 798, 798),
+)
+DISTILLATION = "linear_distillation_loss"
 _ENSEMBLE_BATCHES = 4
 
 
@@ -30,9 +38,11 @@ class Loss:
     """A loss under test.
 
     ``inputs`` has a letter an argument: ``x`` for logits that get a gradient, ``c`` for constant
-    ones, ``t`` for targets, ``l`` for labels and ``i`` for positions in the data set. ``passes``
-    counts the input-sized arrays that must be read or written at least once: the inputs, the
-    gradients and any state.
+    ones, ``t`` for targets, ``l`` for labels of half the rows, ``y`` of nearly all, and ``i`` for
+    positions in the data set. ``F`` and ``W`` are features and a weight that get gradients, ``f``
+    and ``w`` a teacher's, and ``m`` its center. ``passes`` counts the input-sized arrays that must
+    be read or written at least once: the inputs, the gradients and any state. It is 0 where their
+    sizes differ.
     ``extra_passes`` are those that a GPU adds. A loss with a joint reads its inputs again in
     backward. The others write their gradients in forward (except in float16, which is not timed),
     and an ensemble also saves its differences from the targets.
@@ -48,17 +58,27 @@ class Loss:
     published: Callable[..., Tensor] | None = None
     """The loss as published code has it: a loop over heads, or for pixels a convolution."""
     ranks: tuple[int, ...] = (2, 3, 4)
-    """The numbers of dimensions that it and its peers take. Four are pixels."""
+    """The sizes in a shape that it and its peers take. Four are pixels, and six upsampled ones."""
+    kind: str = ""
+    """That of its kernels."""
+    stores_no_logits: bool = False
+
+    def is_served_by(self, backend: str) -> bool:
+        return backend == "reference" or self.kind in backends.abilities(backend)[0]
 
     @property
     def small_shape(self) -> Shape:
         """A shape for a quick check that the loss works."""
+        if self.stores_no_logits:
+            return (2, 5, 4, 6, 13, 17) if self.ranks == (6,) else (40, 16, 300)
         return (2, 5, 24, 20) if self.ranks == (4,) else self.shapes[0]
 
     def fitted(self, shape: Shape) -> Shape | None:
         """The shape, with or without an axis of one head, or None if it has no such form."""
         if len(shape) in self.ranks:
             return shape
+        if self.stores_no_logits:
+            return None
         other = (shape[0], 1, shape[1]) if len(shape) == 2 else shape[:1] + shape[2:]
         return (
             other
@@ -85,7 +105,8 @@ def _declared(label: str, **options: Any) -> Loss:
         return fused(first, *rest, class_dim=peers.class_dim(first), backend="reference")
 
     peer = getattr(peers, label.replace("-", "_"), equation)
-    return Loss(inputs, fused, peer, TARGET_SHAPES, passes, extra_passes, declared.has_joint)
+    facts = passes, extra_passes, declared.has_joint
+    return Loss(inputs, fused, peer, TARGET_SHAPES, *facts, kind=declared.kind)
 
 
 def _with_heads(label: str, *pixels: Shape, **changes: Any) -> Loss:
@@ -96,6 +117,11 @@ def _shifted(peer: Callable[..., Tensor], shapes: tuple[Shape, ...], per_shift: 
     case = _declared("mutual_information_loss", radius=peers.RADIUS, per_shift=per_shift)
     published = partial(peers.convolution, per_shift=per_shift)
     return replace(case, batched=peer, shapes=shapes, published=published, ranks=(4,))
+
+
+def _never_stored(label: str, inputs: str, shapes: tuple[Shape, ...]) -> Loss:
+    sizes: dict[str, Any] = {"shapes": shapes, "ranks": (len(shapes[0]),), "passes": 0}
+    return replace(_declared(label), inputs=inputs, stores_no_logits=True, **sizes)
 
 
 # The losses that are timed at other shapes or with other options than their defaults.
@@ -116,7 +142,14 @@ LOSSES = {
         ranks=(2, 4),
     ),
     "TemporalEnsemble": Loss(
-        "xil", fk.TemporalEnsemble, peers.ensemble_step, ROW_SHAPES, 4, 1, ranks=(2,)
+        "xil",
+        fk.TemporalEnsemble,
+        peers.ensemble_step,
+        ROW_SHAPES,
+        4,
+        1,
+        ranks=(2,),
+        kind="ensemble",
     ),
     "consistency_loss": _declared("consistency_loss-mse"),
     "consistency_loss-kl": _declared("consistency_loss-kl", temperature=peers.TEMPERATURE),
@@ -125,6 +158,18 @@ LOSSES = {
     ),
     "ema_update": replace(
         _declared("ema_update", step=peers.STEP), shapes=ROW_SHAPES, passes=8, ranks=(1, 2, 3, 4)
+    ),
+    "cross_entropy": replace(_declared("cross_entropy"), inputs="xy"),
+    "pseudo_labels": replace(_declared("pseudo_labels"), inputs="c", passes=1),
+    "cross_entropy-bilinear": _never_stored("cross_entropy-bilinear", "xy", UPSAMPLED_SHAPES),
+    "pseudo_labels-bilinear": replace(
+        _never_stored("pseudo_labels-bilinear", "c", UPSAMPLED_SHAPES), fused=fk.pseudo_labels
+    ),
+    DISTILLATION: replace(
+        _never_stored(DISTILLATION, "FWfwm", ((640, 256, 65_536), (2457, 384, 131_072))),
+        fused=lambda *tensors, backend: fk.linear_distillation_loss(
+            *tensors[:4], center=tensors[4], backend=backend
+        ),
     ),
 }
 # Mutual information stands for the joint alone.
@@ -140,7 +185,9 @@ class Case:
     ) -> None:
         self.name, self.shape, self.device, self.dtype = name, shape, device, dtype
         self.loss = LOSSES[name]
-        self.has_pixels = len(shape) == 4 and name != "ema_update"
+        self.has_pixels = len(shape) in (4, 6) and name != "ema_update"
+        self.rows = shape[:1] + shape[-2:] if self.has_pixels else shape[:1]
+        self.size = {"size": shape[4:]} if name == "pseudo_labels-bilinear" else {}
         self.classes = shape[1 if self.has_pixels else -1]
         generator = torch.Generator().manual_seed(0)
         self.inputs = [self._input(kind, generator) for kind in self.loss.inputs]
@@ -151,20 +198,24 @@ class Case:
         if kind == "i":
             order = torch.randperm(_ENSEMBLE_BATCHES * batch, generator=generator)
             return order[:batch].to(self.device)
-        if kind == "l":
-            labels = torch.randint(
-                self.classes, (batch, *self.shape[2:] * self.has_pixels), generator=generator
-            )
-            labels.view(-1)[1::2] = -1
+        if kind in "ly":
+            labels = torch.randint(self.classes, self.rows, generator=generator)
+            labels.view(-1)[1 :: 2 if kind == "l" else 23] = -1 if kind == "l" else -100
             return labels.to(self.device)
         drawn_on = self.device if self.device.type == "meta" else None
-        logits = 2 * torch.randn(self.shape, generator=generator, device=drawn_on)
+        if kind in "FWfwm":
+            dim = self.shape[1]
+            size = {"f": (batch, dim), "w": (self.classes, dim), "m": (self.classes,)}[kind.lower()]
+            drawn = torch.randn(size, generator=generator, device=drawn_on)
+            unit = functional.normalize(drawn, dim=-1).to(self.device, self.dtype)
+            return unit.requires_grad_(kind.isupper())
+        logits = 2 * torch.randn(self.shape[:4], generator=generator, device=drawn_on)
         if self.has_pixels:
             # Patches that the views share. So many independent pixels would have no mutual
             # information, and its gradient would be all rounding.
             seeded = torch.Generator().manual_seed(1)
             patches = torch.randn((*self.shape[:2], 4, 4), generator=seeded, device=drawn_on)
-            logits += functional.interpolate(2 * patches, self.shape[2:])
+            logits += functional.interpolate(2 * patches, self.shape[2:4])
         logits = logits.to(self.device, self.dtype)
         return (
             logits.softmax(peers.class_dim(logits))
@@ -174,21 +225,25 @@ class Case:
 
     @property
     def gradient_bytes(self) -> int:
-        return self.dtype.itemsize * math.prod(self.shape) * len(self.leaves)
+        """Or those of pseudo-labels and their confidences."""
+        return sum(leaf.nbytes for leaf in self.leaves) or 12 * math.prod(self.rows)
 
     @property
     def least_bytes(self) -> int:
         """What forward and backward must move between memory and the processor."""
-        return self.dtype.itemsize * math.prod(self.shape) * self.loss.passes
+        sized = self.dtype.itemsize * math.prod(self.shape) * self.loss.passes
+        return sized or sum(each.nbytes for each in self.inputs) + self.gradient_bytes
 
     @property
     def two_pass_bytes(self) -> int:
         """What a GPU's forward and backward passes move, with an upstream gradient of 1."""
-        return self.least_bytes // self.loss.passes * (self.loss.passes + self.loss.extra_passes)
+        return self.least_bytes + self.inputs[0].nbytes * self.loss.extra_passes
 
     @property
     def least_flops(self) -> int:
-        """The joint's product and the two of its gradient."""
+        """A product and the two of its gradient, and in distillation the teacher's too."""
+        if self.name == DISTILLATION:
+            return 8 * math.prod(self.shape)
         return 6 * math.prod(self.shape) * self.classes if self.loss.has_joint else 0
 
     def fused(self, backend: str) -> Step:
@@ -220,7 +275,9 @@ class Case:
         # another stream. So each step has its own leaves, over the same memory.
         inputs = [each.detach().requires_grad_(each.requires_grad) for each in self.inputs]
         leaves = [tensor for tensor in inputs if tensor.requires_grad]
-        forward, is_ema = partial(function, *inputs, *rest), self.name == "ema_update"
+        forward, is_ema = partial(function, *inputs, *rest, **self.size), self.name == "ema_update"
+        if not leaves:  # The labels of near ties depend on rounding, so they are not compared.
+            return lambda: forward()[1:]
         upstream = torch.ones(self.shape if is_ema else (), device=self.device)
 
         def loss_step() -> Sequence[Tensor]:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 import fuzzykernels as fk
-from fuzzykernels.bench import timing
-from fuzzykernels.bench.cases import Case, Step
+from fuzzykernels.bench import peers, timing
+from fuzzykernels.bench.cases import DISTILLATION, Case, Step
 from fuzzykernels.bench.roofline import Roofline
 
 # The per-head loop builds batch × classes² floats a head: 16 GB at the wide shape.
@@ -19,18 +19,19 @@ _MOST_CONVOLVED = 2**25
 # Loose, as the peers are not exact. The parity suite holds the real tolerances.
 _AGREEMENT = 1e-3
 _REDUCE_OVERHEAD = "compile, reduce-overhead"
+PRODUCTS = "products alone"
 _NEVER_REPLAYED = (_REDUCE_OVERHEAD, "per-head loop", "convolution")
 
 # For each contender, a function that makes a new step of it.
 Makers = dict[str, Callable[[], Step]]
 
 
-def fused_backends(device: torch.device) -> list[str]:
+def fused_backends(device: torch.device, case: Case | None = None) -> list[str]:
     """The backends to time: the fused ones, or the reference where there is none."""
     fused = fk.available_backends(device)[:-1]
     if device.type == "cpu":  # a GPU backend runs there only in an interpreter
         fused = [name for name in fused if name == "cpu"]
-    return fused or ["reference"]
+    return [name for name in fused if not case or case.loss.is_served_by(name)] or ["reference"]
 
 
 def _graphed_peer(case: Case, compiled: Callable[..., Any]) -> Step:
@@ -62,6 +63,8 @@ def peer_makers(case: Case, compiled: bool) -> Makers:
         if case.device.type == "cuda":
             graphed = compiler(mode="reduce-overhead")
             makers[_REDUCE_OVERHEAD] = partial(_graphed_peer, case, graphed)
+    if case.name == DISTILLATION and hasattr(torch.nn.functional, "linear_cross_entropy"):
+        makers["linear_cross_entropy"] = partial(case.peer, peers.linear_cross_entropy)
     if (published := case.loss.published) is None:
         return makers
     if case.loss.ranks == (4,):
@@ -73,7 +76,7 @@ def peer_makers(case: Case, compiled: bool) -> Makers:
 
 
 def _all_makers(case: Case, compiled: bool) -> Makers:
-    ours: Makers = {name: partial(case.fused, name) for name in fused_backends(case.device)}
+    ours: Makers = {name: partial(case.fused, name) for name in fused_backends(case.device, case)}
     return ours | peer_makers(case, compiled)
 
 
@@ -135,6 +138,8 @@ def compare_these(
                 steps[f"{name}, graph replay"] = timing.Replay(makers[name]())
             except Exception as error:
                 on_failure(f"{name}, graph replay", error)
+    if case.name == DISTILLATION:
+        steps[PRODUCTS] = peers.products_alone(*case.inputs)
     row = row_of(case, roofline, timing.interleaved(steps, case.device, seconds))
     for name, result in row["contenders"].items():
         result["peak_bytes"] = peaks.get(name)
@@ -148,6 +153,7 @@ def row_of(case: Case, roofline: Roofline, timings: Mapping[str, timing.Timing])
         "shape": list(case.shape),
         "dtype": str(case.dtype).removeprefix("torch."),
         "gradient_bytes": case.gradient_bytes,
+        "stores_no_logits": case.loss.stores_no_logits,
         "least_bytes": case.least_bytes,
         "two_pass_bytes": case.two_pass_bytes,
         "least_flops": case.least_flops,

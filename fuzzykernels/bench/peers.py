@@ -4,6 +4,8 @@ They use the textbook ``log(1 - q)``, which is quicker than an exact form, so th
 kernels are compared with the fastest peer and not the most accurate. Each is named for its loss.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -142,6 +144,55 @@ def consistency_loss_pseudo_label(student: Tensor, teacher: Tensor) -> Tensor:
     confidence, guesses = _softmax(teacher).max(class_dim(teacher), keepdim=True)
     picked = _log_softmax(student).gather(class_dim(student), guesses)
     return -(picked * (confidence >= THRESHOLD)).mean()
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    if logits.dim() == 3:
+        logits, labels = logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1])
+    return functional.cross_entropy(logits.float(), labels)
+
+
+def cross_entropy_bilinear(logits: Tensor, labels: Tensor) -> Tensor:
+    full = functional.interpolate(logits.float(), labels.shape[1:], mode="bilinear")
+    return functional.cross_entropy(full, labels)
+
+
+def pseudo_labels(teacher: Tensor) -> tuple[Tensor, Tensor]:
+    return _softmax(teacher).max(class_dim(teacher))[::-1]  # type: ignore[return-value]
+
+
+def pseudo_labels_bilinear(teacher: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    return pseudo_labels(functional.interpolate(teacher.float(), size, mode="bilinear"))
+
+
+def _taught(teacher: Tensor, weight: Tensor, center: Tensor) -> Tensor:
+    return (teacher @ weight.T).float().sub_(center).div_(0.04).softmax(-1)
+
+
+def linear_distillation_loss(student: Tensor, weight: Tensor, *teacher: Tensor) -> Tensor:
+    t = _taught(*teacher)
+    return -(t * _log_softmax((student / 0.1) @ weight.T)).sum(-1).mean()
+
+
+def linear_cross_entropy(student: Tensor, weight: Tensor, *teacher: Tensor) -> Tensor:
+    """torch's own loss for a wide layer, from 2.14 on."""
+    targets = _taught(*teacher).to(student.dtype)
+    options = torch.nn.LinearCrossEntropyOptions()
+    return functional.linear_cross_entropy(student / 0.1, weight, targets, options=options)
+
+
+def products_alone(*inputs: Tensor) -> Callable[[], object]:
+    """Distillation's four products, each whole and into memory that is already there."""
+    student, weight, teacher, teacher_weight = (each.detach() for each in inputs[:4])
+    logits, by_student, by_weight = student @ weight.T, student.clone(), weight.clone()
+
+    def step() -> None:
+        torch.mm(teacher, teacher_weight.T, out=logits)
+        torch.mm(student, weight.T, out=logits)
+        torch.mm(logits, weight, out=by_student)
+        torch.mm(logits.T, student, out=by_weight)
+
+    return step
 
 
 def ensemble_step(

@@ -47,7 +47,7 @@ def _rooflines(figure: Figure, report: dict[str, Any]) -> None:
     peer = "compile" if "compile" in rows[0]["contenders"] else "eager"
     panels = (
         ("least_bytes", "Bytes read and written", "GB/s", "copy_gb_per_s", "Memory"),
-        ("least_flops", "Operations of the joint's products", "GFLOP/s", "matmul_gflops", "FMA"),
+        ("least_flops", "Operations of the products", "GFLOP/s", "matmul_gflops", "FMA"),
     )
     for axes, (key, across, up, limit, title) in zip(figure.subplots(1, 2), panels, strict=True):
         _log_axes(axes, f"{title} roofline (filled: fused, hollow: {peer})", across, up)
@@ -75,7 +75,7 @@ def _sweeps(figure: Figure, report: dict[str, Any]) -> None:
         _log_axes(bottom, "", axis, "times as fast as eager").axhline(1, color="k")
         for colour, (loss, rows) in enumerate(_by_loss(report["results"]).items()):
             rows = [row for row in rows if row["axis"] == axis]
-            sizes = [row["shape"][1 if place and len(row["shape"]) == 4 else place] for row in rows]
+            sizes = [row["shape"][1 if place and len(row["shape"]) > 3 else place] for row in rows]
             top.plot(sizes, _times(rows), ".-", color=_colour(colour), label=loss)
             bottom.plot(sizes, _times(rows, "eager") / _times(rows), ".-", color=_colour(colour))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")

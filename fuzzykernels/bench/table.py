@@ -20,15 +20,29 @@ def _spread(result: dict[str, Any], unit: float = 1, digits: int = 0) -> str:
     return f"{result['median_us'] / unit:,.{digits}f} ±{(high - low) / 2 / unit:,.{digits}f}"
 
 
+def size_of(row: dict[str, Any]) -> str:
+    """A result's shape."""
+    parts = row["shape"][:4], row["shape"][4:]
+    return "→".join("×".join(map(str, part)) for part in parts if part)
+
+
+def megabytes(row: dict[str, Any], name: str) -> str:
+    """A contender's peak memory beyond its inputs and its results."""
+    return f"{(row['contenders'][name]['peak_bytes'] - row['gradient_bytes']) / 1e6:,.0f}"
+
+
 def _cells(row: dict[str, Any], ours: str, others: list[str]) -> list[str]:
     results, median = row["contenders"], row["contenders"][ours]["median_us"]
-    cells = [row["loss"], "×".join(map(str, row["shape"])), _spread(results[ours])]
+    cells = [row["loss"], size_of(row), _spread(results[ours])]
     for name in others:
         theirs = results.get(name, {}).get("median_us")
         cells.append("" if theirs is None else f"{theirs:,.0f} ({theirs / median:.1f}×)")
     cells.append(f"{row['roofline_us'] / median:.0%}")
     if "axis" in row:
         return [*cells, row["axis"]]
+    if row.get("stores_no_logits"):
+        measured = [name for name in results if results[name]["peak_bytes"] is not None]
+        return [*cells, " / ".join(megabytes(row, name) for name in measured)]
     memory = [results[name]["peak_bytes"] / row["gradient_bytes"] for name in (ours, "eager")]
     return [*cells, "{:.2f} / {:.1f}".format(*memory)]
 
@@ -37,28 +51,39 @@ def _is_wide_joint(row: dict[str, Any]) -> bool:
     return bool(row["least_flops"]) and len(row["shape"]) == 3 and row["shape"][2] >= 1000
 
 
+def _table(rows: list[dict[str, Any]], last: str) -> list[str]:
+    if not rows:
+        return []
+    ours, *others = dict.fromkeys(name for row in rows for name in row["contenders"])
+    header = ["Loss", "Shape", ours, *others, "Roofline", last]
+    cells = (_cells(row, ours, others) for row in rows)
+    return [text_table(header, cells, style="aligned markdown"), ""]
+
+
 def _losses(report: Report) -> list[str]:
     rows, limits, is_sweep = report["results"], report["roofline"], report["suite"] == "sweeps"
-    ours, *others = dict.fromkeys(name for row in rows for name in row["contenders"])
-    dtype = rows[0].get("dtype", "float32")
-    header = ["Loss", "Shape", ours, *others, "Roofline", "Axis" if is_sweep else "Memory"]
+    ours, dtype = next(iter(rows[0]["contenders"])), rows[0].get("dtype", "float32")
+    unstored = [row for row in rows if row.get("stores_no_logits")]
+    rows = [row for row in rows if row not in unstored]
     lines = [
-        text_table(header, (_cells(row, ours, others) for row in rows), style="aligned markdown"),
-        "",
+        *_table(unstored, "Axis" if is_sweep else "MB"),
+        *_table(rows, "Axis" if is_sweep else "Memory"),
         f"Forward + backward in µs, in {dtype}: median ± half the interquartile range. In",
         f"brackets, how many times as long as {ours}. Roofline: the share of the tightest measured",
         f"limit (copy {limits['copy_gb_per_s']:.1f} GB/s, float32 product "
         f"{limits['matmul_gflops']:.0f} GFLOP/s, empty autograd Function "
         f"{limits['empty_function_us']:.0f} µs).",
     ]
-    if not is_sweep:
+    if unstored and not is_sweep:
+        lines.append("MB: peak memory beyond the inputs and gradients, in the columns' order.")
+    if rows and not is_sweep:
         lines.append(f"Memory: peak bytes over the gradients' bytes, for {ours} / eager.")
     # With 1,000 classes a joint is a BLAS product for both, and says nothing of either.
     own = [row["contenders"] for row in rows if not _is_wide_joint(row)]
-    if "compile" in others and own:
+    if own and "compile" in own[0]:
         ratios = [each["compile"]["median_us"] / each[ours]["median_us"] for each in own]
         lines.append(
-            f"Against compile, without the joints of 1,000 classes: geometric mean "
+            f"Those against compile, without the joints of 1,000 classes: geometric mean "
             f"{statistics.geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×."
         )
     return lines

@@ -13,6 +13,7 @@ from fuzzykernels.backends import pool
 
 _BURST_SECONDS = 0.01
 _LONG_SECONDS = 0.2  # In a step this long, what the caches held before makes no difference.
+_VERY_LONG_SECONDS = 3  # And in one this long, neither does a busy moment.
 # With reduce-overhead, the first call compiles, the second records and the third replays.
 WARM_UP_CALLS = 3
 
@@ -49,7 +50,11 @@ def interleaved(
     """Time the steps in turn, a short burst each, so that a busy moment slows them all alike."""
     once, samples = {}, dict[str, list[float]]()
     for name, step in steps.items():
-        once[name], samples[name] = min(burst(step, 1, device) for _ in range(2)), []
+        once[name], samples[name] = burst(step, 1, device), []
+        if once[name] < _VERY_LONG_SECONDS:
+            once[name] = min(once[name], burst(step, 1, device))
+    if min(once.values(), default=0) > _VERY_LONG_SECONDS:
+        fewest_rounds = min(fewest_rounds, 3)
     deadline, rounds = time.perf_counter() + seconds, 0
     while rounds < fewest_rounds or time.perf_counter() < deadline:
         for name, step in steps.items():

@@ -37,8 +37,8 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "--shape",
         action="append",
-        help="time this one, such as 512x21, 512x5x21 with heads, or 8x21x64x64 for pixels; "
-        "may be repeated",
+        help="time this one, such as 512x21, 512x5x21 with heads, 8x21x64x64 for pixels, or "
+        "8x21x64x64x256x256 to upsample them; may be repeated",
     )
     parser.add_argument(
         "--dtype", default=DTYPES[0], help=f"{', '.join(DTYPES)} (default: {DTYPES[0]})"

@@ -12,17 +12,6 @@ from fuzzykernels.losses.dispatch import Loss, dispatch
 from fuzzykernels.losses.dispatch.arguments import CLASS_DIM, MASK, REDUCTION, bounded, view
 
 
-def _tempered(logits: Tensor, temperature: Weight) -> Tensor:
-    """Measured from the largest, since dividing large logits would round away their differences."""
-    if (
-        not isinstance(temperature, Tensor)
-        and not torch.compiler.is_compiling()
-        and temperature == 1
-    ):
-        return logits
-    return (logits - logits.detach().amax(-1, keepdim=True)) / temperature
-
-
 def _rows(call: Call, student: Tensor, teacher: Tensor, mask: Tensor | None) -> Tensor:
     student, teacher = (reference.guarded(mask, reference.widened(v)) for v in (student, teacher))
     is_kept = None
@@ -30,12 +19,12 @@ def _rows(call: Call, student: Tensor, teacher: Tensor, mask: Tensor | None) -> 
         confidence = teacher.detach().softmax(-1).amax(-1, keepdim=True)
         is_kept = ~(confidence < call.threshold)
         student = reference.guarded(is_kept[..., 0], student)
-    student = _tempered(student, call.student_temperature)
+    student = reference.tempered(student, call.student_temperature)
     if call.kind == "consistency_mse":
-        t = _tempered(teacher, call.temperature).softmax(-1)
+        t = reference.tempered(teacher, call.temperature).softmax(-1)
         losses = (student.softmax(-1) - t).square().mean(-1)
     elif call.kind == "consistency_kl":
-        log_t = reference.log_softmax(_tempered(teacher, call.temperature))
+        log_t = reference.log_softmax(reference.tempered(teacher, call.temperature))
         t, log_ratio = log_t.exp(), log_t - reference.log_softmax(student)
         if not reference.is_finite(log_ratio):
             log_ratio = torch.where(t == 0, 0, log_ratio)

@@ -97,8 +97,8 @@ class _Average(Loss):
         step = step if type(step) is int else step.contiguous()
         return *backends.kernels(backend).ema(like, x, y, momentum, step, True, wanted), None
 
-    def empty_gradient(self, arguments: Sequence[Any], grad_outputs: list[Tensor]) -> Tensor:
-        return contiguous_like(grad_outputs[0])
+    def empty_gradient(self, view: int, arguments: Sequence[Any], upstream: list[Tensor]) -> Tensor:
+        return contiguous_like(upstream[0])
 
 
 _VIEWS = Argument("ensemble", "view", field="anchor"), Argument("values", "view", field="positive")

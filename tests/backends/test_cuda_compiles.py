@@ -9,7 +9,7 @@ import pytest
 
 from fuzzykernels.backends import native
 
-KERNELS = 46
+KERNELS = 50
 
 pytestmark = pytest.mark.skipif(native.cuda_module is None, reason="built without nvcc")
 

@@ -51,7 +51,11 @@ class Operations(TorchDispatchMode):
         ("classification_loss", 4),
         ("temporal_ensembling_loss", 3),
         ("TemporalEnsemble", 4),
-        *[(name, 3) for name, loss in LOSSES.items() if loss.shapes == TARGET_SHAPES],
+        *[
+            (name, 3 if "x" in loss.inputs else 1)
+            for name, loss in LOSSES.items()
+            if loss.shapes == TARGET_SHAPES
+        ],
         ("ema_update", 2),
     ],
 )

@@ -11,7 +11,7 @@ from functools import partial
 
 import pytest
 import torch
-from parity import losses
+from parity import distillation, losses, upsampling
 from parity.cases import case_for
 from parity.losses import assert_exact, check, differentiate, each, upstream_for
 from parity.processes import run_code
@@ -258,6 +258,36 @@ def test_a_graph_follows_a_scheduled_threshold_and_temperatures(target):
     for number, value in zip(numbers.values(), (0.6, 0.5, 2.0), strict=True):
         number.fill_(value)
     assert_exact(losses.KL, case, *replay(), **numbers)
+
+
+def test_a_graph_replays_upsampling_with_new_inputs(target):
+    images, target = upsampling.Images(), replace(target, backend="auto")
+    inputs, upstream = images.build(target), upstream_for([target.tensor(1.0)])
+
+    def step():
+        top = fk.pseudo_labels(inputs[0], size=images.size, class_dim=1)
+        return top, differentiate(images.loss(inputs[1], target), inputs[:1], lambda _: upstream)
+
+    replay = captured(target.device, step)
+    for given, new in zip(inputs, replace(images, seed=1).build(target), strict=True):
+        given.copy_(new)
+    top, results = replay()
+    upsampling.assert_top_classes(top, *images.rows(inputs[0], target))
+    upsampling.assert_loss(images, target, inputs, results)
+
+
+@pytest.mark.parametrize("pairs", [None, 3, 30])
+def test_a_graph_replays_distillation_with_new_inputs(target, pairs):
+    heads, upstream = distillation.Heads(pairs=pairs), upstream_for([target.tensor(1.0)])
+    layers, options = heads.build(target)
+    options["teacher_temperature"] = target.tensor(0.04)
+    call = distillation.bind(layers, target, **options)
+    replay = captured(target.device, lambda: differentiate(call, layers[:2], lambda _: upstream))
+    others, more = replace(heads, seed=1).build(target)
+    for given, new in zip((*layers, *options.values()), (*others, *more.values()), strict=False):
+        given.copy_(new)
+    options["teacher_temperature"].fill_(0.07)
+    distillation.assert_exact(layers, replay(), **options)
 
 
 @pytest.mark.traces

@@ -31,7 +31,7 @@ def compiled(*options):
 )
 def test_nothing_spills_at_the_benchmark_shapes(options):
     launches = compiled(*options.split())
-    assert len({each["kernel"] for each in launches}) == 14
+    assert len({each["kernel"] for each in launches}) == 17
     assert [each for each in launches if each["spilled"]] == []
     on_tensor_cores = {each["kernel"] for each in launches if each["tensor_cores"]}
     assert on_tensor_cores == {"joint_forward", "joint_backward"}

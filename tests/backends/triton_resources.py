@@ -26,7 +26,7 @@ from triton.backends.compiler import GPUTarget
 
 import fuzzykernels as fk
 from fuzzykernels.backends import gpu
-from fuzzykernels.bench.cases import LOSSES, Case
+from fuzzykernels.bench.cases import DISTILLATION, LOSSES, Case
 from fuzzykernels.losses.dispatch import DECLARED, Loss
 
 CPU = torch.device("cpu")
@@ -37,6 +37,8 @@ _FEWER = {
     "mutual_information_loss-radius": [(8, 15, 128, 128)],
     "TemporalEnsemble": [(4096, 1000)],
     "ema_update": [(100, 10)],
+    "cross_entropy-bilinear": [(1, 150, 128, 128, 512, 512)],
+    "pseudo_labels": [(448, 100)],
 }
 
 
@@ -98,6 +100,7 @@ def benchmarks(fewer, dtype):
     for name, loss in LOSSES.items():
         for shape in _FEWER.get(name, ()) if fewer else loss.shapes:
             cut = (*shape[:2], 3, shape[3]) if len(shape) == 4 else shape
+            cut = (3, 2, shape[2]) if name == DISTILLATION else cut
             yield f"{name} {shape}", Case(name, cut, CPU, getattr(torch, dtype)).fused("triton")
 
 
@@ -152,11 +155,19 @@ def branches():
         return temporal(logits, logits.detach(), labels, weight=weight)
 
     def weighted(logits, **options):
-        label = next(label for label, each in DECLARED.items() if "class_weight" in each.fields)
+        label = next(
+            label
+            for label, each in DECLARED.items()
+            if "class_weight" in each.fields and "targets" in each.fields
+        )
         return LOSSES[label].fused(logits, torch.ones(3, 5), **options, **named)
 
     kl = functools.partial(fk.consistency_loss, kind="kl", **named)
     weights = {"class_weight": torch.ones(5), "sample_weight": torch.ones(3)}
+    smoothed = functools.partial(fk.cross_entropy, label_smoothing=0.1, **named)
+    full = torch.ones(1, 3, 3)
+    pixels = {"upsample": "bilinear", "class_dim": 1, "reduction": "none", "labels": full.long()}
+    pixels |= {"mask": full.bool(), "sample_weight": full, "class_weight": torch.ones(1024)}
     step, given = _differentiated, {"from_logits": False}
     return {
         "rows": step(inverse, (3, 2, 2), 2, half, True, mask=mask, reduction="none", **given),
@@ -177,8 +188,12 @@ def branches():
         **{
             f"streamed {name}": Case(name, (2, 2**17), CPU).fused("triton")
             for name, loss in LOSSES.items()
-            if not loss.has_joint
+            if not (loss.has_joint or loss.stores_no_logits)
         },
+        "smoothing": step(smoothed, (3, 5), 1, labels=labels, **weights),
+        "streamed smoothing": step(smoothed, (3, 5000), 1, labels=labels),
+        "upsampled": step(smoothed, (1, 1024, 2, 2), 1, half, **pixels),
+        "distilled": Case(DISTILLATION, (3, 2, 50), CPU).fused("triton"),
         "one element": step(ema, (1, 1), 2, half),
         "one result": step(lambda values: ema(values.detach(), values)[1], (3, 2), 1),
         **{

@@ -54,6 +54,8 @@ def test_views(target, loss):
     for name, view in loss.arguments(case).items():
         if name in (*loss.views, "targets"):
             for label, (error, spoil) in SPOILED_VIEWS.items():
+                if (label, loss.name) == ("fewer classes", "cross_entropy"):
+                    continue  # It has no other scores to differ from.
                 if (label, name) != ("integers", "targets") or "labels" in loss.takes:
                     assert_refused(loss, case, target, error, name, **{name: spoil(view)})
 

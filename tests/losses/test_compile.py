@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from parity import losses
+from parity import distillation, losses, upsampling
 from parity.cases import case_for
 from parity.losses import assert_exact, differentiate, each
 from parity.tolerances import assert_near
@@ -139,8 +139,29 @@ def test_opcheck(target, loss):
     with Recorder() as recorder:
         results = losses.run(loss, case, target)
     assert_exact(loss, case, *results)
-    assert len(recorder.calls) >= 2
-    forward, *rest = recorder.calls
+    check_operators(*recorder.calls)
+
+
+@pytest.mark.parametrize("pairs", [None, 30])
+def test_opcheck_of_the_losses_that_store_no_logits(target, pairs):
+    if target.backend != "cpu":
+        pytest.skip("the backends share these operators")
+    for check in (
+        lambda: distillation.check(distillation.Heads(pairs=pairs), target),
+        lambda: upsampling.check_loss(upsampling.Images(), target, reduction="none"),
+    )[: 1 if pairs else 2]:
+        with Recorder() as recorder:
+            check()
+        check_operators(*recorder.calls)
+    with Recorder() as recorder:
+        upsampling.check_top_classes(upsampling.Images(), target)
+        fk.pseudo_labels(torch.randn(3, 2, 5))
+    for call in recorder.calls:
+        torch.library.opcheck(*call)
+
+
+def check_operators(forward, *rest):
+    assert rest
     torch.library.opcheck(*forward)
     for operator, arguments, keywords in rest:
         constants = [each.detach() if torch.is_tensor(each) else each for each in arguments]

@@ -171,6 +171,26 @@ def compiled_information(target, rows, group):
     )
 
 
+def never_stored(target, rows, group=None):
+    """A shared layer's gradients through upsampled logits, and through a wide head."""
+    torch.manual_seed(0)
+    images, features, teacher = (rows(torch.randn(3, *shape)) for shape in ((4, 2, 2), (6,), (6,)))
+    labels, shares = rows(torch.randint(-1, 4, (3, 3, 3))), rows(torch.rand(3))
+    weights = torch.randn(4, 1, 1), torch.randn(9, 6) / 5
+    images, features, teacher, labels, shares, *weights = (
+        each.to(target.device) for each in (images, features, teacher, labels, shares, *weights)
+    )
+
+    def call(scale, weight):
+        given = {"sample_weight": shares, "group": group, "backend": target.backend}
+        results = [fk.linear_distillation_loss(features, weight, teacher, weight, **given)]
+        given |= {"sample_weight": None, "backend": target.backend.replace("cuda", "auto")}
+        pixels = {"upsample": "bilinear", "class_dim": 1, "class_weight": scale.flatten().abs()}
+        return [*results, fk.cross_entropy(scale * images, labels, **pixels, **given)]
+
+    return losses.differentiate(call, weights)
+
+
 def copies_share(group):
     holder = torch.nn.ModuleList(
         [fk.TemporalEnsemble(4, 2, group=group), fk.nn.MutualInformationLoss(group=group)]
@@ -192,6 +212,7 @@ def work(target, rank, group):
     for name, options in PIXELS.items():
         for cut in (1, 0):
             results[name, cut] = pixel_information(target, own(rank, cut), group=group, **options)
+    results["never stored"] = [never_stored(target, own(rank, cut), "world") for cut in (1, 0)]
     results["ensemble"] = [train_ensemble(target, own(rank, cut), group) for cut in (5, 0)]
     results["ddp"] = model_gradient(target, own(rank, 5), "world")
     for name, inside in itertools.product(("world", "local"), (True, False)):
@@ -247,6 +268,14 @@ def test_processes_share_the_joints_of_their_pixels(target, launch, name, cut):
     assert_same(outputs, others)
     alone = pixel_information(target, own(1, 0), **PIXELS[name])
     torch.testing.assert_close((outputs, averaged(first, second)), alone, rtol=1e-4, atol=2e-7)
+
+
+def test_processes_share_upsampled_pixels_and_distilled_pairs(target, launch):
+    alone = never_stored(target, own(1, 0))
+    for (outputs, first), (others, second) in zip(*launch(target, "never stored"), strict=True):
+        assert_same(outputs, others)
+        gradients = [(one + other) / 2 for one, other in zip(first, second, strict=True)]
+        torch.testing.assert_close((outputs, gradients), alone, rtol=1e-4, atol=1e-5)
 
 
 def test_every_process_keeps_every_target(target, launch):

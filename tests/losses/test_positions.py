@@ -81,7 +81,7 @@ def test_planes_of_many_pixels_or_classes(target, loss, shape, classes):
     check(loss, target, shape, Recipe(classes=classes), ("misaligned",) * 4, one)
 
 
-@each([losses.ENTRIES[label] for label, each in DECLARED.items() if "class_weight" in each.fields])
+@each([loss for label, loss in losses.ENTRIES.items() if "class_weight" in DECLARED[label].fields])
 def test_a_weight_for_each_pixel(target, loss):
     weights = torch.arange(70.0, device=target.device).view(2, 5, 7) % 3
     classes = torch.arange(7.0, device=target.device)

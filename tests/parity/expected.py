@@ -162,6 +162,36 @@ def soft_cross_entropy(case, upstream, reduction="mean", class_weight=None, samp
     return _weighted_rows(case, upstream, reduction, value, gradients, weights, weights.sum())
 
 
+def cross_entropy(
+    case,
+    upstream,
+    reduction="mean",
+    class_weight=None,
+    sample_weight=None,
+    label_smoothing=0.0,
+    ignore_index=-100,
+    drift=0.0,
+):
+    """``drift`` is how far the logits may be off, where they come from upsampling."""
+    (logits,), mask = _exact(case)
+    labels, count = _labels(case, mask), logits.shape[-1]
+    classes = torch.ones(count) if class_weight is None else class_weight.cpu().double()
+    weights = _in_mask(logits, (labels >= 0) & (labels != ignore_index))
+    if sample_weight is not None:
+        weights = torch.where(weights != 0, sample_weight.cpu().double().reshape(-1, 1, 1), 0)
+    is_label = torch.arange(count) == labels.reshape(-1, 1, 1)
+    shares = (1 - label_smoothing) * is_label.double() + label_smoothing / count
+    t = (classes * shares).masked_fill(shares == 0, 0)
+    losses = oracle.total(t * (-oracle.log_softmax(logits)).masked_fill(t == 0, 0))
+    gradient, heaviest = oracle.softmax(logits) * oracle.total(t) - t, oracle.total(t)
+    moved = Bounded(0, 2 * drift * heaviest)
+    value = tolerances.divergence_value(losses) + moved
+    gradients = [tolerances.divergence_gradient(gradient, heaviest) + moved]
+    own = oracle.total(classes.masked_fill(~is_label, 0))
+    divisor = torch.where(weights != 0, weights * own, 0).sum()
+    return _weighted_rows(case, upstream, reduction, value, gradients, weights, divisor)
+
+
 def consistency_loss(
     case, upstream, kind, reduction="mean", temperature=1.0, student_temperature=1.0, threshold=0.0
 ):

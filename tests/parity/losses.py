@@ -74,8 +74,8 @@ def _entry(declared):
     return Loss(declared.name, views, ("heads",) * declared.has_heads + tuple(takes), masked, fixed)
 
 
-# Every declared loss has an entry, and so needs a function of its name in expected.py.
-ENTRIES = {label: _entry(declared) for label, declared in DECLARED.items()}
+# Every declared loss of rows has an entry, and so needs a function of its name in expected.py.
+ENTRIES = {label: _entry(declared) for label, declared in DECLARED.items() if declared.has_rows}
 ENTRIES["TemporalEnsemble"] = _Ensemble("TemporalEnsemble", ("logits",), ("targets", "labels"))
 
 INVERSE, INFORMATION = ENTRIES["inverse_cross_entropy"], ENTRIES["mutual_information_loss"]

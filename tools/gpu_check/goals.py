@@ -50,6 +50,9 @@ def _own_goals() -> list[Goal]:
         (without_heads, (4096, 1000), AGAINST_COMPILE, 1.5),
         (with_heads, (390, 5, 60), AGAINST_COMPILE, 3),
         (with_heads, (4096, 1, 1000), AGAINST_COMPILE, 1.5),
+        # Its time goes to the same products, and its gain is memory.
+        (["linear_distillation_loss"], (640, 256, 65_536), AGAINST_COMPILE, 1),
+        (["linear_distillation_loss"], (2457, 384, 131_072), AGAINST_COMPILE, 1),
     ]
     return [Goal(loss, *group[1:]) for group in groups for loss in group[0]]
 

@@ -1,6 +1,7 @@
 """Calculates each loss's forward and backward time on an H100 from its machine code."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
@@ -13,7 +14,7 @@ import torch
 
 from fuzzykernels.bench.cases import LOSSES, Case, Shape
 from tools.gpu_model import model, sources, tables
-from tools.gpu_model.recording import record
+from tools.gpu_model.recording import idle_cuda, record
 from tools.gpu_model.threads import TraceError
 from tools.gpu_model.tracer import SAMPLE_THREADS
 
@@ -44,11 +45,18 @@ def _options() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def _is_served(name: str, backend: str) -> bool:
+    with idle_cuda(records=False) if backend == "cuda" else contextlib.nullcontext():
+        return LOSSES[name].is_served_by(backend)
+
+
 def _results(options: argparse.Namespace) -> Iterator[model.Figures]:
     for name in options.loss:
         usual = LOSSES[name].shapes + _MORE_SHAPES.get(name, ())
         shapes = [each for each in options.shape or usual if len(each) in LOSSES[name].ranks]
         for shape, dtype, backend in itertools.product(shapes, options.dtype, options.backend):
+            if not _is_served(name, backend):
+                continue
             case = Case(name, shape, torch.device("cpu"), getattr(torch, dtype))
             traces, _ = record(case, backend, options.cubin, options.sample)
             launches = [model.launch_figures(each) for each in traces]

@@ -79,7 +79,8 @@ def _time(trace: Trace, figures: Figures) -> tuple[float, str]:
 
 def launch_figures(trace: Trace | TorchOperation) -> Figures:
     if isinstance(trace, TorchOperation):
-        memory, product = trace.bytes / BYTES, trace.flops / TORCH_FLOPS
+        rate = 2 * TENSOR_FLOPS if trace.is_narrow else TORCH_FLOPS
+        memory, product = trace.bytes / BYTES, trace.flops / rate
         return {
             "kernel": trace.name,
             "predicted_us": LAUNCH_US + max(memory, product),

@@ -27,7 +27,9 @@ from tools.gpu_model import sass, sources
 from tools.gpu_model.threads import Launch, TraceError
 from tools.gpu_model.tracer import SAMPLE_THREADS, Trace, trace
 
-_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+_PRODUCTS = ("mm", "bmm", "addmm", "addmm_", "baddbmm")
+# A larger product would take a CPU long, and gives zeros.
+_MOST_FLOPS = 10**9
 _FORMATS = {"i1": "?", "u1": "?", "i8": "b", "i16": "h", "i32": "i", "i64": "q", "u32": "I"}
 _FORMATS |= {"u64": "Q", "fp32": "f", "fp64": "d"}
 
@@ -39,6 +41,8 @@ class TorchOperation:
     name: str
     bytes: int
     flops: int
+    is_narrow: bool = False
+    """Whether it multiplies 16-bit factors."""
 
 
 class Recorder(TorchDispatchMode):
@@ -83,15 +87,22 @@ class Recorder(TorchDispatchMode):
         if func.namespace == "fuzzykernels":
             raise TraceError(f"the step took the compiled operator {name}, not the eager path")
         self.run_cuda_launches()
-        result = func(*args, **(kwargs or {}))
-        inputs, outputs = self.keep(args), self.keep(result)
+        inputs, kwargs = self.keep(args), kwargs or {}
+        flops = 2 * inputs[-2].numel() * inputs[-1].shape[-1] if name in _PRODUCTS else 0
+        if flops > _MOST_FLOPS:  # The same product, over no terms.
+            args = *args[:-2], args[-2][..., :0], args[-1][..., :0, :]
+        result = func(*args, **kwargs)
+        outputs = self.keep(result)
         if "empty" in name:
             # What an untraced block would have written reads as 0, on every run.
             outputs[0].zero_()
         elif not func.is_view and name not in ("_unsafe_view", "set_", "resize_"):
-            flops = 2 * outputs[0].numel() * inputs[-1].shape[-2] if name in _PRODUCTS else 0
             touched = {each.data_ptr(): each.nbytes for each in inputs + outputs}
-            self.launches.append(TorchOperation(f"torch.{name}", sum(touched.values()), flops))
+            moved = sum(touched.values()) + outputs[0].nbytes * (
+                name[-1] == "_" and name != "copy_"
+            )
+            is_narrow = bool(flops) and inputs[-1].itemsize == 2
+            self.launches.append(TorchOperation(f"torch.{name}", moved, flops, is_narrow))
         return result
 
 

@@ -8,7 +8,7 @@ from fuzzykernels.backends.triton.kernels.finishing import finish
 from fuzzykernels.backends.triton.kernels.moving_average import ema
 from fuzzykernels.backends.triton.kernels.window import window_sums
 from fuzzykernels.backends.triton.launching import is_interpreted
-from fuzzykernels.backends.triton.passes import backward, forward, kinds, sums
+from fuzzykernels.backends.triton.passes import backward, forward, kinds, sums, top_classes
 from fuzzykernels.backends.triton.plans import WIDEST_JOINT, WIDEST_ROW
 
 widest_joint, widest_row = WIDEST_JOINT, WIDEST_ROW
@@ -22,6 +22,7 @@ __all__ = [
     "is_interpreted",
     "kinds",
     "sums",
+    "top_classes",
     "widest_joint",
     "widest_row",
     "window_sums",

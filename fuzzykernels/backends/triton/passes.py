@@ -12,12 +12,19 @@ from fuzzykernels.backends.triton.kernels.joint_forward import joint_sums
 from fuzzykernels.backends.triton.kernels.one_term import one_term_gradients, one_term_sums
 from fuzzykernels.backends.triton.kernels.temporal_backward import temporal_gradient
 from fuzzykernels.backends.triton.kernels.temporal_forward import temporal_sums
+from fuzzykernels.backends.triton.kernels.top_classes import top_classes_of_rows
+from fuzzykernels.backends.triton.kernels.upsampled import (
+    upsampled_gradient,
+    upsampled_sums,
+    upsampled_top_classes,
+)
 from fuzzykernels.backends.triton.launching import views_of
 from fuzzykernels.backends.triton.plans import WIDEST_JOINT, WIDEST_ROW
 
 _TEMPORAL = ("temporal", "ensemble")
 _WITH_JOINT = ("mutual_information", "overclustering", "classification", "window")
-kinds = ("inverse_cross_entropy", "ema", *_TEMPORAL, *_WITH_JOINT, *divergence.KINDS)
+_OTHERS = ("inverse_cross_entropy", "ema", "top_class", "upsampled_top_class")
+kinds = (*_OTHERS, "upsampled_cross_entropy", *_TEMPORAL, *_WITH_JOINT, *divergence.KINDS)
 
 
 def _room_for_gradients(call: Call) -> Gradients | None:
@@ -25,6 +32,9 @@ def _room_for_gradients(call: Call) -> Gradients | None:
     anchor = call.anchor
     if anchor.dtype == torch.float16 or call.reduction == "none":
         return None
+    is_weighted = call.sample_weight is not None or call.class_weight is not None
+    if call.kind == "cross_entropy" and (is_weighted or call.ignore_index >= 0):
+        return None  # `counted_rows` does not find that divisor.
     needed = [view is not None and view.requires_grad for view in views_of(call)]
     if not any(needed):
         return None
@@ -34,7 +44,7 @@ def _room_for_gradients(call: Call) -> Gradients | None:
 def forward(call: Call, with_gradients: bool) -> Forward | None:
     anchor, differences, gradients, joints = call.anchor, None, None, None
     widest = WIDEST_JOINT if call.has_joint else WIDEST_ROW if call.kind == "ensemble" else None
-    if widest and not call.planes and anchor.shape[-1] > widest:
+    if call.is_upsampled or (widest and not call.planes and anchor.shape[-1] > widest):
         return None
     losses = call.empty_losses()
     if with_gradients and not call.has_joint:
@@ -63,7 +73,9 @@ def sums(
         return joint_sums(call, intermediate)
     if call.kind in _TEMPORAL:
         return temporal_sums(call, intermediate), None
-    return one_term_sums(call, rows, None), None
+    return upsampled_sums(call, rows) if call.is_upsampled else one_term_sums(
+        call, rows, None
+    ), None
 
 
 def backward(call: Call, given: Backward) -> None:
@@ -72,4 +84,8 @@ def backward(call: Call, given: Backward) -> None:
     elif call.kind in _TEMPORAL:
         temporal_gradient(call, given)
     else:
-        one_term_gradients(call, given)
+        (upsampled_gradient if call.is_upsampled else one_term_gradients)(call, given)
+
+
+def top_classes(call: Call, confidence: Tensor) -> None:
+    (upsampled_top_classes if call.is_upsampled else top_classes_of_rows)(call, confidence)

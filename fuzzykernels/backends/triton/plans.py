@@ -18,6 +18,8 @@ SPARE_REGISTERS = {"maxnreg": 128}
 _WARPS = 4
 # A lane's share of a row. More would take too many registers; less, more shuffles an element.
 _LANE_CLASSES, _MOST_LANE_CLASSES, _MOST_PLANE_CLASSES = 20, 32, 24
+# An upsampled row comes with two ends and their gradients. So many warps fill an H100.
+_UPSAMPLED_CLASSES, _UPSAMPLED_WARPS = 10, 4096
 # Two waves on the largest GPU, and few enough tallies for one program to add up.
 _MOST_TALLIES = 2048
 _ONE_WAVE = 528
@@ -115,6 +117,24 @@ def plane_plan(positions: int, images: int, classes: int) -> Plan:
     tiles = divide_up(positions, rows) * images
     parts = max(divide_up(tiles, max(divide_up(tiles, _MOST_TALLIES), 1)), 1)
     return Plan(tiling, tiles, parts, {"num_warps": max(width, _WARPS), "enable_fp_fusion": False})
+
+
+@functools.lru_cache(maxsize=256)
+def upsampled_plan(
+    images: int, classes: int, height: int, width: int, out_height: int, is_backward: bool
+) -> tuple[Plan, int]:
+    """The plan, and the cells of a run. Its tiles are runs, and its rows pixels of one column."""
+    # For the gradient, those that touch one input row.
+    wanted = power_of_two(divide_up(2 * out_height, height)) if is_backward else 32
+    lanes = max(power_of_two(divide_up(classes, _UPSAMPLED_CLASSES)), 32 // wanted, 4)
+    rows = max(min(wanted, 32 * _WARPS // lanes), 1)
+    tiling = Tiling(1, classes, max(power_of_two(classes) // lanes, 1), rows, lanes, 1)
+    warps = rows * lanes // 32
+    lines = images * (height if is_backward else divide_up(out_height, rows))
+    run = max(divide_up(lines * warps * (width + 1), _UPSAMPLED_WARPS), 2)
+    tiles = lines * divide_up(width + (not is_backward), run)
+    parts = divide_up(tiles, max(divide_up(tiles, _MOST_TALLIES // 2), 1))
+    return Plan(tiling, tiles, parts, {"num_warps": warps}), run
 
 
 @functools.lru_cache(maxsize=256)

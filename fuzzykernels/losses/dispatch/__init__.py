@@ -47,7 +47,10 @@ def dispatch(loss: Loss, arguments: tuple[Any, ...], group: GroupChoice, backend
     else:
         loss.check(call)
         autograd.make_saveable(loss, call)
-        chosen, has_positions = backends.choose(backend, call), call.planes
+        chosen, has_positions = (
+            backends.choose(backend, call),
+            call.planes and not call.is_upsampled,
+        )
         if has_positions and not call.radius:
             positions.arrange(loss, call, chosen)
         backend = backends.as_asked(backend, chosen)
@@ -80,5 +83,5 @@ def dispatch(loss: Loss, arguments: tuple[Any, ...], group: GroupChoice, backend
             made = loss, arguments, backend, layouts, group, forward
             losses = autograd.attach(made, call.anchor, call.positive, call.negative)
     if has_positions and call.has_row_losses:
-        return (losses[0].view(first.shape[0], *first.shape[2:]),)
+        return tuple([each.view(first.shape[0], *first.shape[2:]) for each in losses])
     return losses

@@ -18,8 +18,9 @@ from fuzzykernels.losses.dispatch import checks, values
 #   state    any other tensor, which the backward pass does not read
 #   number   a number that a schedule may change, or a 0-d tensor
 #   int, float, bool, str   an option that stays the same from call to call
+#   SymInt   a size, for which a compiled graph need not be made again
 Role = Literal[
-    "view", "scores", "rows", "classes", "state", "number", "int", "float", "bool", "str"
+    "view", "scores", "rows", "classes", "state", "number", "int", "SymInt", "float", "bool", "str"
 ]
 
 
@@ -45,7 +46,7 @@ def view(name: str, field: str = "anchor", is_masked: bool = True) -> Argument:
 
     def check_values(name: str, scores: Tensor, call: Call) -> None:
         if call.from_logits:
-            values.refuse_probabilities(name, scores, call)
+            values.refuse_probabilities(name, scores, call.mask if is_masked else None, call)
         elif values.has_negative(scores, call.mask if is_masked else None, call.planes):
             raise ValueError(
                 f"{name} has negative values but from_logits=False expects probabilities; "
@@ -98,6 +99,8 @@ def per_row(name: str, given: Any, types: str, call: Call, first: str) -> Tensor
     like = call.anchor
     expected = like.shape[0], *(like.shape[2:] if call.planes else ())
     checks.tensor(name, given, types, like, first)
+    if call.is_upsampled:
+        expected = like.shape[0], *call.labels.shape[1:]
     return checks.shaped(name, given, expected, like, first).contiguous()
 
 

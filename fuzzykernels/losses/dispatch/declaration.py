@@ -52,6 +52,8 @@ class Loss:
     """
 
     has_joint = False
+    has_rows = True
+    """Whether it makes a loss of rows of scores. If not, it brings its own tests and benchmark."""
     is_average = True
     """Whether the mean of the processes' losses stands for the loss of their whole batch."""
     outputs = 1
@@ -69,7 +71,7 @@ class Loss:
         has_heads: bool = True,
         variant: dict[str, str] | None = None,
     ) -> None:
-        self.name, self.equation, self.variant = name, equation, variant or {}
+        self.name, self.kind, self.equation, self.variant = name, kind, equation, variant or {}
         self.has_total, self.has_heads = has_total, has_heads
         self.outputs = 3 if has_total else self.outputs
         self.arguments = [each._replace(field=each.field or each.name) for each in arguments]
@@ -90,6 +92,7 @@ class Loss:
             "fields": self.fields,
             "has_total": has_total,
             "has_joint": self.has_joint,
+            "is_upsampled": kind.startswith("upsampled"),
         }
         fields = [(field, Any, getattr(Call, field, None)) for field in self.fields]
         # From the values of its arguments. Those left out at the end have their defaults.
@@ -197,6 +200,6 @@ class Loss:
         saved = call.anchor.new_empty(SAVED_HEADER, dtype=torch.float32)
         return call.empty_losses(), saved, self.empty_intermediate(call, backend)
 
-    def empty_gradient(self, arguments: Sequence[Any], grad_outputs: list[Tensor]) -> Tensor:
-        """A tensor like each of ``gradients``, for a tracer."""
+    def empty_gradient(self, view: int, arguments: Sequence[Any], upstream: list[Tensor]) -> Tensor:
+        """A tensor like one of ``gradients``, for a tracer."""
         return contiguous_like(arguments[0])

@@ -16,7 +16,7 @@ from fuzzykernels.losses.dispatch import autograd
 if TYPE_CHECKING:
     from fuzzykernels.losses.dispatch.declaration import Loss
 
-_OPTIONS = ("int", "float", "bool", "str")
+_OPTIONS = ("int", "SymInt", "float", "bool", "str")
 
 
 def register(loss: "Loss") -> Any:
@@ -42,7 +42,7 @@ def register(loss: "Loss") -> Any:
 
     def fake_backward(*arguments: Any) -> list[Tensor]:
         grad_outputs, needed, _ = arguments[-3:]
-        return [loss.empty_gradient(arguments, grad_outputs) for need in needed if need]
+        return [loss.empty_gradient(n, arguments, grad_outputs) for n in range(3) if needed[n]]
 
     def save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
         read = [inputs[n] if n in read_backward else None for n in range(loss.numbers)]

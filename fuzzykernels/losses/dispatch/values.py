@@ -43,9 +43,9 @@ def are_probabilities(view: Tensor, mask: Tensor | None = None, planes: bool = F
     return bool(sum_to_one) and int(((rows > 0).sum(-1) > 1).sum()) >= _TELLING_ROWS
 
 
-def refuse_probabilities(name: str, view: Tensor, call: Call) -> None:
+def refuse_probabilities(name: str, view: Tensor, mask: Tensor | None, call: Call) -> None:
     """A second softmax would leave a loss with almost no gradient, and give no sign of it."""
-    if are_probabilities(view, call.mask, call.planes):
+    if are_probabilities(view, mask, call.planes):
         cure = " or pass from_logits=False," if "from_logits" in call.fields else ""
         raise ValueError(
             f"{name} holds probabilities, as its rows are non-negative and sum to 1, but logits "

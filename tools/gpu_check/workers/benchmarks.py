@@ -42,7 +42,8 @@ def contenders(step: str, goal: Goal) -> tuple[Case, Makers]:
     if REHEARSAL:  # Inductor's C++ takes half a minute, and is not what a GPU would run.
         torch.compiler.set_stance(force_backend="aot_eager")
     case = Case(goal.loss, goal.shape, DEVICE, getattr(torch, goal.dtype))
-    makers: Makers = {name: functools.partial(case.fused, serving(name)) for name in BACKENDS}
+    served = [name for name in BACKENDS if case.loss.is_served_by(serving(name))]
+    makers: Makers = {name: functools.partial(case.fused, serving(name)) for name in served}
     if goal.against == AGAINST_COMPILE:
         peers = peer_makers(case, compiled=True)
         makers |= {"compile": peers["compile"]} if step == "kernels" else peers

@@ -8,8 +8,15 @@ from functools import partial
 from typing import Any
 
 import torch
-from losses import test_positions, test_radius  # type: ignore[import-not-found]
-from parity import cases, losses, targets, tolerances  # type: ignore[import-not-found]
+from losses import test_positions, test_pseudo_labels, test_radius  # type: ignore[import-not-found]
+from parity import (  # type: ignore[import-not-found]
+    cases,
+    distillation,
+    losses,
+    targets,
+    tolerances,
+    upsampling,
+)
 
 import fuzzykernels as fk
 from tools.gpu_check.workers.common import DEVICE, REHEARSAL, Checks, run_checks, serving, share_of
@@ -20,7 +27,7 @@ _EVERY_LOSS = (*losses.PAIRS, losses.TEMPORAL, losses.ENSEMBLE, *losses.DIVERGEN
 # Rows, heads and classes. The batches lie on both sides of 512, where a batch changes kernels.
 _ROWS = {
     (515, 5, 70): _EVERY_LOSS,
-    (37, 5, 10): (losses.INVERSE, losses.OVERCLUSTERING, losses.ENSEMBLE, losses.DIVERGENCES[-1]),
+    (37, 5, 10): (losses.INVERSE, losses.OVERCLUSTERING, losses.ENSEMBLE, losses.PSEUDO_LABEL),
     (37, 1, 1000): (losses.INVERSE, losses.OVERCLUSTERING, losses.TEMPORAL),
     (5, 1, 9001): (losses.INVERSE, losses.TEMPORAL, losses.KL),
 }
@@ -67,6 +74,19 @@ def _high_floor(target: Any, dtype: torch.dtype) -> None:
         tolerances.assert_within(gradient, bound, "a gradient")
 
 
+def _top_classes(target: Any, classes: int, dtype: torch.dtype) -> None:
+    test_pseudo_labels.check(cases.Recipe(5, 1, classes, dtype), target)
+
+
+def _distilled(target: Any, classes: int, pairs: int | None, dtype: torch.dtype) -> None:
+    distillation.check(distillation.Heads(5, classes, pairs, dtype), target)
+
+
+def _upsampled(target: Any, check: Any, classes: int, dtype: torch.dtype) -> None:
+    small, full = ((2, 3), (5, 7)) if REHEARSAL else ((19, 23), (75, 131))
+    check(upsampling.Images((_IMAGES, classes, *small), full, dtype=dtype), target)
+
+
 def checks(backend: str, type_name: str) -> Checks:
     """The sample in one type."""
     target, calls = target_of(backend), dict[str, Any]()
@@ -77,6 +97,18 @@ def checks(backend: str, type_name: str) -> Checks:
     calls["a radius"] = partial(_radius, target, False)
     calls["a joint for each shift"] = partial(_radius, target, True)
     calls["a high floor"] = partial(_high_floor, target)
+    for classes, pairs in ((70, None), (9001, 20)):
+        calls[f"pseudo_labels of {classes}"] = partial(_top_classes, target, classes)
+        calls[f"linear_distillation_loss of {classes}"] = partial(
+            _distilled, target, classes, pairs
+        )
+    for classes in (21, 150) if backend != "cuda" else ():
+        calls[f"upsampled loss of {classes}"] = partial(
+            _upsampled, target, upsampling.check_loss, classes
+        )
+        calls[f"upsampled labels of {classes}"] = partial(
+            _upsampled, target, upsampling.check_top_classes, classes
+        )
     return {f"{name} {type_name}": partial(call, DTYPES[type_name]) for name, call in calls.items()}
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 import fuzzykernels as fk
 from fuzzykernels import backends
-from fuzzykernels.bench.cases import LOSSES, Case
+from fuzzykernels.bench.cases import DISTILLATION, LOSSES, Case
 from fuzzykernels.losses.dispatch import DECLARED, PASSED
 from tools.gpu_check.workers.common import DEVICE, run_checks, serving, share_of
 
@@ -82,12 +82,23 @@ def _loss(name: str, variant: Variant, backend: str) -> None:
         results = function(*inputs)
         return results if isinstance(results, tuple) else [torch.as_tensor(results)]
 
+    if "x" not in loss.inputs:
+        outputs()
+        return
     _backward(*outputs())
     if layout == "dense":
         # With an upstream gradient of 1, those that the forward pass wrote are kept.
         (first := outputs()[0]).backward(torch.ones_like(first))
         with torch.no_grad():
             outputs()
+
+
+def _distilled(variant: Variant, backend: str) -> None:
+    weight, features = variant.probabilities().T, variant.probabilities()[:, :5].T
+    center, pairs = weight[:, 0], torch.arange(40, device=DEVICE).view(20, 2) % len(features)
+    for given in (None, pairs):
+        layers = features, weight, features, weight
+        _backward(fk.linear_distillation_loss(*layers, center=center, pairs=given, backend=backend))
 
 
 def _options(variant: Variant, backend: str) -> None:
@@ -117,8 +128,14 @@ def _pixels(variant: Variant, backend: str) -> None:
     given: dict[str, Any] = {"mask": labels != 0, "class_dim": 1, "backend": backend}
     weights: dict[str, Any] = {"sample_weight": x[:, 0].detach(), "class_weight": y[0, :, 0, 0]}
     for declared in DECLARED.values():
-        if weights.keys() <= set(declared.fields):
-            _backward(getattr(fk, declared.name)(x, y, **weights, **given))
+        if weights.keys() <= set(declared.fields) and declared.has_rows:
+            other = labels if "labels" in declared.fields else y
+            _backward(getattr(fk, declared.name)(x, other, **weights, **given))
+    if backend != "cuda":
+        small = variant.laid_out(x[..., :3, :5])
+        options = {"upsample": "bilinear", "label_smoothing": 0.1, "reduction": "none"}
+        _backward(fk.cross_entropy(small, labels, **options, **weights, **given))
+        fk.pseudo_labels(small, size=shape[2:], align_corners=True, class_dim=1, backend=backend)
     half = torch.full((), 0.5, device=DEVICE)
     _backward(fk.consistency_loss(x, y, temperature=half, reduction="none", **given))
     _backward(*fk.overclustering_loss(x, y, x, **given))
@@ -153,6 +170,7 @@ def _bad_rows(variant: Variant, backend: str) -> None:
     for _ in range(2):
         _backward(*ensemble.to(DEVICE)(logits, index, labels))
     _backward(*fk.classification_loss(logits, logits, labels, backend=backend))
+    _backward(fk.cross_entropy(logits, labels, class_weight=logits[0], backend=backend))
 
 
 def _variants(width: int, count: int, turn: int) -> list[Variant]:
@@ -175,7 +193,11 @@ def planned(name: str) -> Iterator[tuple[str, int, list[Variant]]]:
         has_joint = kind in LOSSES and LOSSES[kind].has_joint
         if has_joint and width == _STREAMED:
             continue
-        if kind in LOSSES or width in _WIDTHS_WITH_OPTIONS:
+        if (
+            kind in LOSSES
+            or (kind, width) == ("distilled", _STREAMED)
+            or width in _WIDTHS_WITH_OPTIONS
+        ):
             count = 1 if name == "triton" else 3 if has_joint and width > _COSTLY_JOINT else 9
             variants = _variants(width, count, turn + number)
             if name == "cuda" and kind in LOSSES and width <= _WIDEST_JOINT:
@@ -185,7 +207,12 @@ def planned(name: str) -> Iterator[tuple[str, int, list[Variant]]]:
 
 
 _KINDS: dict[str, Callable[[Variant, str], None]] = {
-    **{loss: partial(_loss, loss) for loss in LOSSES if LOSSES[loss].ranks != (4,)},
+    **{
+        loss: partial(_loss, loss)
+        for loss in LOSSES
+        if min(LOSSES[loss].ranks) < 4 and loss != DISTILLATION
+    },
+    "distilled": _distilled,
     "pixels": _pixels,
     "options": _options,
     "high floor": _high_floor,

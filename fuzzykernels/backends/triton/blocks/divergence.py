@@ -1,28 +1,20 @@
-"""Soft cross-entropy and the consistency losses on a tile.
+"""Soft cross-entropy and the losses with a teacher, on a tile or streamed.
 
-`settings` is the class weights, the teacher's and the student's sharpness, and the threshold. A
-sharpness of None stands for 1.
+`settings` is the class weights, the teacher's and the student's sharpness, the threshold, the
+teacher's center and the labels' smoothing. A sharpness of None stands for 1.
 """
 
 import triton
 import triton.language as tl
 
 from fuzzykernels.backends.triton.blocks import streaming
+from fuzzykernels.backends.triton.blocks.labels import by_class_weight
 from fuzzykernels.backends.triton.blocks.softmax import exp, reciprocal, softmax_backward
 from fuzzykernels.backends.triton.blocks.tiles import columns, row_max, row_sum
 
-KINDS = "soft_cross_entropy", "consistency_mse", "consistency_kl", "pseudo_label"
-_SOFT, _MSE, _KL, _PSEUDO_LABEL = map(tl.constexpr, KINDS)
-
-
-@triton.jit
-def _weighted(
-    t: tl.tensor, class_weight: tl.tensor, column: tl.tensor, T: tl.constexpr
-) -> tl.tensor:
-    """A class with no votes may have an infinite weight."""
-    if class_weight is not None:
-        t = tl.where(t == 0, 0.0, t * tl.load(class_weight + column, column < T.classes, 0.0))
-    return t
+KINDS: tuple[str, ...] = "soft_cross_entropy", "consistency_mse", "consistency_kl", "pseudo_label"
+KINDS += "distillation", "cross_entropy"
+_SOFT, _MSE, _KL, _PSEUDO_LABEL, _DISTILLATION, LABELS = map(tl.constexpr, KINDS)
 
 
 @triton.jit
@@ -31,7 +23,7 @@ def _soft_cross_entropy(
 ) -> tl.tuple:
     """The gradient is p Σ c·t − c·t."""
     total = row_sum(t, T)
-    t = _weighted(t * tl.div_rn(1.0, total), class_weight, columns(T), T)
+    t = by_class_weight(t * tl.div_rn(1.0, total), class_weight, columns(T), T)
     mass = 1.0 if class_weight is None else row_sum(t, T)
     below = logits - row_max(logits, T)
     exps = exp(below)
@@ -49,6 +41,7 @@ def _times(values: tl.tensor, sharpness: tl.tensor) -> tl.tensor:
 def _consistency(
     student: tl.tensor, teacher: tl.tensor, settings: tl.tuple, KIND: tl.constexpr, T: tl.constexpr
 ) -> tl.tuple:
+    teacher = streaming.centred(teacher, settings[4], columns(T), T)
     logs, below = teacher - row_max(teacher, T), _times(student - row_max(student, T), settings[2])
     t, exps = exp(logs), exp(below)
     t_sum, exp_sum = row_sum(t, T), row_sum(exps, T)
@@ -66,6 +59,9 @@ def _consistency(
     elif KIND == _KL:
         by_student, by_t = p - t, tl.where(t == 0, 0.0, logs - below)
         loss = row_sum(t * by_t, T) + tl.log(tl.div_rn(exp_sum, t_sum))
+    elif KIND == _DISTILLATION:
+        by_student, by_t = p - t, t
+        loss = tl.log(exp_sum) - row_sum(tl.where(t == 0, 0.0, t * below), T)
     else:
         # The first of the top classes. A teacher with no softmax makes loss and gradient NaN.
         column, poison = columns(T).to(tl.float32), 0 * t_sum
@@ -96,9 +92,15 @@ def _terms(
     if KIND != _MSE and KIND != _KL:
         if KIND == _SOFT:
             given = streaming.read(row, 1, block, False, T)
+        elif KIND == _DISTILLATION:
+            given = streaming.softmax_of(streaming.read(row, 1, block, True, T), facts[1])[0]
+        elif KIND == LABELS:
+            given = (block[2] == facts[1][3]).to(tl.float32)
+            if facts[3] is not None:
+                given = given * (1 - facts[3]) + tl.where(block[4], facts[3] * (1 / T.classes), 0.0)
         else:  # A teacher with no softmax makes loss and gradient NaN.
             given = (block[2] == facts[1][3]).to(tl.float32) + 0 * tl.div_rn(1.0, facts[1][2])
-        t = _weighted(given, facts[2], block[2], T)
+        t = by_class_weight(given, facts[2], block[2], T)
         terms = tl.where(t == 0, 0.0, t * (tl.log(facts[0][2]) - below)), p, -t, t, t, given
     else:
         t, logs = streaming.softmax_of(streaming.read(row, 1, block, True, T), facts[1])
@@ -117,20 +119,23 @@ def streamed_divergence(
     row: tl.tuple,
     out: tl.tuple,
     slope: tl.tensor,
+    label: tl.tensor,
     settings: tl.tuple,
     KIND: tl.constexpr,
     T: tl.constexpr,
 ) -> tl.tuple:
     """The rows' losses, and which have a target or reach the threshold."""
     p = streaming.normaliser(row, 0, _times(1.0, settings[2]), -1, T)
-    t = p
-    if KIND != _SOFT:
+    t, plain = p, p[2]
+    if KIND == LABELS:
+        t = p[0], p[1], p[2], label
+    elif KIND != _SOFT:
         t = streaming.normaliser(row, 1, _times(1.0, settings[1]), -1, T)
         plain = t[2]
         if settings[1] is not None:  # noqa: SIM102 (the first is known to the compiler)
             if settings[3] > 0:
                 plain = streaming.normaliser(row, 1, 1.0, -1, T)[2]
-    facts = p, t, settings[0]
+    facts = p, t, settings[0], settings[5]
     sums = streaming.sum_terms(_terms, KIND, row, facts, T)
     is_active = sums[3] != 0 if KIND == _SOFT else ~(tl.div_rn(1.0, plain) < settings[3])
     share = tl.div_rn(1.0, sums[3]) if KIND == _SOFT else 1.0

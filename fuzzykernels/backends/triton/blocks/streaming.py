@@ -1,8 +1,8 @@
 """Rows that are too long for registers, which pass through a tile once for each dependent sum.
 
-A `row` is `(views, strides, tile, is_counted)`. A loss is a function of ln p and ln t, the two
-views' log-softmax. Its `TERMS` gives, for a block of classes: the losses, p, their derivatives by
-ln p, t, their derivatives by ln t, and one more value to sum.
+A `row` is `(views, strides, tile, is_counted)`, and perhaps the second view's center. A loss is a
+function of ln p and ln t, the two views' log-softmax. Its `TERMS` gives, for a block of classes:
+the losses, p, their derivatives by ln p, t, their derivatives by ln t, and one more value to sum.
 """
 
 import triton
@@ -19,10 +19,20 @@ def block_at(tile: tl.tuple, first: tl.tensor, T: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def centred(logits: tl.tensor, center: tl.tensor, column: tl.tensor, T: tl.constexpr) -> tl.tensor:
+    if center is not None:
+        logits -= tl.load(center + column, column < T.classes, 0.0)
+    return logits
+
+
+@triton.jit
 def read(
     row: tl.tuple, VIEW: tl.constexpr, block: tl.tuple, LOGITS: tl.constexpr, T: tl.constexpr
 ) -> tl.tensor:
-    return load_scores(row[0][VIEW], row[1][VIEW], block, row[3], LOGITS, T)
+    scores = load_scores(row[0][VIEW], row[1][VIEW], block, row[3], LOGITS, T)
+    if VIEW == 1 and len(row) > 4:
+        scores = centred(scores, row[4], block[2], T)
+    return scores
 
 
 @triton.jit

@@ -84,6 +84,18 @@ def in_mask(mask: tl.tensor, entry: tl.tensor, is_present: tl.tensor) -> tl.tens
 
 
 @triton.jit
+def weight_at(
+    mask: tl.tensor, sample_weight: tl.tensor, entry: tl.tensor, is_present: tl.tensor
+) -> tl.tensor:
+    """0 for a row that is absent or outside the mask."""
+    is_counted = in_mask(mask, entry, is_present)
+    weight = is_counted.to(tl.float32)
+    if sample_weight is not None:
+        weight = tl.load(sample_weight + entry, is_counted, 0.0)
+    return weight
+
+
+@triton.jit
 def load(
     view: tl.tensor,
     strides: tl.tuple,

@@ -11,7 +11,8 @@ from torch import Tensor
 from fuzzykernels.backends.interface import Backward, Call, Gradients
 from fuzzykernels.backends.triton.blocks.complement import inverse_cross_entropy, streamed_inverse
 from fuzzykernels.backends.triton.blocks.counting import counted_rows, partial_counts_of
-from fuzzykernels.backends.triton.blocks.divergence import divergence, streamed_divergence
+from fuzzykernels.backends.triton.blocks.divergence import LABELS, divergence, streamed_divergence
+from fuzzykernels.backends.triton.blocks.labels import smoothed_cross_entropy, target_of
 from fuzzykernels.backends.triton.blocks.softmax import load_scores, softmax
 from fuzzykernels.backends.triton.blocks.terms import (
     SUPERVISED,
@@ -32,6 +33,7 @@ from fuzzykernels.backends.triton.blocks.tiles import (
     item_of,
     store,
     tile_at,
+    weight_at,
 )
 from fuzzykernels.backends.triton.launching import kernel, launch, numbers, plan_rows
 from fuzzykernels.backends.triton.plans import Plan
@@ -52,6 +54,7 @@ def _rows(
     strides: tl.tuple,
     mask: tl.tensor,
     sample_weight: tl.tensor,
+    given: tl.tuple,
     settings: tl.tuple,
     gradients: tl.tuple,
     place: tl.tuple,
@@ -64,16 +67,22 @@ def _rows(
     """Return the rows' weighted losses, divisors and weights. Write the gradients with room."""
     tile, entry, is_present = place
     is_counted = in_mask(mask, entry, is_present)
-    weight, is_active = is_counted.to(tl.float32), is_counted
-    if sample_weight is not None:
-        weight = tl.load(sample_weight + entry, is_counted, 0.0)
+    weight, is_active, label = weight_at(mask, sample_weight, entry, is_present), is_counted, -1
+    if KIND == LABELS:
+        target = target_of(tl.load(given[0] + entry, is_present, -1), given, weight, T)
+        label, weight, is_counted = target[0], target[1], target[0] >= 0
     slope = tl.where(weight != 0, coefficient * weight, 0.0)
     if T.classes > WIDEST:
-        row, out = (views, strides, tile, is_counted), (gradients, is_present)
+        row, out = (views, strides, tile, is_counted, settings[4]), (gradients, is_present)
         if KIND == _INVERSE:
             loss = streamed_inverse(row, out, slope, FROM_LOGITS, T)
         else:
-            loss, is_active = streamed_divergence(row, out, slope, settings, KIND, T)
+            loss, is_active = streamed_divergence(row, out, slope, label, settings, KIND, T)
+    elif KIND == LABELS:
+        scores = load_scores(views[0], strides[0], tile, is_counted, True, T)
+        loss, by_anchor = smoothed_cross_entropy(scores, target, given, T)
+        if gradients[0] is not None:
+            store(gradients[0], tile, is_present, tl.where(slope == 0, 0.0, slope * by_anchor))
     else:
         scores = load_scores(views[0], strides[0], tile, is_counted, FROM_LOGITS, T)
         other = load_scores(
@@ -92,11 +101,14 @@ def _rows(
         if gradients[1] is not None:
             store(gradients[1], tile, is_present, tl.where(slope == 0, 0.0, slope * by_other))
     divisor = tl.where(is_active, weight, 0.0) if HAS_TARGETS else weight
+    if KIND == LABELS:
+        divisor *= target[2]
     return tl.where(is_active & (weight != 0), weight * loss, 0.0), divisor, weight
 
 
 @kernel(
     *("mask", "sample_weight", "class_weight", "batch", "images"),
+    *("labels", "ignore_index", "center"),
     *("temperature", "student_temperature", "threshold"),
     *("purpose", "tallies", "partial_counts", "grad_output", "saved"),
 )
@@ -106,6 +118,10 @@ def one_term(
     mask: tl.tensor,
     sample_weight: tl.tensor,
     class_weight: tl.tensor,
+    labels: tl.tensor,
+    ignore_index: tl.int64,
+    smoothing: tl.tensor,
+    center: tl.tensor,
     temperature: tl.tensor,
     student_temperature: tl.tensor,
     threshold: tl.tensor,
@@ -132,7 +148,8 @@ def one_term(
     """
     coefficient = tl.full((), 1, tl.float32)
     if purpose == _MEAN:
-        counted = counted_rows(sample_weight, mask, partial_counts, batch * images)[0]
+        marks = sample_weight if labels is None else labels
+        counted = counted_rows(marks, mask, partial_counts, batch * images)[0]
         coefficient = scale_of(counted * T.heads)
     if purpose >= _BACKWARD:
         given = tl.load(grad_output) if output_strides is None else 1.0
@@ -145,6 +162,8 @@ def one_term(
         None if temperature is None else tl.div_rn(1.0, value_of(temperature)),
         None if student_temperature is None else tl.div_rn(1.0, value_of(student_temperature)),
         value_of(threshold),
+        center,
+        smoothing,
     )
     losses = tl.full((1, T.rows, 1), 0, tl.float64)
     divisors, unlabelled = losses, tl.full((1, T.rows, 1), 0, tl.int32)
@@ -159,6 +178,7 @@ def one_term(
             strides,
             mask,
             sample_weight,
+            (labels, ignore_index, class_weight, smoothing),
             settings,
             gradients,
             place,
@@ -187,12 +207,13 @@ def _planned(call: Call, gradients: Gradients | None) -> tuple[Plan, tuple[objec
         call.targets is not None,
     )
     other = call.targets if has_targets else call.negative if is_inverse else call.positive
-    if other.dim() < anchor.dim():
+    if other is not None and other.dim() < anchor.dim():
         other = other[:, None].expand_as(anchor)
     plan, strides, *sizes = plan_rows(call, anchor, other)
     *temperatures, threshold = numbers(call.temperature, call.student_temperature, call.threshold)
     return plan, (
         *((anchor, other), strides, call.mask, call.sample_weight, call.class_weight),
+        *(call.labels, call.ignore_index, float(call.label_smoothing) or None, call.center),
         *[None if type(each) is float and each == 1 else each for each in temperatures],
         *(threshold, *sizes),
         (gradients[0], gradients[1 + is_inverse]) if gradients else (None, None),
@@ -205,7 +226,8 @@ def one_term_sums(call: Call, rows: Tensor | None, gradients: Gradients | None) 
     plan, arguments = _planned(call, gradients)
     counts = tallies = empty_tallies(call.anchor, plan.parts)
     if is_mean := gradients is not None and call.reduction == "mean":
-        counts = partial_counts_of(call.sample_weight, call.mask, tallies)
+        marks = call.sample_weight if call.labels is None else call.labels
+        counts = partial_counts_of(marks, call.mask, tallies)
     launch(
         one_term,
         call.anchor,
@@ -227,6 +249,6 @@ def one_term_gradients(call: Call, given: Backward) -> None:
         plan.backward_programs(given.precomputed),
         plan.options,
         *(*arguments, (_CHECK if given.precomputed else _BACKWARD).value),
-        *(_NO_FLOAT64, _NO_FLOAT64, None, grad_output, grad_strides(grad_output, call.planes)),
-        *(given.saved, float(given.scale)),
+        *(_NO_FLOAT64, _NO_FLOAT64, given.rows, grad_output),
+        *(grad_strides(grad_output, call.planes), given.saved, float(given.scale)),
     )
