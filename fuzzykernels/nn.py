@@ -143,7 +143,7 @@ class CrossEntropy(_Loss, function=cross_entropy):
         mask: Tensor | None = None,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        rows = {"mask": mask, "sample_weight": sample_weight}
+        rows: dict[str, Any] = {"mask": mask, "sample_weight": sample_weight}
         return cross_entropy(logits, labels, **rows, **self._settings())
 
 
@@ -158,9 +158,10 @@ class LinearDistillationLoss(_Loss, function=linear_distillation_loss):
         pairs: Tensor | None = None,
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        layers = student, student_weight, teacher, teacher_weight
-        rest = {"center": center, "pairs": pairs, "sample_weight": sample_weight}
-        return linear_distillation_loss(*layers, **rest, **self._settings())
+        rest: dict[str, Any] = {"center": center, "pairs": pairs, "sample_weight": sample_weight}
+        return linear_distillation_loss(
+            student, student_weight, teacher, teacher_weight, **rest, **self._settings()
+        )
 
 
 class ConsistencyLoss(_Loss, function=consistency_loss):

@@ -26,6 +26,22 @@ struct Module {
     return bytes ? allocate(like, torch->float64, (bytes + 7) / 8) : py::none();
   }
 
+  // The host's. Rows enough for the pool are left to the steps.
+  static py::object forward_top_classes(Object anchor, Inputs in) {
+    if (2 * in.batch * in.heads >= kFewestPooled) return py::none();
+    py::tuple rows = py::make_tuple(in.planes ? in.heads : in.batch);
+    if (shape_of(anchor).count == 3)
+      rows = py::make_tuple(rows[0], in.planes ? in.batch : in.heads);
+    const py::object labels = new_empty(anchor, torch->int64, rows);
+    const py::object confidence = empty_floats(anchor, in, rows);
+    Forward pass{};
+    in.labels = address_of<int64_t>(labels), pass.sums.rows = address_of<float>(confidence);
+    bool is_served;
+    run<Host>(anchor, [&](auto place) { is_served = Backend::forward(place, in, pass); });
+    if (!is_served) return py::none();
+    return py::make_tuple(py::make_tuple(labels, confidence), py::none(), py::none(), py::none());
+  }
+
   static py::object forward(Object call, bool with_gradients) {
     constexpr int64_t kMostJointEntries = 1 << 24;
     const Inputs in = inputs_of(call);
@@ -36,6 +52,7 @@ struct Module {
       return py::none();
     }
     const Object anchor = FK_FIELD(call, anchor);
+    if (in.kind == Kind::top_class) return forward_top_classes(anchor, in);
     const py::tuple losses = empty_losses(call, in, Backend::on_host);
     Forward pass{{}, finish_of(in.kind, call, losses), flag(FK_FIELD(call, update)), {}};
     const Workspace<Backend> workspace(anchor, in, pass);

@@ -24,7 +24,8 @@ struct Torch {
              is_contiguous = name("is_contiguous"), requires_grad = name("requires_grad");
   py::handle dtype_keyword = py::make_tuple(dtype).release();
   py::handle float16 = attribute("float16"), bfloat16 = attribute("bfloat16"),
-             float32 = attribute("float32"), float64 = attribute("float64");
+             float32 = attribute("float32"), float64 = attribute("float64"),
+             int64 = attribute("int64");
   py::handle empty_like = attribute("empty_like");
   py::handle host_scalar =
       attribute("zeros")(py::tuple(), py::arg("dtype") = float32, py::arg("device") = "cpu")

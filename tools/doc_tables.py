@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fuzzykernels.backends import gpu
-from fuzzykernels.bench.table import markdown
+from fuzzykernels.bench.table import markdown, megabytes, size_of, times_as_long
 from fuzzykernels.tables import text_table
 
 ROOT = Path(__file__).parents[1]
@@ -31,42 +31,53 @@ _CALCULATED = {
     "Sector": ("float32", "sector_share", ".0%"),
 }
 _LARGE_BYTES = 10**7
+_PEERS = ("eager", "compile")
 
 
 def _stored(name: str) -> Any:
     return json.loads((ROOT / "benchmarks" / f"{name}.json").read_text("utf-8"))
 
 
-def _size(row: dict[str, Any]) -> str:
-    return "×".join(map(str, row["shape"]))
-
-
 def _headline() -> str:
     lines = []
     for row in _stored("cpu")["results"]:
         if (row["loss"], row["shape"]) in _HEADLINE:
-            times = {name: each["median_us"] for name, each in row["contenders"].items()}
-            published = times.get("per-head loop") or times.get("convolution")
-            peers = (times["eager"], times["compile"], published)
-            ratios = [f"{each / times['cpu']:.1f}×" if each else "" for each in peers]
-            lines.append([f"`{row['loss']}`", _size(row), *ratios])
+            published = row["contenders"].keys() & {"per-head loop", "convolution"}
+            ratios = [f"{times_as_long(row, name):.1f}×" for name in (*_PEERS, *published)]
+            lines.append([f"`{row['loss']}`", size_of(row), *ratios, ""][:5])
     return text_table(["Loss", "Shape", "Eager", "`torch.compile`", "As published"], lines)
+
+
+def _never_stored() -> str:
+    lines = [
+        [
+            f"`{row['loss'].partition('-')[0]}`",
+            size_of(row),
+            *(f"{times_as_long(row, name):.1f}×" for name in _PEERS),
+            " / ".join(megabytes(row, name) for name in ("cpu", *_PEERS)),
+        ]
+        for row in _stored("cpu")["results"]
+        if row["stores_no_logits"] and not row["loss"].startswith("pseudo_labels")
+    ]
+    header = ["Loss", "Shape", "Eager", "`torch.compile`", "MB: fused / eager / compile"]
+    return text_table(header, lines)
 
 
 def _calculated() -> str:
     cases: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for row in _stored("gpu-model")["results"]:
-        cases.setdefault((row["loss"], _size(row)), []).append(row)
+        cases.setdefault((row["loss"], size_of(row)), []).append(row)
 
     def cell(rows: list[dict[str, Any]], dtype: str, key: str, form: str) -> str:
         values = (row.get(key) for row in rows if row["dtype"] == dtype)
         return " / ".join(format(value, form) for value in values if value is not None)
 
-    def auto(row: dict[str, Any]) -> str:
-        return gpu.in_order(row["loss"].partition("-")[0], math.prod(row["shape"]))[0]
+    def auto(rows: list[dict[str, Any]]) -> str:
+        names = gpu.in_order(rows[0]["loss"].partition("-")[0], math.prod(rows[0]["shape"]))
+        return min((row["backend"] for row in rows), key=names.index)
 
     lines = [
-        [*case, *(cell(rows, *column) for column in _CALCULATED.values()), auto(rows[0])]
+        [*case, *(cell(rows, *column) for column in _CALCULATED.values()), auto(rows)]
         for case, rows in cases.items()
         if rows[0]["bytes"] >= _LARGE_BYTES
     ]
@@ -79,13 +90,19 @@ def _host_times() -> str:
     return text_table(["Loss", "`cuda`", "`triton`", "An empty Function"], lines)
 
 
+_TABLES = {
+    "headline": _headline,
+    "never-stored": _never_stored,
+    "gpu-model": _calculated,
+    "host-time": _host_times,
+}
+
+
 def regenerated(page: Path) -> str:
     """The page's text, with its tables as the stored results have them."""
 
     def table(marked: re.Match[str]) -> str:
-        own = {"headline": _headline, "gpu-model": _calculated, "host-time": _host_times}.get(
-            marked[2]
-        )
+        own = _TABLES.get(marked[2])
         return f"{marked[1]}\n{own() if own else markdown(_stored(marked[2]))}\n\n{marked[3]}"
 
     return _MARKED.sub(table, page.read_text("utf-8"))

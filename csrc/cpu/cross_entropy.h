@@ -159,12 +159,12 @@ inline CheckedSums cross_entropy_rows(const Inputs& in, float* row_losses, const
 template <class ItemOf, class Streams>
 FK_INLINE void write_top_classes(const Vec* x, Vec largest, Layout layout, LaneSet lanes,
                                  const TopClasses& out, ItemOf item_of, Streams ahead) {
-  const Vec confidence = 1.0f / layout.sum([=](int64_t c) {
-    ahead.fetch(c);
+  FirstClass top(largest, layout);
+  const Vec confidence = 1.0f / layout.sum([=, &top](int64_t c) {
+    ahead.fetch(c), top.see(x[c]);
     return Math::exp(x[c] - largest);
   });
-  const Vec first = confidence > 0.0f ? first_class_of(largest, x, layout) : Vec{};
-  const Ints label = __builtin_convertvector(first, Ints);
+  const Ints label = __builtin_convertvector(confidence > 0.0f ? top.found() : Vec{}, Ints);
   for (int lane = 0; lane < layout.rows(); ++lane) {
     if (!has(lanes, lane)) continue;
     out.labels[item_of(lane)] = label[lane], out.confidence[item_of(lane)] = confidence[lane];

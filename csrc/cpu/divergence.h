@@ -202,7 +202,9 @@ class Divergence {
 
   Vec pseudo_label(Spot at, Normaliser teacher, Vec slopes) {
     Vec* const x = x_;
-    const Vec first = layout_.first_classes(), label = first_class_of(Vec{}, t_, layout_);
+    FirstClass top(Vec{}, layout_);
+    for (int64_t c = 0; c < k_; ++c) top.see(t_[c]);
+    const Vec first = layout_.first_classes(), label = top.found();
     const float step = layout_.class_step();
     Vec number = first;
     const Vec largest = largest_logit(x, layout_);

@@ -10,7 +10,9 @@ bool Backend::forward(int threads, const Inputs& in, const Forward& call) {
   }
   if (is_temporal(in.kind)) return temporal::forward(threads, in, call);
   if (is_divergence(in.kind)) return divergence::forward(threads, in, call);
-  if (call.gradients.any()) {
+  if (in.kind == Kind::top_class) {
+    top_classes(threads, in, {const_cast<int64_t*>(in.labels), call.sums.rows});
+  } else if (call.gradients.any()) {
     pair::forward_with_gradients(threads, in, call);
   } else {
     pair::sums(threads, in, call.sums);

@@ -24,16 +24,30 @@ FK_INLINE Vec largest_logit(Vec* tile, Layout layout) {
   return layout.largest(max(even, odd));
 }
 
-// The first class that has this value, as torch's argmax has it, or infinity.
-FK_INLINE Vec first_class_of(Vec value, const Vec* tile, Layout layout) {
-  const float step = layout.class_step();
-  Vec number = layout.first_classes() + step * float(layout.vectors), first = splat(INFINITY);
-#pragma GCC unroll 2
-  for (int64_t c = layout.vectors - 1; c >= 0; --c) {
-    number -= step, first = tile[c] == value ? number : first;
+// Finds the first class that has a value, as torch's argmax does, in a loop over a tile.
+class FirstClass {
+ public:
+  FK_INLINE FirstClass(Vec wanted, Layout layout)
+      : layout_(layout),
+        wanted_(wanted),
+        left_(int32_t(layout.classes) - __builtin_convertvector(layout.first_classes(), Ints)) {}
+
+  FK_INLINE void see(Vec values) {
+    const Ints own = left_ & (values == wanted_);
+    most_left_ = own > most_left_ ? own : most_left_;
+    left_ -= int32_t(layout_.class_step());
   }
-  return -layout.largest(-first);
-}
+
+  // The number of classes if there is none.
+  FK_INLINE Vec found() const {
+    return float(layout_.classes) - layout_.largest(__builtin_convertvector(most_left_, Vec));
+  }
+
+ private:
+  const Layout layout_;
+  const Vec wanted_;
+  Ints left_, most_left_{};  // classes, from this one to the end
+};
 
 // The derivative of the result by the loss of each lane's row, or 0 without `call`.
 template <class RowOf>

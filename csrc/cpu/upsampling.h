@@ -209,13 +209,17 @@ class Upsampler {
     Ends* const ends = ends_ + row % 2 * blocks_ * k_;
     if (held_[row % 2] == row) return ends;
     held_[row % 2] = row;
-    const int64_t width = size_.width, offset = row * size_.line_stride * bytes_of(logits_.type);
+    const int64_t width = size_.width, bytes = bytes_of(logits_.type);
+    const int64_t start = image_ * logits_.head_stride + row * size_.line_stride;
+    const int64_t step = kLanes * logits_.row_stride * bytes;
     const View along{nullptr, logits_.type, 0, 0, logits_.row_stride};
     store(line_ + width + 2, Vec{});
     for (int64_t c = 0; c < k_; ++c) {
-      read_row(along, address(logits_, 0, image_, c) + offset, width, line_ + 1);
+      read_row(along, address(logits_, 0, 0, c) + start * bytes, width, line_ + 1);
       line_[0] = line_[1], line_[width + 1] = line_[width];
+      const Ahead ahead(logits_, start + (c + 2) * logits_.class_stride, step);
       for (int64_t block = 0; block < blocks_; ++block) {
+        ahead.fetch(block);
         ends[block * k_ + c] = {load(line_ + block * kLanes), load(line_ + block * kLanes + 1)};
       }
     }

@@ -158,7 +158,7 @@ def cross_entropy_bilinear(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def pseudo_labels(teacher: Tensor) -> tuple[Tensor, Tensor]:
-    return _softmax(teacher).max(class_dim(teacher))[::-1]  # type: ignore[return-value]
+    return _softmax(teacher).max(class_dim(teacher))[::-1]
 
 
 def pseudo_labels_bilinear(teacher: Tensor, size: tuple[int, ...]) -> tuple[Tensor, Tensor]:

@@ -31,6 +31,12 @@ def megabytes(row: dict[str, Any], name: str) -> str:
     return f"{(row['contenders'][name]['peak_bytes'] - row['gradient_bytes']) / 1e6:,.0f}"
 
 
+def times_as_long(row: dict[str, Any], name: str) -> float:
+    """A contender's time over that of the first backend."""
+    results = row["contenders"]
+    return float(results[name]["median_us"] / results[_ours(row)]["median_us"])
+
+
 def _cells(row: dict[str, Any], ours: str, others: list[str]) -> list[str]:
     results, median = row["contenders"], row["contenders"][ours]["median_us"]
     cells = [row["loss"], size_of(row), _spread(results[ours])]
@@ -51,23 +57,28 @@ def _is_wide_joint(row: dict[str, Any]) -> bool:
     return bool(row["least_flops"]) and len(row["shape"]) == 3 and row["shape"][2] >= 1000
 
 
-def _table(rows: list[dict[str, Any]], last: str) -> list[str]:
-    if not rows:
-        return []
+def _table(rows: list[dict[str, Any]]) -> str:
     ours, *others = dict.fromkeys(name for row in rows for name in row["contenders"])
+    last = "Axis" if "axis" in rows[0] else "MB" if rows[0].get("stores_no_logits") else "Memory"
     header = ["Loss", "Shape", ours, *others, "Roofline", last]
-    cells = (_cells(row, ours, others) for row in rows)
-    return [text_table(header, cells, style="aligned markdown"), ""]
+    return text_table(header, (_cells(row, ours, others) for row in rows), style="aligned markdown")
+
+
+def _ours(row: dict[str, Any]) -> str:
+    """The first backend that serves the case."""
+    return next(iter(row["contenders"]))
 
 
 def _losses(report: Report) -> list[str]:
     rows, limits, is_sweep = report["results"], report["roofline"], report["suite"] == "sweeps"
-    ours, dtype = next(iter(rows[0]["contenders"])), rows[0].get("dtype", "float32")
+    ours, dtype = _ours(rows[0]), rows[0].get("dtype", "float32")
+    tables: dict[object, list[dict[str, Any]]] = {}
+    for row in rows:
+        tables.setdefault((row.get("stores_no_logits"), _ours(row)), []).append(row)
     unstored = [row for row in rows if row.get("stores_no_logits")]
     rows = [row for row in rows if row not in unstored]
     lines = [
-        *_table(unstored, "Axis" if is_sweep else "MB"),
-        *_table(rows, "Axis" if is_sweep else "Memory"),
+        *(_table(each) + "\n" for each in tables.values()),
         f"Forward + backward in µs, in {dtype}: median ± half the interquartile range. In",
         f"brackets, how many times as long as {ours}. Roofline: the share of the tightest measured",
         f"limit (copy {limits['copy_gb_per_s']:.1f} GB/s, float32 product "
@@ -79,11 +90,11 @@ def _losses(report: Report) -> list[str]:
     if rows and not is_sweep:
         lines.append(f"Memory: peak bytes over the gradients' bytes, for {ours} / eager.")
     # With 1,000 classes a joint is a BLAS product for both, and says nothing of either.
-    own = [row["contenders"] for row in rows if not _is_wide_joint(row)]
-    if own and "compile" in own[0]:
-        ratios = [each["compile"]["median_us"] / each[ours]["median_us"] for each in own]
+    own = [row for row in rows if not _is_wide_joint(row)]
+    if own and "compile" in own[0]["contenders"]:
+        ratios = [times_as_long(row, "compile") for row in own]
         lines.append(
-            f"Those against compile, without the joints of 1,000 classes: geometric mean "
+            f"Against compile, without the rows in MB or joints of 1,000 classes: geometric mean "
             f"{statistics.geometric_mean(ratios):.2f}×, least {min(ratios):.2f}×."
         )
     return lines

@@ -160,14 +160,16 @@ class _Distillation(Loss):
         return _weighted(losses, call), saved, gradients[1]
 
     def gradients(self, arguments: Sequence[Any], backend: str, passed: Passed) -> Gradients:
-        call, found, (upstream,), needed = self.restored(arguments), passed[:2], *passed[2:4]
+        call, needed = self.restored(arguments), passed[3]
+        found: Any = passed[:2]
+        upstream: Any = passed[2][0]
         if not any(self._ahead(call)):
             found, upstream = self._run(call, backend, needed, upstream * call.sample_weight)[1], 1
-        views = call.anchor, call.positive, None
-        return tuple(
+        by_student, by_weight = (
             torch.mul(found[n], upstream, out=contiguous_like(view)) if needed[n] else None
-            for n, view in enumerate(views)
+            for n, view in enumerate((call.anchor, call.positive))
         )
+        return by_student, by_weight, None
 
     def empty_results(self, call: Call, backend: str) -> Results:
         weights, ahead = call.sample_weight, self._ahead(call)

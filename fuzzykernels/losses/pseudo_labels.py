@@ -8,7 +8,7 @@ from torch import Tensor
 from fuzzykernels import backends
 from fuzzykernels.backends import reference
 from fuzzykernels.backends.distributed import Group
-from fuzzykernels.backends.interface import Call, Losses
+from fuzzykernels.backends.interface import Call, Forward, Losses
 from fuzzykernels.backends.pool import contiguous_like
 from fuzzykernels.losses import upsampling
 from fuzzykernels.losses.dispatch import Loss, checks, dispatch
@@ -36,8 +36,9 @@ class _TopClasses(Loss):
         if call.is_upsampled:
             upsampling.check_images("teacher", call, _size(call))
 
-    def at_once(self, call: Call, backend: str) -> None:
-        return None
+    def at_once(self, call: Call, backend: str) -> Forward | None:
+        is_quick = backend == "cpu" and not call.is_upsampled
+        return backends.kernels(backend).forward(call, False) if is_quick else None
 
     def in_steps(self, call: Call, backend: str, group: Group) -> Results:
         self.check_values(call)

@@ -17,9 +17,9 @@ from fuzzykernels.losses.dispatch.declaration import DECLARED, Loss
 __all__ = ["DECLARED", "PASSED", "Loss", "dispatch"]
 
 # Calls that the checks let through as they were: their backend, their tensors' layouts, and whether
-# they get gradients. A call like one of them takes the fast path, since at the papers' sizes the
-# checks would cost more than the kernels.
-PASSED: dict[object, tuple[str, list[Any], bool]] = {}
+# they get gradients and have positions. A call like one of them takes the fast path, since at the
+# papers' sizes the checks would cost more than the kernels.
+PASSED: dict[object, tuple[str, list[Any], bool, bool]] = {}
 _MOST_PASSED = 4096
 
 
@@ -41,9 +41,10 @@ def dispatch(loss: Loss, arguments: tuple[Any, ...], group: GroupChoice, backend
             key = None
     for position, lowest, highest in loss.bounds:
         known = known if known and lowest <= arguments[position] <= highest else None
-    first, has_positions = arguments[0], False
+    first = arguments[0]
     if known:
-        backend, layouts, with_grad = known
+        backend, layouts, with_grad, has_positions = known
+        arguments = positions.arranged(loss, call, backend) if has_positions else arguments
     else:
         loss.check(call)
         autograd.make_saveable(loss, call)
@@ -51,17 +52,17 @@ def dispatch(loss: Loss, arguments: tuple[Any, ...], group: GroupChoice, backend
             backends.choose(backend, call),
             call.planes and not call.is_upsampled,
         )
-        if has_positions and not call.radius:
-            positions.arrange(loss, call, chosen)
         backend = backends.as_asked(backend, chosen)
         given, arguments = arguments, loss.values_of(call)
         is_watched = is_watched or not all(map(_is_in_memory, arguments))
+        is_repeatable = key and not is_watched and all(map(is_, given, arguments))
+        arguments = positions.arranged(loss, call, chosen) if has_positions else arguments
         layouts = [] if is_watched else autograd.layouts(arguments[: loss.saved])
         with_grad = with_grad and any(each.requires_grad for each in arguments[: len(loss.views)])
-        if key and not (is_watched or has_positions) and all(map(is_, given, arguments)):
+        if is_repeatable:
             if len(PASSED) >= _MOST_PASSED:
                 PASSED.clear()
-            PASSED[key] = backend, layouts, with_grad
+            PASSED[key] = backend, layouts, with_grad, has_positions
 
     if group is not None:
         group = distributed.resolved(group, loss.trains(call, torch.is_grad_enabled()))

@@ -1,8 +1,7 @@
 """Turns ``(batch, classes, *positions)`` into the rows or the planes that kernels take."""
 
 import math
-
-from torch import Tensor
+from typing import Any
 
 from fuzzykernels import backends
 from fuzzykernels.backends.interface import Call
@@ -13,12 +12,13 @@ MOST_CLASSES = 192
 FEWEST_POSITIONS = 16
 
 
-def _are_planes(call: Call, scores: list[Tensor], backend: str) -> bool:
+def _are_planes(loss: Loss, call: Call, backend: str) -> bool:
     shape = call.anchor.shape
     classes, positions = shape[1], math.prod(shape[2:])
     if backend == "reference" or not shape[0] or positions < FEWEST_POSITIONS:
         return False
-    if all(each.stride(1) == 1 for each in scores):
+    scores = [each.field for each in loss.arguments if each.role in ("view", "scores")]
+    if all(getattr(call, field).stride(1) == 1 for field in scores):
         return False
     if not call.has_joint:
         return classes <= MOST_CLASSES
@@ -26,14 +26,16 @@ def _are_planes(call: Call, scores: list[Tensor], backend: str) -> bool:
     return classes <= backends.abilities(backend)[1] and classes < positions
 
 
-def arrange(loss: Loss, call: Call, backend: str) -> None:
-    """Channels-last tensors become rows without a copy, and contiguous ones planes."""
-    given = [(each, getattr(call, each.field)) for each in loss.arguments]
-    scores = [(each.field, value) for each, value in given if each.role in ("view", "scores")]
-    planes = _are_planes(call, [value for _, value in scores], backend)
-    for field, value in scores:
-        setattr(call, field, value.flatten(2) if planes else value.movedim(1, -1).flatten(0, -2))
-    for each, value in given:
-        if each.role == "rows" and value is not None:
-            setattr(call, each.field, value.flatten(int(planes)))
+def arranged(loss: Loss, call: Call, backend: str) -> tuple[Any, ...]:
+    """The call's values once channels-last tensors are rows, and contiguous ones planes."""
+    if call.radius:
+        return loss.values_of(call)
+    planes = _are_planes(loss, call, backend)
+    for each in loss.arguments[: loss.tensors]:
+        if (value := getattr(call, each.field)) is None:
+            continue
+        if each.role in ("view", "scores"):
+            value = value.flatten(2) if planes else value.movedim(1, -1).flatten(0, -2)
+        setattr(call, each.field, value.flatten(int(planes)) if each.role == "rows" else value)
     call.class_dim = 1 if planes else -1
+    return loss.values_of(call)

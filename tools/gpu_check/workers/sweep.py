@@ -133,8 +133,8 @@ def _pixels(variant: Variant, backend: str) -> None:
             _backward(getattr(fk, declared.name)(x, other, **weights, **given))
     if backend != "cuda":
         small = variant.laid_out(x[..., :3, :5])
-        options = {"upsample": "bilinear", "label_smoothing": 0.1, "reduction": "none"}
-        _backward(fk.cross_entropy(small, labels, **options, **weights, **given))
+        upsampled = partial(fk.cross_entropy, upsample="bilinear", reduction="none")
+        _backward(upsampled(small, labels, label_smoothing=0.1, **weights, **given))
         fk.pseudo_labels(small, size=shape[2:], align_corners=True, class_dim=1, backend=backend)
     half = torch.full((), 0.5, device=DEVICE)
     _backward(fk.consistency_loss(x, y, temperature=half, reduction="none", **given))

@@ -83,7 +83,8 @@ def _ends(
         start = image[0] + tl.minimum(tl.maximum(cell - 1 + side, 0), across[0] - 1) * image[2]
         above = tl.load(start + offsets(top, classes, T), is_wanted, float("-inf"))
         below = tl.load(start + offsets(bottom, classes, T), is_wanted & (rows[2] != 0), 0.0)
-        ends += (tl.fma(rows[2], below.to(tl.float32), rows[1] * above.to(tl.float32)),)
+        end = tl.fma(rows[2], below.to(tl.float32), rows[1] * above.to(tl.float32))
+        ends += (end,)  # type: ignore[assignment]
     return ends
 
 
