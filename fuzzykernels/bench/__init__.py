@@ -132,7 +132,8 @@ def _planned(
     dtype: torch.dtype,
 ) -> list[tuple[str, Shape]]:
     """Each loss at its own shapes or those given. One that was not named may sit a shape out."""
-    names = losses or list(LOSSES)
+    # First those whose peers' time depends on the free memory that earlier cases leave to malloc.
+    names = losses or sorted(LOSSES, key=lambda name: not LOSSES[name].stores_no_logits)
     if not shapes:
         if quick:
             return [(name, LOSSES[name].small_shape) for name in names]

@@ -23,7 +23,7 @@ from fuzzykernels.losses.dispatch.declaration import Passed, Results
 
 # Of a piece: enough rows for the products to run at full speed, and on a GPU enough logits to hide
 # the launches.
-_ROWS, _GPU_LOGITS = 256, 2**25
+_ROWS, _GPU_LOGITS = 320, 2**25
 _MOST_CLASSES = 2**24
 
 

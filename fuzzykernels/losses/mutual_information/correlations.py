@@ -19,7 +19,7 @@ from fuzzykernels.losses.joint import ieee_products
 
 # Lengths that transform quickly.
 _SIZES = (16, 32, 48, 64, 84, 96, 128, 192, 256)
-# Of a product in the forward pass with its two in the backward one, in nanoseconds.
+# Of a product in the forward pass with its two in the backward one, in nanoseconds with AVX-512.
 _PRODUCT_TIME = 0.03
 
 
@@ -181,6 +181,7 @@ def correlations_for(like: Tensor, radius: int, backend: str) -> _Sums | _Transf
     images, classes, height, width = like.shape
     products = (2 * radius + 1) ** 2 * images * height * (width + radius) * classes**2
     transforms = 40 * like.numel() + 100_000 * classes**2 + 2e6
+    products *= 1 if backend == "cpu" and native.cpu_module.level() == "avx512" else 2
     if backend == "cpu" and _PRODUCT_TIME * products < transforms:
         return _Sums(like, radius)
     return _Transforms(like, radius, backend)
