@@ -97,8 +97,9 @@ def main() -> None:
             trainer.optimiser.zero_grad()
             trainer.logits = torch.empty(0)
             peak = timing.peak_bytes(partial(trainer.step, *batches[0]), DEVICE)
+            time = 1e3 * statistics.median(seconds[loss])
             print(
-                f"  {loss}: {1e3 * statistics.median(seconds[loss]):,.0f} ms, {peak / 1e6:,.0f} MB, "
+                f"  {loss}: {time:,.0f} ms, {peak / 1e6:,.0f} MB, "
                 f"loss {own[0]:.4f} to {own[-1]:.4f}, within {(own / theirs - 1).abs().max():.0e}"
             )
 
