@@ -54,6 +54,7 @@ format: .venv/installed
 	$(BIN)/clang-format -i $(NATIVE) $(EMULATOR)
 
 bench: .venv/installed
+	rm -f benchmarks/cpu.json benchmarks/sweeps.json benchmarks/training.json docs/rooflines.png docs/sweeps.png
 	$(BIN)/fuzzykernels bench --device cpu --json benchmarks/cpu.json --plot docs/rooflines.png
 	$(BIN)/fuzzykernels bench --device cpu --suite sweeps --json benchmarks/sweeps.json --plot docs/sweeps.png
 	$(BIN)/fuzzykernels bench --device cpu --suite training --json benchmarks/training.json

@@ -1,26 +1,101 @@
-"""Files that are written whole or not at all, locks between processes, and users' paths."""
+"""Files that are written whole or not at all and never over a user's, the cache, and locks."""
 
+import hashlib
 import os
+import re
 import secrets
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
-PARTIAL_SUFFIX = ".partial"
+from fuzzykernels.errors import UserError
+
+PARTIAL = re.compile(r"(.+)\.[0-9a-f]{8}\.partial")  # of the file whose name is in the group
+
+_ABANDONED_SECONDS = 24 * 3600
+_command = ContextVar("command", default="")
+
+
+def cache_folder() -> Path:
+    """``$FUZZYKERNELS_CACHE``, or else ``fuzzykernels`` in the user's cache folder."""
+    if chosen := os.environ.get("FUZZYKERNELS_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fuzzykernels"
+
+
+def cached_files(folder: Path, names: str) -> dict[Path, float]:
+    """The files that match ``names``, each with the seconds since its last use, the least first.
+
+    Their abandoned partial files are removed. Any other file may be the user's.
+    """
+    ages = {}
+    for path in folder.iterdir():
+        partial = PARTIAL.fullmatch(path.name)
+        with suppress(OSError):  # Another run may be at the same work.
+            if re.fullmatch(names, partial[1] if partial else path.name):
+                age = time.time() - path.stat().st_mtime
+                if not partial:
+                    ages[path] = age
+                elif age > _ABANDONED_SECONDS:
+                    path.unlink()
+    return dict(sorted(ages.items(), key=lambda each: each[1]))
+
+
+@contextmanager
+def outputs_of(command: str) -> Iterator[None]:
+    """Within it, ``atomic`` replaces only what that command wrote, and renames any other file."""
+    token = _command.set(command)
+    try:
+        yield
+    finally:
+        _command.reset(token)
+
+
+def _receipt(path: Path, command: str) -> Path:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return cache_folder() / "receipts" / f"{command}-{digest}"
+
+
+def is_output_of(command: str, path: Path) -> bool:
+    """Whether the command wrote this very content."""
+    return path.is_file() and _receipt(path, command).exists()
+
+
+def check_replaceable(path: Path | None, command: str, flag: str) -> None:
+    """Refuse a file that the command did not write, or that has changed since."""
+    if path is not None and path.exists() and not is_output_of(command, path):
+        raise UserError(f"{path} exists, and is not as `{command}` wrote it; choose another {flag}")
+
+
+def _make_way(path: Path, new: Path, command: str) -> None:
+    with suppress(OSError):  # With no receipt, the file is later taken for a user's.
+        (receipt := _receipt(new, command)).parent.mkdir(parents=True, exist_ok=True)
+        receipt.touch()
+    if path.is_file() and not is_output_of(command, path):
+        names = (path.with_stem(f"{path.stem}-kept-{number}") for number in count(1))
+        kept = path.rename(next(each for each in names if not each.exists()))
+        print(f"{path} was not as `{command}` wrote it, and is now {kept.name}", file=sys.stderr)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[BinaryIO]:
     """A new file that takes the name ``path`` once it is whole. It can be read and mapped too."""
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if command := _command.get():
+            _make_way(path, partial, command)
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
@@ -36,8 +111,9 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def remove_partial(path: Path) -> None:
     """Remove what killed writers of ``path`` have left. A living one then misses its file."""
-    for leftover in path.parent.glob(f"{path.name}*{PARTIAL_SUFFIX}"):
-        leftover.unlink(missing_ok=True)
+    for leftover in path.parent.glob("*.partial"):
+        if (found := PARTIAL.fullmatch(leftover.name)) and found[1] == path.name:
+            leftover.unlink(missing_ok=True)
 
 
 @contextmanager

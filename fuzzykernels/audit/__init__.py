@@ -20,8 +20,8 @@ def audit(data: str | Path, out: str | Path, **settings: Any) -> dict[str, Any]:
 
     ``settings`` are the flags of ``fuzzykernels audit``, spelt with underscores. Without
     ``labels``, the data's own classes are audited. The result has the numbers of ``images``,
-    ``voted`` images and ``changed`` labels, the ``expected_wrong`` among the given ones, and the
-    rows of ``annotators`` and ``confusions``.
+    ``voted`` images and ``changed`` labels, the ``expected_wrong`` among the given ones, how well
+    the ``image_model`` predicted, and the rows of ``annotators`` and ``confusions``.
 
     Example::
 

@@ -1,16 +1,18 @@
 """What a consensus says of each image, each annotator and each pair of classes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet
-from fuzzykernels.data.labels.provenance import CLUSTER, MODEL
-from fuzzykernels.data.labels.votes import ANONYMOUS, Votes
+from fuzzykernels.data.record import ANONYMOUS, CLUSTER, Votes
+from fuzzykernels.data.rounds import has_learnt
 from fuzzykernels.train.crowd.consensus import consensus
 from fuzzykernels.train.graph.neighbours import Graph
+from fuzzykernels.train.graph.propagation import one_hot
 from fuzzykernels.train.metrics.intervals import share_interval
 
 _HABITS, _PAIRS = 3, 20
@@ -22,25 +24,45 @@ class Findings:
     """Each tensor has a row for each image."""
 
     data: ImageSet
-    people: Votes  # less the labels that a cluster or a model gave
+    people: Votes
     posterior: Tensor
     given: Tensor  # the class with most votes, the likeliest of any tied; UNKNOWN with none
+    is_tied: Tensor
+    predicted: Tensor  # the class by the other images' votes alone
 
     @classmethod
     def of(cls, data: ImageSet, graph: Graph) -> Self:
-        """A machine's labels count as one more annotator's, with a reliability of their own."""
-        votes = data.votes_on(graph.rows)
-        by_machine = [
-            row for row, each in data.provenance.items() if each.source in (CLUSTER, MODEL)
-        ]
-        is_machine = torch.isin(votes.rows, torch.tensor(by_machine, dtype=torch.long))
-        voters = votes.voters.masked_fill(is_machine, len(votes.annotators))
-        everybody = replace(votes, annotators=(*votes.annotators, MODEL), voters=voters)
-        posterior = consensus(graph, everybody, len(data.classes), data.groups).posterior
-        counts = votes.counts(*posterior.shape)
-        top = posterior.where(counts == counts.amax(1, keepdim=True), -1).argmax(1)
-        people = replace(votes, weights=votes.weights * ~is_machine)
-        return cls(data, people, posterior, top.where(counts.any(1), UNKNOWN))
+        """What a person has typed, confirmed or ruled out stands."""
+        people, classes = data.votes_on(graph.rows), len(data.classes)
+        counts = people.counts(len(data.names), classes)
+        stated, allowed = torch.full_like(data.truth, UNKNOWN), torch.ones_like(counts)
+        numbers = {name: number for number, name in enumerate(data.classes)}
+        for row, facts in data.facts.items():
+            stated[row] = numbers.get(facts.label, UNKNOWN)
+            allowed[row, [numbers[each] for each in facts.strikes if each in numbers]] = 0
+        # A machine is one more annotator, but an audit's own label would count the votes twice.
+        is_new = [row for row, each in data.facts.items() if each.source == CLUSTER]
+        is_machine = (data.where("is_by_machine") & ~counts.any(1)).index_fill(
+            0, torch.tensor(is_new).long(), True
+        )
+        rows = is_machine.nonzero().flatten()
+        everybody = people.joined(rows, stated[rows], "\0machine")
+        found = consensus(graph, everybody, classes, data.groups, has_learnt(data))
+        posterior = functional.normalize(found.posterior.clamp(min=1e-12) * allowed, p=1, eps=1e-30)
+        is_ruled = data.where("edited", "shown") & (stated != UNKNOWN)
+        posterior[is_ruled] = one_hot(stated[is_ruled], classes)
+        is_top = (counts == counts.amax(1, keepdim=True)) & (counts > 0)
+        given = posterior.where(is_top, -1).argmax(1).where(is_top.any(1), UNKNOWN)
+        given = stated.where(is_ruled | (is_machine & (given == UNKNOWN)), given)
+        is_tied = (is_top.sum(1) > 1) & ~is_ruled
+        return cls(data, people, posterior, given, is_tied, found.predicted.argmax(1))
+
+    def image_model(self) -> dict[str, float]:
+        """How often it predicts people's top class, beside always naming the commonest."""
+        truth = self.data.truth[is_known := self.data.truth != UNKNOWN]
+        hits, count = int((self.predicted[is_known] == truth).sum()), max(len(truth), 1)
+        commonest = int(truth.bincount(minlength=1).max())
+        return {"images": len(truth), "agreement": hits / count, "commonest": commonest / count}
 
     def doubt(self) -> Tensor:
         """The probability that the given label is wrong; 0 where there is none."""

@@ -3,69 +3,114 @@
 from pathlib import Path
 from typing import Any
 
-from fuzzykernels import machine
+import torch
+
+import fuzzykernels as fk
+from fuzzykernels.audit import SETTINGS
 from fuzzykernels.audit.findings import Findings
 from fuzzykernels.audit.label_table import write_labels
 from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN
 from fuzzykernels.data.originals import Originals
+from fuzzykernels.data.record import ANONYMOUS
+from fuzzykernels.data.splits import CROSS_VALIDATION, complete_splits
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import PARTIAL, is_output_of, outputs_of
 from fuzzykernels.report.page.images import describe_images
 from fuzzykernels.report.page.render import render
 from fuzzykernels.tables import write_csv
-from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.request import Request, as_stored
-from fuzzykernels.train.config.settings import Recipe
-from fuzzykernels.train.features.frozen import whole_graph
+from fuzzykernels.train.crowd.consensus import check_size
+from fuzzykernels.train.features.frozen import request_to_look, whole_graph
+from fuzzykernels.train.memory import is_exhausted
+from fuzzykernels.train.models.timm_models import without_folders
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.runs.folder import write_skipped
+from fuzzykernels.train.runs.formats import write_json
+from fuzzykernels.train.seeds import derive
 
-_SHOWN = 300
+_SHOWN, _MOST_NAMED = 300, 8
+_PAGE = "report.html"  # It is written last.
 _ANNOTATORS = ("annotator", "votes", "accuracy", "low", "high", "usual_confusions")
 _CONFUSIONS = ("class", "other_class", "share", "swapped", "votes")
 
 
 def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, Any]:
     """The work of ``fuzzykernels.audit.audit``."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} exists and is not an empty folder; choose another --out")
+    leftovers = _leftovers(out)
     source, progress = sources.identify(data), Progress()
-    request = Request.of(Recipe, as_stored(given | {"soft_labels": True}))  # Every vote counts.
-    request = recipes.with_image_size(request, source)
-    machine.choose_device(request.device)
-    recipes.check_weights(request, source)
+    request = request_to_look(given, source)
     images = sources.read(data, request, progress.note)
     if len(images.classes) < 2:
         raise UserError(
             f"an audit needs two classes or more; give {data} --labels or class folders"
         )
-    graph = whole_graph(images, request, source, progress)
+    votes = images.votes_on(torch.arange(len(images.names)))
+    check_size(len(images.names), votes, len(images.classes))
+    # A hold-out's votes label no other image, so that a run on `labels.csv` can be scored on them.
+    try:
+        images = complete_splits(images, derive(request.seed, "splits"), None)
+    except UserError:
+        images = complete_splits(images, 0, CROSS_VALIDATION)
+    graph, settings = whole_graph(images, request, source, progress)
     progress.note("Weighing the votes against out-of-fold predictions")
-    found = Findings.of(images, graph)
+    try:
+        found = Findings.of(images, graph)
+    except (MemoryError, RuntimeError) as error:
+        if not is_exhausted(error):
+            raise
+        raise UserError(
+            "the audit ran out of memory; merge classes, or use fewer images"
+        ) from error
 
-    doubt, is_voted = found.doubt(), found.given != UNKNOWN
+    is_voted = found.given != UNKNOWN
+    backbone = without_folders(settings.backbone) if settings.pretrained else "descriptors"
     result: dict[str, Any] = {
         "images": len(images.names),
         "voted": int(is_voted.sum()),
         "changed": int((found.posterior.argmax(1) != found.given)[is_voted].sum()),
-        "expected_wrong": float(doubt.sum()),
-        "annotators": found.annotators(),
-        "confusions": found.confusions(),
+        "expected_wrong": float(found.doubt().sum()),
+        "image_model": {"backbone": backbone, **found.image_model()},
     }
-    write_labels(out / "labels.csv", found)
-    for name, header in (("annotators", _ANNOTATORS), ("confusions", _CONFUSIONS)):
-        write_csv(out / f"{name}.csv", header, (each.values() for each in result[name]))
-    write_skipped(out / "skipped.csv", images, progress.note)
+    used = {name: getattr(settings, name) for name in (*SETTINGS, "input_size", "views")}
+    summary = {"version": fk.__version__, "settings": used, **result}
+    result |= {"annotators": found.annotators(), "confusions": found.confusions()}
+    for path in leftovers:
+        path.unlink(missing_ok=True)
+    with outputs_of("audit"):
+        write_labels(out / "labels.csv", found)
+        for name, header in (("annotators", _ANNOTATORS), ("confusions", _CONFUSIONS)):
+            write_csv(out / f"{name}.csv", header, (each.values() for each in result[name]))
+        write_skipped(out / "skipped.csv", images, progress.note)
+        write_json(out / "audit.json", summary)
+        content = _doubtful(found, Originals(data, images, request.scaling()))
+        names = [Path(each).resolve().name for each in (data, request.labels) if each]
+        heading = {"title": f"Audit of {names[-1]}", "data": names[0]}
+        render("audit.html", out / _PAGE, content=content, **heading, **result)
+    return result
 
+
+def _leftovers(out: Path) -> list[Path]:
+    """What an audit that was stopped has left in the folder, which may hold nothing else."""
+    paths = list(out.iterdir()) if out.is_dir() else []
+    is_left = (PARTIAL.fullmatch(each.name) or is_output_of("audit", each) for each in paths)
+    if out.is_file() or (out / _PAGE).exists() or not all(is_left):
+        raise UserError(f"{out} exists and is not an empty folder; choose another --out")
+    return paths
+
+
+def _doubtful(found: Findings, originals: Originals) -> dict[str, Any]:
+    """What the page's script reads."""
+    data, doubt = found.data, found.doubt()
     rows = doubt.argsort(descending=True, stable=True)
-    shown = rows[is_voted[rows]][:_SHOWN].tolist()
-    facts = describe_images(
-        Originals(data, images, request.scaling()), shown, found.posterior[shown].numpy()
-    )
+    rows = rows[found.given[rows] != UNKNOWN][:_SHOWN]
+    shown, votes = rows.tolist(), data.votes_on(rows)
+    facts = describe_images(data, originals, shown, found.posterior[rows].numpy())
     for row in shown:
         facts[row] |= {"given": int(found.given[row]), "doubt": round(float(doubt[row]), 2)}
-    content = {"classes": images.classes, "doubtful": shown, "images": facts}
-    names = [Path(each).resolve().name for each in (data, request.labels) if each]
-    title = f"Audit of {names[-1]}"
-    render("audit.html", out / "report.html", title=title, data=names[0], content=content, **result)
-    return result
+        facts[row] |= {"tied": bool(found.is_tied[row]), "voters": []}
+    each = (tensor.tolist() for tensor in (votes.rows, votes.voters, votes.labels))
+    for place, voter, label in zip(*each, strict=True):
+        named = facts[shown[place]]["voters"]
+        if votes.annotators[voter] != ANONYMOUS and len(named) < _MOST_NAMED:
+            named.append((votes.annotators[voter], label))
+    return {"classes": data.classes, "doubtful": shown, "images": facts}

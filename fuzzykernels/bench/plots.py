@@ -8,6 +8,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from fuzzykernels.files import atomic, outputs_of
+
 Rows = list[dict[str, Any]]
 
 _PLACES = {"batch": 0, "heads": 1, "classes": -1, "long rows": -1}
@@ -18,7 +20,8 @@ def write_plot(report: dict[str, Any], path: Path) -> None:
     figure = Figure(layout="constrained")
     {"losses": _rooflines, "sweeps": _sweeps, "training": _steps}[report["suite"]](figure, report)
     figure.suptitle(", ".join(f"{name} {value}" for name, value in report["machine"].items()))
-    figure.savefig(path, dpi=90)
+    with outputs_of("bench"), atomic(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=90)
 
 
 def _colour(number: int) -> Any:

@@ -25,6 +25,8 @@ def _run(arguments: argparse.Namespace) -> int:
     found = audit(arguments.data, arguments.out, **given_flags(arguments, SETTINGS))
     line = "Of {voted:,} labelled images, about {expected_wrong:,.0f} have a wrong top vote"
     print(f"{line}; the consensus changes {{changed:,}}".format(**found))
+    line = "The image model ({backbone}) predicts {agreement:.0%} of the top votes"
+    print(f"{line}; the commonest class has {{commonest:.0%}}".format(**found["image_model"]))
     if found["annotators"]:
         print("The least reliable annotators, by their accuracy against the consensus:")
     for each in found["annotators"][:_LISTED]:
@@ -34,5 +36,7 @@ def _run(arguments: argparse.Namespace) -> int:
         print("The classes most often taken for each other:")
     for each in found["confusions"][:_LISTED]:
         print("  {class!r} and {other_class!r}: {share:.1%} of {votes:,} votes".format(**each))
-    print(f"{arguments.out}: labels.csv, annotators.csv, confusions.csv and report.html")
+    print(
+        f"{arguments.out}: labels.csv, annotators.csv, confusions.csv, audit.json and report.html"
+    )
     return 0

@@ -10,7 +10,7 @@ from fuzzykernels.bench import DTYPES, SUITES, bench
 from fuzzykernels.bench.cases import LOSSES
 from fuzzykernels.bench.table import markdown
 from fuzzykernels.errors import UserError
-from fuzzykernels.files import write_bytes
+from fuzzykernels.files import outputs_of, write_bytes
 
 
 def add_parser(commands: Any) -> None:
@@ -65,5 +65,6 @@ def _run(arguments: argparse.Namespace) -> int:
     )
     print(markdown(report))
     if path is not None:
-        write_bytes(path, f"{json.dumps(report, indent=1)}\n".encode())
+        with outputs_of("bench"):
+            write_bytes(path, f"{json.dumps(report, indent=1)}\n".encode())
     return 0

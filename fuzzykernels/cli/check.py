@@ -47,7 +47,10 @@ def _lines(report: dict[str, Any]) -> list[str]:
     if not report["ready"]:
         return [*lines, "Not ready to train."]
     if report["scored"] == "cross-validation":
-        return [*lines, "Ready to train on every label. The score will come from cross-validation."]
+        return [
+            *lines,
+            "Ready to train on every label. Cross-validation will score those that it can.",
+        ]
     if report["scored"]:
         return [*lines, f"Ready to train. The {report['scored']} split will be scored."]
     return [*lines, "Ready to cluster, with no labels."]

@@ -35,4 +35,6 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     """RUN, for a command that reads the run's data again."""
     parser.add_argument("folder", metavar="RUN", help="what `fuzzykernels train` wrote")
     parser.add_argument("--data", metavar="DATA", help="the run's images, if they have moved")
-    parser.add_argument("--labels", metavar="FILE", help="the run's label file, if it has moved")
+    parser.add_argument(
+        "--labels", metavar="FILE", help="an older run's label file, if it has moved"
+    )

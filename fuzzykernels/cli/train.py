@@ -8,7 +8,7 @@ from fuzzykernels import machine
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import train
 from fuzzykernels.train.methods import METHODS, OPTIONS
-from fuzzykernels.train.metrics.lines import score_lines
+from fuzzykernels.train.metrics.lines import score_lines, what_is_scored
 
 
 def add_parser(commands: Any) -> None:
@@ -44,11 +44,10 @@ def _run(arguments: argparse.Namespace) -> int:
     if machine.place().rank:
         return 0
     if metrics["split"] is None:
-        print("There are no labels to score against")
+        reasons = [each for each in metrics.get("warnings", []) if "no score" in each]
+        print(*reasons or ["There are no labels to score against"])
     else:
-        split = metrics["split"]
-        where = f"from {split}" if split == "cross-validation" else f"on the {split} split"
-        print(f"Scores {where}, in percent, with 95% intervals")
+        print(f"Scores in percent, with 95% intervals, of {what_is_scored(metrics)}")
         for score in score_lines(metrics):
             print(f"  {score.name:<52}{score.value:6.2f}   {score.basis()}".rstrip())
     if "overcluster" in metrics:

@@ -11,7 +11,6 @@ import json
 import math
 import os
 import shutil
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +32,7 @@ from fuzzykernels.errors import UserError
 
 FORMAT = 3  # Raise this with any change to the layout, or to what `decode` returns.
 
-_KEPT_SECONDS = {".images": 30 * 24 * 3600, files.PARTIAL_SUFFIX: 3600}
+_KEPT_SECONDS = 30 * 24 * 3600
 _MAX_THREADS = 8  # Each may hold a few copies of an image of 50 million pixels.
 # Small files spend their time in Python, where threads only contend: two took twice as long.
 _THREADED_FILE_BYTES = 2**14
@@ -57,13 +56,6 @@ class _Index(NamedTuple):
     range: Range | None
 
 
-def cache_folder() -> Path:
-    """``$FUZZYKERNELS_CACHE``, or else ``fuzzykernels`` in the user's cache folder."""
-    if chosen := os.environ.get("FUZZYKERNELS_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fuzzykernels"
-
-
 def cached_images(
     folder: Path,
     names: Sequence[str],
@@ -75,7 +67,7 @@ def cached_images(
     """The files ``names`` under ``folder``. Only new and changed ones are decoded."""
     folder = folder.resolve()
     key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
-    path = cache_folder() / "images" / f"{key}-{'x'.join(map(str, shape))}.images"
+    path = files.cache_folder() / "images" / f"{key}-{'x'.join(map(str, shape))}.images"
     purpose = {"format": FORMAT, "folder": str(folder), "shape": shape, "pillow": PIL.__version__}
     header = json.dumps(purpose | {"per image": scaling.is_per_image}).encode() + b"\n"
     stamps = {name: _stamp(f"{folder}/{name}") for name in sorted(names)}
@@ -206,12 +198,8 @@ def _write(
 
 
 def _sweep(cache: Path) -> None:
-    """Remove what killed runs left, what has long been unused, and copies of vanished folders."""
-    for path in cache.glob("*"):
-        if path.suffix not in _KEPT_SECONDS:
-            continue
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            stale = time.time() - path.stat().st_mtime > _KEPT_SECONDS[path.suffix]
-            with path.open("rb") as file:
-                if stale or not Path(json.loads(file.readline(2**16))["folder"]).is_dir():
-                    path.unlink()
+    """Remove what has long been unused, and the copies of folders that have vanished."""
+    for path, age in files.cached_files(cache, r"[0-9a-f]{24}-\d+x\d+x\d+\.images").items():
+        with suppress(OSError, ValueError, LookupError, TypeError), path.open("rb") as file:
+            if age > _KEPT_SECONDS or not Path(json.loads(file.readline(2**16))["folder"]).is_dir():
+                path.unlink()

@@ -8,10 +8,16 @@ from typing import Any
 from torch import Tensor
 
 from fuzzykernels.data import sources
+from fuzzykernels.data.groups import with_groups
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
-from fuzzykernels.data.splits import complete_splits, scored_split, unscored_classes
+from fuzzykernels.data.splits import (
+    complete_splits,
+    excluded_images,
+    scored_split,
+    unscored_classes,
+)
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import check_names, given_values, options_of
 
@@ -23,8 +29,11 @@ def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     options = DataOptions(**given_values(given))
     described = sources.describe(data, options, problems, _note_download)
     images = sources.with_pixels(data, described, options, problems, note=lambda text: None)
+    images = with_groups(images, problems)
     voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0
-    kinds = {"certain": voted & ~images.fuzzy, "fuzzy": images.fuzzy, "unlabeled": ~voted}
+    fuzzy = images.fuzzy & ~images.where("is_by_machine")
+    voted |= images.where("is_by_machine")
+    kinds = {"certain": voted & ~fuzzy, "fuzzy": fuzzy, "unlabeled": ~voted}
     split, obstacle = _with_splits(images, options.scoring)
     scored = scored_split(split)
     if obstacle:
@@ -32,6 +41,8 @@ def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     elif scored is not None and (
         warning := unscored_classes(split, str(scored), split.scorable_rows(scored))
     ):
+        problems.note(f"Warning: {warning}")
+    if warning := excluded_images(split):
         problems.note(f"Warning: {warning}")
     masks = {str(each): split.splits == each for each in Split if len(split.rows(each))}
     columns = {"certain": kinds["certain"], "fuzzy": kinds["fuzzy"], **masks}
@@ -42,7 +53,7 @@ def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
         **{name: int(mask.sum()) for name, mask in kinds.items()},
         "splits": {name: int(mask.sum()) for name, mask in masks.items()},
         "scored": None if obstacle else split.scoring if scored is None else str(scored),
-        "groups": None if images.groups is None else len(images.groups.unique()),
+        "groups": len(images.sides.unique()) if images.where("group").any() else None,
         "per_class": {
             name: {column: counts[number] for column, counts in per_class.items()}
             for number, name in enumerate(images.classes)
@@ -69,4 +80,5 @@ def _with_splits(data: ImageSet, scoring: str | None) -> tuple[ImageSet, str | N
 
 
 def _per_class(data: ImageSet, mask: Tensor) -> list[int]:
-    return data.truth[mask & (data.truth != UNKNOWN)].bincount(minlength=len(data.classes)).tolist()
+    known = data.labels.where(data.labels != UNKNOWN, data.truth)
+    return known[mask & (known != UNKNOWN)].bincount(minlength=len(data.classes)).tolist()

@@ -1,18 +1,24 @@
-"""Images that belong together, as those of one sample or patient, and must share a split."""
+"""Images that belong together, as copies or those of one patient, and must share a split."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from fuzzykernels.data.image_set import ImageSet, Split
+from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.record import Facts
 from fuzzykernels.errors import UserError
 
+_NO_FACTS = Facts()
 
-def groups_in_paths(pattern: str, names: Sequence[str]) -> list[str | None]:
+
+def groups_in_paths(pattern: str, names: Sequence[str]) -> list[str]:
     """What ``pattern``'s parentheses match in each name, or the whole match if it has none."""
     unknown = f"--groups is {pattern!r}, which is no column of a label file"
     try:
@@ -20,7 +26,7 @@ def groups_in_paths(pattern: str, names: Sequence[str]) -> list[str | None]:
     except re.error as error:
         raise UserError(f"{unknown} and no regular expression ({error})") from error
     matches = (expression.search(name) for name in names)
-    found = [match and "/".join(match.groups("") or [match[0]]) for match in matches]
+    found = ["/".join(match.groups("") or [match[0]]) if match else "" for match in matches]
     if not any(found):
         raise UserError(
             f"{unknown} and matches no image's path, such as {names[0]}; name a column, "
@@ -29,28 +35,21 @@ def groups_in_paths(pattern: str, names: Sequence[str]) -> list[str | None]:
     return found
 
 
-def number_groups(groups: Sequence[str | None], names: Sequence[str], problems: Problems) -> Tensor:
-    """A number for each group. An image in none is a group of its own."""
-    numbers: dict[str | int, int] = {}
-    if alone := [name for name, group in zip(names, groups, strict=True) if not group]:
+def with_groups(data: ImageSet, problems: Problems) -> ImageSet:
+    """Number the images so that copies and groups share a number, unless each stands alone."""
+    count = len(data.names)
+    named = [data.facts.get(row, _NO_FACTS).group for row in range(count)]
+    alone = [name for name, group in zip(data.names, named, strict=True) if not group]
+    if 0 < len(alone) < count:
         problems.note("Images in no group, each of which may fall in any split", *alone)
-    keys = (group or row for row, group in enumerate(groups))
-    return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys])
-
-
-def note_shared_groups(data: ImageSet, groups: Sequence[str | None], problems: Problems) -> None:
-    """The splits that a data set brings are kept, but a user should hear that they leak."""
-    splits: dict[str, set[Split]] = {}
-    for split in Split:
-        for row in data.scorable_rows(split).tolist():
-            if group := groups[row]:
-                splits.setdefault(group, set()).add(split)
-    for group, found in splits.items():
-        if len(found) > 1:
-            problems.note(
-                "Groups that the data's own splits divide, which flatters the scores",
-                f"{group}: {', '.join(map(str, sorted(found)))}",
-            )
+    first: dict[object, int] = {}
+    links = [first.setdefault(group, row) if group else row for row, group in enumerate(named)]
+    if not data.before_records:
+        links += [first.setdefault(each, row) for row, each in enumerate(data.images.hashes)]
+    pairs = coo_array((np.ones(len(links)), (np.arange(len(links)) % count, links)), (count, count))
+    sides, numbers = connected_components(pairs, directed=False)
+    is_apart = sides == len(alone) == count
+    return replace(data, groups=None if is_apart else torch.from_numpy(numbers).long())
 
 
 def choose_groups(

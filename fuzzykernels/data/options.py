@@ -18,7 +18,7 @@ class DataOptions:
         int, "side in pixels that image files are scaled to", None, limits=(8, 1024)
     )
     labels: str | None = option(
-        str, "a file of labels or votes; folder names then mean nothing", None, metavar="FILE"
+        str, "a file of labels or votes; folders then give only the splits", None, metavar="FILE"
     )
     label_format: str | None = option(
         str, "the shape of the label file (default: detected)", None, choices=tuple(FORMATS)
@@ -76,6 +76,8 @@ class DataOptions:
         2,
         limits=(1, 2),
     )
+    # For a run that stored no record: its label file gave no splits, and every label was a vote.
+    before_records: bool = False
 
     def scaling(self) -> Scaling:
         """How images of more than 8 bits are read."""

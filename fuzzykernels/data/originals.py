@@ -19,11 +19,12 @@ class Originals:
     def __init__(self, source: str | Path, data: ImageSet, scaling: Scaling) -> None:
         self._folder = Path(source) if identify(source) is Source.IMAGE_FOLDER else None
         self.data, self._scaling = data, scaling._replace(range=data.intensity_range)
+        self.rows = {each: row for row, each in enumerate(data.images.hashes)}
 
-    def picture(self, row: int, side: int) -> Image.Image | None:
-        """At most ``side`` pixels a side. A small one is made from the copy that training read."""
-        store = self.data.images
-        if not store.holds_pixels:
+    def picture(self, content: bytes, side: int) -> Image.Image | None:
+        """By its hash, and at most ``side`` pixels a side. A small one is what training read."""
+        store, row = self.data.images, self.rows.get(content)
+        if row is None or not store.holds_pixels:
             return None
         image: Image.Image | str = ""
         if self._folder is not None and side > max(store.shape[2:]):
@@ -33,4 +34,5 @@ class Originals:
             pixels = store[torch.tensor([row])][0]
             image = Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
         image.thumbnail((side, side))
+        image.info.clear()  # Pillow would save a comment, which may be private.
         return image

@@ -13,15 +13,20 @@ _MOST_FEATURES = 65_536
 _LARGEST = 1e15  # Squares must stay finite in float32.
 
 
-def read_features(path: Path) -> ImageSet:
-    """Unlabelled rows, named by their numbers from 0. The file is mapped, and not loaded."""
+def open_matrix(path: Path) -> np.ndarray:
+    """The file is mapped, and not loaded. This cannot unpickle."""
     try:
-        matrix = np.lib.format.open_memmap(path, "r")  # This cannot unpickle.
+        return np.lib.format.open_memmap(path, "r")
     except (ValueError, EOFError, SyntaxError, OverflowError) as error:
         raise UserError(
             f"{path} is damaged, or is no .npy file of plain numbers ({error}); "
-            "write it with numpy.save from an array of floats"
+            "write it with numpy.save from an array of numbers"
         ) from error
+
+
+def read_features(path: Path) -> ImageSet:
+    """Unlabelled rows, named by their numbers from 0."""
+    matrix = open_matrix(path)
     if matrix.ndim != 2 or not matrix.size or matrix.dtype.kind not in "biuf":
         raise UserError(
             f"{path} holds {matrix.dtype} of shape {matrix.shape}, but features are numbers of "

@@ -11,16 +11,16 @@ from torch import Tensor
 from fuzzykernels.data import folders, syn_ce
 from fuzzykernels.data.cache import cached_images
 from fuzzykernels.data.decode import FittedStore, decode
-from fuzzykernels.data.folders.levels import note_unused_splits
-from fuzzykernels.data.groups import groups_in_paths, note_shared_groups, number_groups
+from fuzzykernels.data.groups import groups_in_paths, with_groups
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Source, Split
-from fuzzykernels.data.labels.certainty import with_votes
+from fuzzykernels.data.labels.certainty import with_record
 from fuzzykernels.data.labels.files import read_label_file
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.own_features import read_features
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.published import binaries, idx, named
 from fuzzykernels.data.published.packed import Packed
+from fuzzykernels.data.record import Facts, Record
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
@@ -60,7 +60,7 @@ def read(data: str | Path, options: DataOptions, note: Callable[[str], None]) ->
     problems = Problems()
     described = describe(data, options, problems, note)
     problems.report(note)  # Decoding can take minutes, so other mistakes come first.
-    images = with_pixels(data, described, options, problems, note)
+    images = with_groups(with_pixels(data, described, options, problems, note), problems)
     problems.report(note)
     return images
 
@@ -82,7 +82,6 @@ def describe(
                 names, (3, side, side), options.class_level, problems
             )
         else:
-            note_unused_splits(names, problems)
             images = folders.without_labels(names, (3, side, side))
     elif source is Source.FEATURES:
         images = read_features(Path(data))
@@ -92,18 +91,30 @@ def describe(
         if source is Source.IDX and options.labels is None:
             images = idx.training_on_lone_pair(images, packed.folder, problems)
 
-    groups = None
+    images = replace(images, before_records=options.before_records)
     if options.labels is not None:
         folder = Path(data) if source is Source.IMAGE_FOLDER else None
-        tally = read_label_file(images, folder, options, problems)
-        images, groups = with_votes(images, tally, options, problems), tally.groups
-    images = replace(images, is_soft=options.soft_labels and bool(images.classes))
-    if options.groups is None:
-        return images
-    groups = groups or groups_in_paths(options.groups, images.names)
-    if options.labels is None:
-        note_shared_groups(images, groups, problems)
-    return replace(images, groups=number_groups(groups, images.names, problems))
+        record = read_label_file(images, folder, options, problems)
+        if not options.before_records:
+            _add_splits_in_paths(record, images.names, folder is None, problems)
+        images = with_record(images, record, options, problems)
+    facts = dict(images.facts)
+    if options.groups is not None and not images.where("group").any():
+        for row, group in enumerate(groups_in_paths(options.groups, images.names)):
+            facts[row] = facts.get(row, Facts())._replace(group=group)
+    return replace(images, facts=facts, is_soft=options.soft_labels and bool(images.classes))
+
+
+def _add_splits_in_paths(
+    record: Record, names: Sequence[str], is_published: bool, problems: Problems
+) -> None:
+    held = folders.held_by_folders(names)
+    if is_published and len(voted := set(record.votes.rows.tolist())) and voted <= held.keys():
+        return  # Votes on a test split alone, as CIFAR-10H has, make a data set of their own.
+    for row, split in held.items():
+        if (facts := record.facts.get(row, Facts())).split == "train":
+            problems.error(f"Images under {split}/ whose split is train; mend either", names[row])
+        record.facts[row] = facts._replace(split=facts.split or str(split))
 
 
 def with_pixels(
@@ -140,7 +151,8 @@ def read_without_labels(
     if source is Source.IMAGE_FOLDER:
         side = options.image_size or FOLDER_IMAGE_SIZE
         images = _read_image_files(Path(data), (3, side, side), options, note)
-        return images, folders.rows_for_training(images.names)
+        held = folders.held_by_folders(images.names)
+        return images, torch.tensor([row for row in range(len(images.names)) if row not in held])
     if source is Source.GENERATED:
         note(f"{data} takes no label file; to train on a selection, use --selection typical")
         images = describe(data, options, Problems(), note)
@@ -150,7 +162,7 @@ def read_without_labels(
         images = _read_packed(data, source, labelled=False, note=note).image_set()
     rows = images.rows(Split.TRAIN, Split.UNLABELED)
     unknown = torch.full_like(images.truth, UNKNOWN)
-    images = replace(images, classes=(), truth=unknown, labels=unknown, votes=None)
+    images = replace(images, classes=(), truth=unknown, labels=unknown, cast=None)
     return images, rows if len(rows) else images.rows(Split.TEST)  # A lone file of images trains.
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,10 +17,8 @@ _HELD_PER_CLASS = 200  # Validation runs every epoch, so it stays small.
 
 
 def scored_split(data: ImageSet) -> Split | None:
-    """Test; else unlabeled, if its classes are known; else the hold-out, if there is one."""
-    # Votes part the certain images of a group from its fuzzy ones, so a score on those would leak.
-    parted = data.votes is not None and data.groups is not None
-    candidates = [Split.TEST, *[Split.UNLABELED] * (not parted), Split.HOLDOUT]
+    """Test; else unlabeled, if its classes are there for that; else the hold-out, if any."""
+    candidates = [Split.TEST, *[Split.UNLABELED] * data.scores_unlabelled, Split.HOLDOUT]
     return next((split for split in candidates if len(data.scorable_rows(split))), None)
 
 
@@ -36,50 +35,81 @@ def unscored_classes(data: ImageSet, split: str, rows: Tensor) -> str | None:
 
 def default_scoring(data: ImageSet) -> str:
     """With few labels, each one that is set aside costs accuracy, and says little."""
-    is_few = len(data.labelled_rows()) <= _FEW_PER_CLASS * data.labelled_classes()
+    by_people = (data.labels != UNKNOWN) & ((data.truth != UNKNOWN) | data.fuzzy)
+    is_few = by_people.sum() <= _FEW_PER_CLASS * data.labelled_classes()
     return CROSS_VALIDATION if is_few else "hold-out"
 
 
 def complete_splits(data: ImageSet, seed: int, scoring: str | None = "hold-out") -> ImageSet:
-    """Take the scored and validation splits from the training images, where they are missing."""
-    data = replace(data, scoring=scoring or default_scoring(data)) if data.classes else data
-    if not data.classes or data.scoring == CROSS_VALIDATION:
+    """Keep the splits apart, and take missing ones from the images that no model has learnt."""
+    if not data.classes:
+        return data
+    data = replace(data, scoring=scoring or default_scoring(data), learnt=data.beside(data.learnt))
+    for split in (Split.TEST, Split.UNLABELED, Split.HOLDOUT, Split.VAL):
+        if split in (scored_split(data), Split.VAL) and not data.before_records:
+            data = _kept_apart(data, split)
+    if data.scoring == CROSS_VALIDATION:
         return data
     generator = torch.Generator().manual_seed(seed)
     for split in (scored_split(data) or Split.HOLDOUT, Split.VAL):
-        if len(data.scorable_rows(split)):
-            continue
-        draw = _draw_images if data.groups is None else _draw_groups
-        held = draw(data, split, generator)
-        data = replace(
-            data,
-            splits=data.splits.index_fill(0, held, split),
-            labels=data.labels.index_fill(0, held, UNKNOWN),
-        )
+        # An earlier round's hold-out takes its share of the new images.
+        if not len(data.scorable_rows(split)) or (split == Split.HOLDOUT and data.learnt.any()):
+            data = data.moved(_drawn(data, split, generator), split)
     return data
 
 
+def _kept_apart(data: ImageSet, split: Split) -> ImageSet:
+    """Leave out what a split shares with training, unless that is most of what trains."""
+    if split != Split.VAL:
+        data = data.moved(data.within(split) & data.learnt, Split.EXCLUDED)
+    held = data.within(split) & (data.truth != UNKNOWN if split == Split.UNLABELED else True)
+    others = data.within(*{Split.TRAIN, Split.VAL, Split.UNLABELED} - {split})
+    shared, labelled = data.beside(held) & data.beside(others), data.labels != UNKNOWN
+    is_most = 2 * (shared & labelled).sum() > labelled.sum()
+    return data.moved(shared & (held if is_most else others), Split.EXCLUDED)
+
+
+def excluded_images(data: ImageSet) -> str | None:
+    """A warning, if any are."""
+    if not len(rows := data.rows(Split.EXCLUDED)):
+        return None
+    return (
+        f"{len(rows):,} images, such as {data.names[rows[0]]}, are excluded: an earlier round has "
+        "learnt them, or a copy of them or their group is in another split"
+    )
+
+
+def _strata(data: ImageSet, with_disputed: bool) -> Tensor:
+    """The top class of each image that may be held out, plus the classes if it trains without."""
+    top = data.truth if data.votes is None else data.votes.argmax(1).where(data.fuzzy, UNKNOWN)
+    top, is_labelled = data.truth.where(data.truth != UNKNOWN, top), data.labels != UNKNOWN
+    is_open = is_labelled | (data.within(Split.UNLABELED) & with_disputed)
+    strata = top + len(data.classes) * ~is_labelled
+    return strata.where(is_open & (top != UNKNOWN) & ~data.learnt, UNKNOWN)
+
+
 def folds(data: ImageSet, count: int, seed: int) -> list[Tensor]:
-    """The labelled images, dealt class by class, with groups kept whole.
+    """Masks of the images that may be scored, dealt class by class, with copies and groups whole.
 
     A fold leaves out a class whose every label it would have, as nothing could then learn it.
     """
-    rows = torch.cat(_shuffled_classes(data, torch.Generator().manual_seed(seed)))
-    groups = (rows if data.groups is None else data.groups[rows]).tolist()
-    turns = {group: turn for turn, group in enumerate(dict.fromkeys(groups))}
-    dealt = torch.tensor([turns[group] % count for group in groups])
+    strata = _strata(data, not data.scores_unlabelled)
+    rows = torch.cat(_shuffled(strata, 2 * len(data.classes), torch.Generator().manual_seed(seed)))
+    sides = torch.tensor(list(dict.fromkeys(data.sides[rows].tolist()))).long()
+    dealt = (torch.isin(data.sides, sides[fold::count]) for fold in range(count))
+    is_labelled = data.labels != UNKNOWN
     each = (
-        rows[(dealt == fold) & torch.isin(data.labels[rows], data.labels[rows[dealt != fold]])]
-        for fold in range(count)
+        held & ~data.beside(is_labelled & ~torch.isin(data.labels, data.labels[~held]))
+        for held in dealt
     )
-    return [held for held in each if len(held)]
+    return [held for held in each if (data.truth[held] != UNKNOWN).any()]
 
 
 def keep_labels(data: ImageSet, count: int, seed: int) -> ImageSet:
     """Hide all training labels but ``count``, as evenly over the classes as their sizes allow."""
     if not data.classes:
         raise UserError(f"--labeled is {count}, but no image has a label; drop it")
-    by_class = _shuffled_classes(data, torch.Generator().manual_seed(seed))
+    by_class = _shuffled(data.labels, len(data.classes), torch.Generator().manual_seed(seed))
     rows = torch.cat(by_class)
     if not len(data.classes) <= count <= len(rows):
         raise UserError(
@@ -91,42 +121,46 @@ def keep_labels(data: ImageSet, count: int, seed: int) -> ImageSet:
     return replace(data, labels=data.labels.index_fill(0, hidden, UNKNOWN))
 
 
-def _draw_images(data: ImageSet, split: Split, generator: torch.Generator) -> Tensor:
-    held = torch.cat([rows[: _held(len(rows))] for rows in _shuffled_classes(data, generator)])
-    if not len(held):
-        cure = ", or lower --certain" if data.fuzzy.any() else ""
+def _drawn(data: ImageSet, split: Split, generator: torch.Generator) -> Tensor:
+    """A mask of about a tenth of each class. A hold-out has its share of the disputed images."""
+    strata = _strata(data, split == Split.HOLDOUT and not data.before_records)
+    has_groups = data.groups is not None and bool(data.where("group").any())
+    if data.groups is not None and not has_groups:  # One copy stands for them all.
+        rows = (strata != UNKNOWN).nonzero().flatten()
+        copies = rows[np.setdiff1d(range(len(rows)), np.unique(data.groups[rows], True)[1])]
+        strata[copies] = UNKNOWN
+    classes, is_open = len(data.classes), strata != UNKNOWN
+    sizes = strata[is_open].bincount(minlength=2 * classes).view(2, classes).tolist()
+    present = data.truth[data.scorable_rows(split)].bincount(minlength=classes).tolist()
+    pairs = list(map(_held, *sizes, present))
+    wanted = [pair[side] for side in range(2) for pair in pairs]
+    if has_groups and any(wanted):
+        chosen = choose_groups(data.sides[is_open], strata[is_open], wanted, generator)
+    else:
+        members = _shuffled(strata, 2 * classes, generator)
+        chosen = data.sides[torch.cat([rows[:n] for rows, n in zip(members, wanted, strict=True)])]
+    if not (len(chosen) or data.learnt.any()):
+        cure = "give some class at least three labelled ones"
+        cure += ", or lower --certain" if data.fuzzy.any() else ""
+        cure = "choose finer --groups, or drop it" if has_groups else cure
         raise UserError(
-            f"too few images to set a {split} split aside; "
-            f"give some class at least three labelled ones{cure}"
-        )
-    return held
-
-
-def _draw_groups(data: ImageSet, split: Split, generator: torch.Generator) -> Tensor:
-    assert data.groups is not None
-    known = data.labels != UNKNOWN
-    sizes = data.labels[known].bincount(minlength=len(data.classes))
-    wanted = [_held(size) for size in sizes.tolist()]
-    chosen = choose_groups(data.groups[known], data.labels[known], wanted, generator)
-    if not len(chosen):
-        raise UserError(
-            f"too few groups to set a {split} split aside and leave each class some training "
-            "images; choose finer --groups, or drop it"
+            f"too few {'groups' if has_groups else 'images'} to set a {split} split aside; {cure}"
         )
     # A held group's unlabelled images go with it, unless the user put them aside to be scored.
-    unlabelled = data.splits == Split.UNLABELED
-    if scored_split(data) == Split.UNLABELED:
-        unlabelled &= data.truth == UNKNOWN
-    movable = unlabelled | (data.splits == Split.TRAIN)
-    return (movable & torch.isin(data.groups, chosen)).nonzero().flatten()
+    is_scored = (data.truth != UNKNOWN) & (scored_split(data) == Split.UNLABELED)
+    movable = data.within(Split.TRAIN) | (data.within(Split.UNLABELED) & ~is_scored)
+    return movable & torch.isin(data.sides, chosen)
 
 
-def _held(available: int) -> int:
-    """How many of a class's images to set aside. Its last one always stays."""
-    return min(max(1, round(available * _HELD_SHARE)), _HELD_PER_CLASS, max(available - 1, 0))
+def _held(labelled: int, disputed: int, present: int) -> tuple[int, int]:
+    """How many of either to set aside, beside those ``present``. A class's last label stays."""
+    total = labelled + disputed
+    wanted = max(min(round(total * _HELD_SHARE), _HELD_PER_CLASS - present), int(not present))
+    of_disputed = round(wanted * disputed / max(total, 1))
+    return min(wanted - of_disputed, max(labelled - 1, 0)), of_disputed
 
 
-def _shuffled_classes(data: ImageSet, generator: torch.Generator) -> list[Tensor]:
-    order = torch.randperm(len(data.labels), generator=generator)
-    labels = data.labels[order]
-    return [order[labels == number] for number in range(len(data.classes))]
+def _shuffled(strata: Tensor, count: int, generator: torch.Generator) -> list[Tensor]:
+    order = torch.randperm(len(strata), generator=generator)
+    shuffled = strata[order]
+    return [order[shuffled == number] for number in range(count)]

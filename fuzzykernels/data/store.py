@@ -45,21 +45,18 @@ class ImageStore:
     def reordered(self, rows: list[int]) -> "ImageStore":
         """A store of the images at ``rows``, which shares this one's memory and hashes."""
         store = ImageStore(*self._parts, order=self._order[rows])
-        store._hashes = [self._hashes[row] for row in rows]
+        store.hashes = [self.hashes[row] for row in rows]
         return store
 
     @cached_property
-    def _hashes(self) -> list[bytes]:
+    def hashes(self) -> list[bytes]:
+        """A SHA-256 of each image's pixels, which is how its copies and its features are found."""
         return [hashlib.sha256(each).digest() for batch in self.batches() for each in batch.numpy()]
-
-    def by_content(self) -> Tensor:
-        """The rows in an order that only their pixels decide."""
-        return torch.tensor(sorted(range(len(self)), key=self._hashes.__getitem__))
 
     @property
     def digest(self) -> str:
         """A SHA-256 of the pixels, in order. They are read for it only once."""
-        return hashlib.sha256(b"".join(self._hashes)).hexdigest()
+        return hashlib.sha256(b"".join(self.hashes)).hexdigest()
 
     def batches(self) -> Iterator[Tensor]:
         """All images in order, a few megabytes at a time."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, training_labels
+from fuzzykernels.data.record import Votes
 from fuzzykernels.data.store import ImageStore
 
 SUBSETS = ("fuzzy", "real", "ideal")
@@ -50,7 +51,7 @@ def generate(subset: str, fuzzy_labels: bool = False) -> ImageSet:
         f"{Split(split)}/{'fuzzy' if number >= _CERTAIN else 'certain'}-{number:04d}"
         for split, number in zip(splits.tolist(), position, strict=True)
     )
-    votes = torch.from_numpy(distribution).float()
+    votes = Votes.anonymous(torch.from_numpy(distribution).float())
     return ImageSet(
         ImageStore(images), names, CLASSES, splits, truth, labels, votes, torch.from_numpy(fuzzy)
     )

@@ -17,12 +17,13 @@ def report(
 ) -> Path:
     """Write ``report.html`` into the finished ``run``, and return its path.
 
-    The run's images are read again. ``data`` and ``labels`` say where they are, if they have moved.
+    ``data`` says where its images are, if they have moved, and ``labels`` the same of the label
+    file of a run that has no record.
     """
     finished = _open(run, data, labels)
-    from fuzzykernels.report.page import write_page
+    from fuzzykernels.report.page import pictures_of, write_page
 
-    return write_page(finished)
+    return write_page(finished, pictures_of(finished))
 
 
 def review(
@@ -37,7 +38,7 @@ def review(
 ) -> dict[str, Any]:
     """Turn the ``decisions`` that a report exported into the label file ``out``.
 
-    ``ecotaxa`` names a table to write for EcoTaxa too. No file is ever replaced. The result has
+    ``ecotaxa`` names a table to write for EcoTaxa too. ``out`` must be new. The result has
     the counts of ``labels`` by their source, ``sure_changed``, ``sure_unseen``, ``new_classes``,
     the number of ``undecided`` clusters, and the ``consistency`` of the clusters; with a
     ``leftover`` class, also ``consistency_without_leftover``.
@@ -53,7 +54,7 @@ def review(
 
     table = None if ecotaxa is None else Path(ecotaxa).expanduser()
     check_outputs(out := Path(out).expanduser(), table)
-    # Opening the run reads all its images, so a wrong file is refused first.
+    # Opening an older run reads all its images, so a wrong file is refused first.
     content = read_export(path := Path(decisions).expanduser())
     finished = _open(run, data, labels)
     return apply_review(finished, parse_decisions(content, path, finished), out, table, leftover)

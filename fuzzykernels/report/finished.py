@@ -14,11 +14,12 @@ from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.splits import scored_split
 from fuzzykernels.errors import UserError
 from fuzzykernels.tables import as_cell, read_csv
-from fuzzykernels.train import assemble
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.methods import parse_request
+from fuzzykernels.train.run_data import data_as_started
 from fuzzykernels.train.runs.folder import RunFolder, StoredRun
 from fuzzykernels.train.runs.formats import parsing
+from fuzzykernels.train.runs.record import read_record
 
 
 @dataclass(frozen=True)
@@ -42,25 +43,24 @@ class FinishedRun:
     def open(
         cls, path: Path, data: str | Path | None, labels: Path | None, note: Callable[[str], None]
     ) -> Self:
-        """Read the run's data again. ``data`` and ``labels`` say where it is, if it has moved."""
+        """``data`` and ``labels`` say where they are, if they have moved.
+
+        Only a run with no record has to read them.
+        """
         folder = RunFolder(path)
         folder.require(folder.metrics)
         stored = folder.read_settings()
-        if labels is not None:
-            request = parse_request(stored.request.given | {"labels": labels})
-            stored = stored._replace(request=request)
-        source = data or stored.data
+        source, request = data or stored.data, stored.request
+        if folder.record.exists():
+            return cls.beside(folder, source, read_record(folder.record), stored)
+        request = request if labels is None else parse_request(request.given | {"labels": labels})
         try:
-            images = assemble.load_data(source, stored.request, note, stored.selected)
+            return cls.beside(
+                folder, source, data_as_started(folder, source, request, note), stored
+            )
         except UserError as error:
             error.add_note("If the run's images or labels have moved, give --data or --labels")
             raise
-        if not images.has_fingerprint(stored.fingerprint):
-            raise UserError(
-                f"{source} is not the data that {path} trained on; give --data and --labels with "
-                "the images and labels as they were"
-            )
-        return cls.beside(folder, source, images, stored)
 
     @classmethod
     def beside(
@@ -129,9 +129,8 @@ class FinishedRun:
     def sure_labels(self) -> np.ndarray:
         """What people are sure of, even if ``--labeled`` hid it. Not the classes of test images."""
         data = self.data
-        is_sure = np.isin(data.splits.numpy(), (Split.TRAIN, Split.VAL, Split.HOLDOUT))
-        is_sure[[row for row, each in data.provenance.items() if each.is_by_machine]] = False
-        return np.where(is_sure & ~data.fuzzy.numpy(), data.truth.numpy(), UNKNOWN)
+        is_sure = data.within(Split.TRAIN, Split.VAL, Split.HOLDOUT, Split.EXCLUDED) & ~data.fuzzy
+        return data.truth.where(is_sure & ~data.where("is_by_machine"), UNKNOWN).numpy()
 
     def mapped_class(self, cluster: int) -> str | None:
         """The most common training label in ``cluster``."""

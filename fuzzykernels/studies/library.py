@@ -7,12 +7,13 @@ from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.options import options_of
-from fuzzykernels.train import assemble
 from fuzzykernels.train.config import recipes
 from fuzzykernels.train.config.request import Request, as_stored
 from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.progress import Progress
+from fuzzykernels.train.run_data import data_as_started, load_data
+from fuzzykernels.train.runs.folder import RunFolder
 from fuzzykernels.train.runs.initial_config import with_inherited
 
 
@@ -37,11 +38,11 @@ class Library:
             self._originals[key] = sources.read(data, request, self._note)
         return self._originals[key]
 
-    def load(
-        self, data: str | Path, request: Request, selected: list[int] | None = None
-    ) -> ImageSet:
-        """The splits and labels that ``train`` would make, or made from its ``selected`` images."""
-        return assemble.load_data(data, request, self._note, selected)
+    def load(self, data: str | Path, request: Request, run: RunFolder | None = None) -> ImageSet:
+        """The splits and labels that ``train`` would make, or made for a ``run``."""
+        if run is None:
+            return load_data(data, request, self._note)
+        return data_as_started(run, data, request, self._note)
 
     def complete(self, data: str | Path, given: dict[str, Any], images: ImageSet) -> Settings:
         """The settings that ``train`` would fill in."""

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.files import locked
+from fuzzykernels.files import locked, outputs_of
 from fuzzykernels.studies import comparison, ensembling_studies, foc_studies
 from fuzzykernels.studies.estimate import estimate
 from fuzzykernels.studies.library import Library
@@ -44,7 +44,7 @@ def run_study(request: Request, out: Path, only_estimate: bool) -> str:
     for run in [run for run in runs if not _finish(run, plan, out, wait=False)]:
         library.progress.note(f"Waiting for the process that is training {run.folder.path}")
         _finish(run, plan, out, wait=True)
-    with locked(_lock(out, "tables")):
+    with locked(_lock(out, "tables")), outputs_of("study"):
         return write(request, plan, arms, out)
 
 

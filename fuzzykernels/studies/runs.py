@@ -40,8 +40,6 @@ class Run:
             if value != (found := stored.request.value(name)):
                 raise self._refusal(f"{flag(name)} is {value}, but it started with {found}")
         images, started = self.images(), stored.request.given
-        if not images.has_fingerprint(stored.fingerprint):
-            raise self._refusal(f"{self.arm.data} is not the data that it started on")
         wanted = self.library.complete(self.arm.data, self.given, images).stored()
         del wanted["precision"]  # Its default follows the device, and a given one is checked above.
         if started["augmentation"] == "mirror" and wanted["pretrained"]:
@@ -71,8 +69,7 @@ class Run:
 
     def images(self) -> ImageSet:
         """The splits and labels that the run started with."""
-        selected = self.folder.read_settings().selected
-        return self.library.load(self.arm.data, self.stored_request(), selected)
+        return self.library.load(self.arm.data, self.stored_request(), self.folder)
 
     def _asked(self) -> dict[str, Any]:
         given = self._request.given

@@ -1,6 +1,5 @@
-"""Builds what a run trains with from its settings: backend, data, method, network."""
+"""Builds what a run trains with from its settings: backend, method, network."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,11 +7,8 @@ import torch
 from torch import nn
 
 import fuzzykernels as fk
-from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
-from fuzzykernels.data.splits import complete_splits, keep_labels
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.config.settings import Settings
 from fuzzykernels.train.crowd.soft_labels import SoftLabels
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH, BatchShard
@@ -22,10 +18,8 @@ from fuzzykernels.train.methods.base import Method, TrainingData
 from fuzzykernels.train.models.network import Network
 from fuzzykernels.train.models.start_from import take_over
 from fuzzykernels.train.models.study_cnn import StudyCnn
-from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.runs.folder import RunFolder
-from fuzzykernels.train.seeds import derive, seeded
-from fuzzykernels.train.selection.typical import typical_rows
+from fuzzykernels.train.seeds import seeded
 from fuzzykernels.train.steps.state import State
 
 _HIDDEN = 512  # Behind a frozen backbone, linear heads alone have too little to learn with.
@@ -40,42 +34,6 @@ def choose_backend(name: str, device: torch.device) -> str:
             "`fuzzykernels doctor` says why"
         )
     return available[0] if name == "auto" else name
-
-
-def load_data(
-    data: str | Path,
-    request: Request,
-    note: Callable[[str], None],
-    selected: list[int] | None = None,
-) -> ImageSet:
-    """The images, with a validation split, a scored split and the labels that training may read.
-
-    ``selected`` has the images that an earlier ``--selection typical`` chose.
-    """
-    images = sources.read(data, request, note)
-    if not images.classes:
-        if request.recipe.needs_labels or request.labeled is not None:
-            able = " and ".join(name for name, each in METHODS.items() if not each.needs_labels)
-            raise UserError(
-                f"{data} has no labels; give --labels or class folders. Without them only "
-                f"`{able}` trains, and with no --labeled: it finds clusters"
-            )
-        if len(images.names) < 2:
-            raise UserError(f"clustering needs at least two images; {data} has one")
-        return images
-    images = complete_splits(images, derive(request.seed, "splits"), request.scoring)
-    if request.labeled is not None and request.selection == "typical":
-        if selected is None:
-            rows, source = images.labelled_rows(), sources.identify(data)
-            rows = typical_rows(images, rows, request.labeled, request, source, Progress())
-            selected = rows.tolist()
-        is_kept = torch.isin(torch.arange(len(images.names)), torch.tensor(selected))
-        images = replace(images, labels=images.labels.where(is_kept, UNKNOWN))
-    elif request.labeled is not None:
-        images = keep_labels(images, request.labeled, derive(request.seed, "labels"))
-    if images.labelled_classes() < 2:
-        raise UserError(f"training needs labelled images of at least two classes; {data} has not")
-    return images
 
 
 def new_method(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from fuzzykernels.data.image_set import UNKNOWN
+from fuzzykernels.data.image_set import UNKNOWN, Split
 from fuzzykernels.data.splits import folds
 from fuzzykernels.train import assemble
 from fuzzykernels.train.held_out import HeldOut, Trained
@@ -22,9 +22,9 @@ def cross_validate(final: Trained, backbone: nn.Module | None) -> HeldOut | None
     dealt = folds(data, _FOLDS, derive(settings.seed, "folds"))[: _FOLDS if final.is_cheap else 1]
     frozen = final.state.network.backbone if final.is_cheap else None
     parts = []
-    for number, rows in enumerate(dealt, 1):
+    for number, held in enumerate(dealt, 1):
         final.progress.note(f"Cross-validation: training without fold {number} of {len(dealt)}")
-        rest = replace(data, labels=data.labels.index_fill(0, rows, UNKNOWN))
+        rest = replace(data, labels=data.labels.masked_fill(held, UNKNOWN))
         state = assemble.initial_state(rest, settings, images.device, backbone, frozen=frozen)
         loop = Loop.unrecorded(state, images)
         if final.is_cheap:
@@ -32,5 +32,6 @@ def cross_validate(final: Trained, backbone: nn.Module | None) -> HeldOut | None
         with torch.enable_grad():
             loop.run(final.progress.track)
         trained = Trained(state, loop.features, loop.graphs, rest, Progress(quiet=True))
-        parts.append(trained.held_out(rows[data.truth[rows] != UNKNOWN]))
-    return HeldOut.joined(parts) if any(len(part.rows) for part in parts) else None
+        rows = data.rows(Split.TRAIN, Split.UNLABELED)
+        parts.append(trained.held_out(rows[held[rows] & (data.truth[rows] != UNKNOWN)]))
+    return HeldOut.joined(parts) if parts else None

@@ -10,7 +10,7 @@ from fuzzykernels import machine
 from fuzzykernels.data import sources
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.errors import UserError
-from fuzzykernels.files import atomic
+from fuzzykernels.files import atomic, check_replaceable, is_output_of, outputs_of
 from fuzzykernels.tables import write_csv
 from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.held_out import predict_all
@@ -38,10 +38,13 @@ def infer(
 ) -> dict[str, list[Any]]:
     """The work of ``fuzzykernels.train.predict``."""
     folder, progress = RunFolder(run), Progress()
-    if out is not None:
-        _check_output(out)
-    if embeddings is not None and (embeddings.exists() or embeddings.suffix != ".npy"):
-        raise UserError(f"--embeddings is {embeddings}, but must name a new .npy file")
+    skipped = out and out.with_name(f"{out.stem}-skipped.csv")
+    check_replaceable(out, "predict", "--out")
+    check_replaceable(embeddings, "predict", "--embeddings")
+    if embeddings and (
+        embeddings.suffix != ".npy" or embeddings.resolve() == (out and out.resolve())
+    ):
+        raise UserError(f"--embeddings is {embeddings}, but must name a .npy file of its own")
     where = machine.choose_device(device)
     network, heads = folder.read_network(backbone)
     described = network.architecture
@@ -53,6 +56,7 @@ def infer(
         image_reader=described.image_reader,
     )
     data = sources.read_new_images(images, described.image_shape, progress.note, options)
+    check_replaceable(skipped if data.skipped else None, "predict", "--out")
     with ieee_float32(where):
         features = Features(network.to(where), Images(data.images, where))
         prediction = predict_all(features, heads.normal, progress, embeddings is not None)
@@ -61,13 +65,16 @@ def infer(
     if probabilities:
         values = probabilities_of(prediction, heads).T.tolist()
         columns |= zip(probability_titles(described.classes), values, strict=True)
-    if embeddings is not None:
-        embeddings.parent.mkdir(parents=True, exist_ok=True)
-        with atomic(embeddings) as file:
-            np.save(file, prediction.embeddings.numpy())
-    if out is not None:
-        write_csv(out, list(columns), zip(*columns.values(), strict=True))
-        write_skipped(out.with_name(f"{out.stem}-skipped.csv"), data, progress.note)
+    with outputs_of("predict"):
+        if embeddings is not None:
+            embeddings.parent.mkdir(parents=True, exist_ok=True)
+            with atomic(embeddings) as file:
+                np.save(file, prediction.embeddings.numpy())
+        if out and skipped:
+            write_csv(out, list(columns), zip(*columns.values(), strict=True))
+            if is_output_of("predict", skipped):
+                skipped.unlink()
+            write_skipped(skipped, data, progress.note)
     return columns
 
 
@@ -77,14 +84,3 @@ def load_classifier(run: Path, backbone: nn.Module | None) -> Classifier:
     if heads.normal is None:
         raise UserError(f"{run} has clusters and no classes, so it is no classifier; use `predict`")
     return Classifier(network, heads.normal, heads.temperature).eval()
-
-
-def _check_output(out: Path) -> None:
-    """Earlier predictions may be replaced. A file of labels, or of the run's own, may not."""
-    if not out.exists():
-        return
-    if out.is_file():
-        with out.open("rb") as file:
-            if b"image,predicted,confidence".startswith(file.read(26)):
-                return
-    raise UserError(f"{out} exists and was not written by `predict`; choose another --out")

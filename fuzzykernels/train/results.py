@@ -6,8 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fuzzykernels.data.image_set import ImageSet, Split
-from fuzzykernels.data.splits import CROSS_VALIDATION, scored_split, unscored_classes
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.splits import (
+    CROSS_VALIDATION,
+    excluded_images,
+    scored_split,
+    unscored_classes,
+)
 from fuzzykernels.train.crowd.distributions import vote_distributions
 from fuzzykernels.train.graph.spectral import spectral_control
 from fuzzykernels.train.held_out import HeldOut, Trained
@@ -20,6 +25,19 @@ from fuzzykernels.train.runs.folder import RunFolder
 
 _HANDFUL = 100  # images
 _CALIBRATION_ROUNDS = 6
+_IMAGES_A_CLUSTER = 10  # With fewer, naming each after its own images makes any clusters look pure.
+_SCORED = {
+    "test": "the test split, which training never saw",
+    "unlabeled": "the unlabeled split, which training saw without its classes",
+    "holdout": "a random hold-out of the images that {}, which training never saw",
+    CROSS_VALIDATION: "the images that {}, each predicted by a model that trained without it. "
+    "They describe those images alone, and not the collection",
+}
+_TOO_FEW = "no label can be held out; give a class a second one"
+_ALL_LEARNT = (
+    "the labels are a machine's, or an earlier round has learnt them; label some new images and "
+    "write `test` in their column `split`, or train on people's labels alone with no --start-from"
+)
 
 
 def write_results(
@@ -48,18 +66,18 @@ def write_results(
         folder.write_out_of_fold(held.rows, held.logits / heads.temperature, data)
 
     results: dict[str, Any] = {"split": None, "accuracy": None, "macro_f1": None}
-    warnings = []
+    warnings = [excluded_images(data)]
     if held is not None:
-        name = CROSS_VALIDATION if split is None else str(split)
-        results = {"split": name, **_of_classes(held, data, heads.temperature)}
+        name, logits = CROSS_VALIDATION if split is None else str(split), prediction.logits.clone()
+        logits[held.rows] = held.logits
+        results = {"split": name, "describes": _describe(name, data)}
+        results |= _of_classes(held, data, heads.temperature)
+        rows = held.rows if split is None else data.rows(split)
+        results |= _against_votes(logits / heads.temperature, data, rows)
         warnings += [unscored_classes(data, name, held.rows), _rests_on_few(len(held.rows))]
     elif data.classes:
-        warnings.append("there is no score, as no label can be held out; give a class a second one")
-    if split is not None:
-        rows = data.rows(split)
-        results |= _against_votes(prediction.logits[rows] / heads.temperature, data, rows)
-    elif held is not None:
-        results |= _against_votes(held.logits / heads.temperature, data, held.rows)
+        is_spent = data.learnt.any() or data.where("is_by_machine").any()
+        warnings.append(f"there is no score, as {_ALL_LEARNT if is_spent else _TOO_FEW}")
     if heads.cluster is not None:
         assigned = prediction.cluster.output[:, heads.cluster]
         results["overcluster"] = _of_clusters(trained, assigned, held)
@@ -102,15 +120,29 @@ def _of_classes(held: HeldOut, data: ImageSet, temperature: float) -> dict[str, 
     return results | ({"baselines": baselines} if baselines else {})
 
 
+def _describe(split: str, data: ImageSet) -> str:
+    is_mixed = split in ("holdout", CROSS_VALIDATION) and data.fuzzy.any()
+    new = " in this round" * bool(split == CROSS_VALIDATION and data.learnt.any())
+    return _SCORED[split].format(f"people labelled{new}" + ", disputed ones too" * bool(is_mixed))
+
+
 def _against_votes(logits: Tensor, data: ImageSet, rows: Tensor) -> dict[str, Any]:
+    """Disputed images that trained with no label count beside the scored ``rows``."""
     if data.votes is None:
         return {}
-    chosen = {"fuzzy": data.fuzzy[rows], "votes": data.votes[rows].any(1) & data.is_soft}
-    return {
-        name: scores.vote_distances(logits[mask].softmax(1), data.votes[rows[mask]])
+    is_scored = torch.zeros_like(data.fuzzy).index_fill(0, rows, True)
+    is_free = data.within(Split.UNLABELED) & ~data.beside(data.learnt | (data.labels != UNKNOWN))
+    disputed = data.fuzzy & (is_scored | is_free)
+    chosen = {"fuzzy": disputed, "votes": is_scored & data.votes.any(1) & data.is_soft}
+    results = {
+        name: scores.vote_distances(logits[mask].softmax(1), data.votes[mask])
         for name, mask in chosen.items()
         if mask.any()
     }
+    if (disputed := disputed & (data.truth != UNKNOWN)).any():
+        found = scores.with_intervals(data.truth[disputed], logits[disputed].argmax(1))
+        results["disputed"] = {"images": int(disputed.sum()), **found}
+    return results
 
 
 def _of_clusters(trained: Trained, assigned: Tensor, held: HeldOut | None) -> dict[str, Any]:
@@ -122,8 +154,10 @@ def _of_clusters(trained: Trained, assigned: Tensor, held: HeldOut | None) -> di
     def embed(some: Tensor) -> Any:
         return embeddings(features.network, features.in_chunks(some))
 
-    found = {"": assigned[rows], "_kmeans": kmeans_clusters(embed, rows, clusters, seed)}
-    if trained.is_cheap:
+    found = {}
+    if len(rows) >= _IMAGES_A_CLUSTER * clusters:
+        found = {"": assigned[rows], "_kmeans": kmeans_clusters(embed, rows, clusters, seed)}
+    if found and trained.is_cheap:
         graph, baselines = trained.baselines(rows)
         control = spectral_control(graph, baselines.linear_probe, clusters, seed)
         found["_spectral"] = control[graph.nodes(rows)]

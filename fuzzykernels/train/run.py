@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import fuzzykernels as fk
 from fuzzykernels import machine
 from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.packages import require
-from fuzzykernels.data.sources import identify
+from fuzzykernels.data.sources import identify, read
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
 from fuzzykernels.train import assemble, memory
@@ -36,6 +37,7 @@ from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.precision import ieee_float32
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.results import write_results
+from fuzzykernels.train.run_data import data_as_started, load_data
 from fuzzykernels.train.runs.folder import RunFolder, write_skipped
 from fuzzykernels.train.runs.initial_config import InitialConfig, initial_config
 from fuzzykernels.train.steps.state import State
@@ -96,25 +98,25 @@ class Job:
         return self.context.run_on_rank0(conclude)
 
     def _read_data(self) -> ImageSet:
-        """The run's images. Rank 0 goes first, as rounding could change a selection."""
-        context, request, note = self.context, self.request, self.progress.note
-        selected, images = self.config.selected, None
+        """Rank 0 draws the splits, as it alone has the run folders."""
+        context, request, note, own = self.context, self.request, self.progress.note, None
         note(f"Reading {self.data}")
         with context.sync_errors():
             if context.is_rank0:
-                images = assemble.load_data(self.data, request, note, selected)
-        if request.selection == "typical":
-            selected = context.all_gather_json(images and images.labelled_rows().tolist())[0]
+                load = (
+                    partial(data_as_started, self.folder) if self.config.fingerprint else load_data
+                )
+                own = load(self.data, request, note)
+        if own and context.world_size == 1:
+            return own
+        drawn = own and [own.before_records, own.scoring, own.splits.tolist(), own.labels.tolist()]
+        is_old, scoring, splits, labels = context.all_gather_json(drawn)[0]
         images = context.local_rank0_first(
-            lambda: images or assemble.load_data(self.data, request, note, selected)
+            lambda: own or read(self.data, replace(request, before_records=is_old), note)
         )
-        context.require_same({"the data's fingerprint": images.fingerprint()})
-        if self.config.fingerprint and not images.has_fingerprint(self.config.fingerprint):
-            raise UserError(
-                f"{self.data} is not the data that {self.folder.path} started on, "
-                "so it cannot resume"
-            )
-        return images
+        context.require_same({"the data's fingerprint": images.as_read or images.fingerprint()})
+        splits, labels = torch.tensor(splits), torch.tensor(labels)
+        return replace(images, scoring=scoring, splits=splits, labels=labels)
 
     def _is_finished(self) -> bool:
         if is_finished := bool(self.config.fingerprint) and self.folder.metrics.exists():

@@ -107,3 +107,72 @@ def test_refusals_name_their_cause(crowd, tmp_path):
     with pytest.raises(UserError, match="two classes or more"):
         audit(crowd.data, tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def audited(folder, features, header, rows, **settings):
+    np.save(folder / "x.npy", features)
+    tables.write_csv(folder / "votes.csv", header, rows)
+    found = audit(folder / "x.npy", folder / "out", labels=folder / "votes.csv", **settings)
+    return found, read(folder / "out" / "labels.csv")
+
+
+def test_a_constant_answer_says_nothing(tmp_path):
+    random, truth = np.random.RandomState(0), [CLASSES[n % 3] for n in range(300)]
+    votes = [(n, f"constant {k}", "ant") for n in range(300) for k in range(2)]
+    for n, k in np.ndindex(300, 2):
+        votes.append(
+            (n, f"careful {k}", truth[n] if random.rand() < 0.9 else CLASSES[random.randint(3)])
+        )
+    found, rows = audited(tmp_path, random.randn(300, 8), ["image", "annotator", "label"], votes)
+    assert share_right(rows, truth) > 0.9
+    assert [each["annotator"][:7] for each in found["annotators"]] == ["constan"] * 2 + [
+        "careful"
+    ] * 2
+
+
+@pytest.mark.parametrize("signal", [0, 1.5])
+def test_a_poor_image_model_spoils_no_label_and_is_recorded(tmp_path, signal):
+    truth = np.arange(300) % 4
+    features = signal * np.eye(12)[truth] + np.random.RandomState(0).randn(300, 12)
+    found, _ = audited(tmp_path, features, ["image", "label"], enumerate(truth.tolist()))
+    stored = json.loads((tmp_path / "out" / "audit.json").read_text())
+    assert found["changed"] == 0 and stored["image_model"] == found["image_model"]
+    assert (found["image_model"]["agreement"] > 0.4) == bool(signal)
+    assert (stored["format"], stored["settings"]["backbone"]) == (1, "features")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_votes_near_chance_do_not_all_go_to_one_class(tmp_path, seed):
+    random = np.random.RandomState(seed)
+    votes = [(n, random.choice(["a", "b"])) for n in range(60) for _ in range(1 + 2 * (n % 4 == 0))]
+    _, rows = audited(tmp_path, random.randn(60, 8), ["image", "label"], votes)
+    assert np.mean([(int(row["image"]), row["label"]) in votes for row in rows]) > 0.9
+
+
+def test_a_good_image_model_mends_single_labels(tmp_path):
+    random, truth = np.random.RandomState(0), np.arange(600) % 6
+    given = np.where(np.arange(600) % 11 == 0, (truth + random.randint(1, 6, 600)) % 6, truth)
+    features = 5 * np.eye(12)[truth] + random.randn(600, 12)
+    _, rows = audited(tmp_path, features, ["image", "label"], enumerate(given.tolist()))
+    assert share_right(rows, list(map(str, truth))) > 0.98
+
+
+def test_a_split_vote_has_a_doubt_near_a_half(tmp_path):
+    random, truth = np.random.RandomState(0), np.arange(200) % 3
+    counts = np.array([random.multinomial(50, 0.02 + 0.94 * np.eye(3)[each]) for each in truth])
+    counts[[0, 3, 6]] = [(24, 26, 0), (25, 21, 0), (6, 6, 0)]
+    features, table = 9 * np.eye(8)[truth] + random.randn(200, 8), enumerate(counts.tolist())
+    rows = ([n, *each] for n, each in table)
+    _, rows = audited(tmp_path, features, ["image", *"abc"], rows, label_format="wide-counts")
+    assert all(0.25 < float(rows[n]["doubt"]) < 0.6 for n in (0, 3, 6))
+    assert [row["image"] for row in rows if row["tied"]] == ["6"]
+    assert max(float(row["doubt"]) for row in rows[7:]) < 0.01
+
+
+@pytest.mark.parametrize(("votes", "memory"), [(3, 2**40), (1, 2**28)])
+def test_what_is_too_large_is_refused_before_any_feature(tmp_path, monkeypatch, votes, memory):
+    monkeypatch.setattr("fuzzykernels.audit.run.whole_graph", None)
+    monkeypatch.setattr("fuzzykernels.machine.memory", lambda device: memory)
+    rows = ([n, who, n % 4000] for n in range(9000) for who in "pqr"[:votes])
+    with pytest.raises(UserError, match="merge classes"):
+        audited(tmp_path, np.arange(9000.0)[:, None], ["image", "annotator", "label"], rows)

@@ -16,7 +16,7 @@ def folder(tmp_path):
     rows += [f"{number}.png,{'4,0' if number < 10 else '0,4'}" for number in range(20)]
     (tmp_path / "votes.csv").write_text("\n".join(rows))
     for number in range(22):
-        Image.new("L", (8, 8)).save(tmp_path / f"{number}.png")
+        Image.new("L", (8, 8), number).save(tmp_path / f"{number}.png")
     return tmp_path
 
 
@@ -88,5 +88,6 @@ def test_notes_stay_short_and_json_has_every_place(folder, capsys):
 def test_one_image_is_not_ready_and_a_score_of_one_class_is_noted(folder, tmp_path_factory):
     Image.new("L", (8, 8)).save((lone := tmp_path_factory.mktemp("lone")) / "a.png")
     assert not check(lone)["ready"]
+    (folder / "votes.csv").write_text("image,label,split\n0,cat,\n1,dog,\n2,cat,test")
     problems = check(folder, labels=folder / "votes.csv")["problems"]
     assert "only 1 of the 2 classes, so its scores say nothing of dog" in problems[-1]["message"]

@@ -82,4 +82,4 @@ def test_cached_images_are_shown_without_their_decoder(files, monkeypatch):
     monkeypatch.setitem(sys.modules, "tifffile", None)
     options = DataOptions(image_size=8)
     originals = Originals("tif", sources.read("tif", options, print), options.scaling())
-    assert originals.picture(0, 16).size == (8, 8)
+    assert originals.picture(originals.data.images.hashes[0], 16).size == (8, 8)

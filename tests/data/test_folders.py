@@ -104,11 +104,6 @@ def test_a_level_that_may_hold_no_classes_is_noticed(tmp_path, tops, inner, warn
         assert sources.read(tmp_path, DataOptions(class_level=2), print).classes == tuple(inner)
 
 
-def test_folds_beside_a_label_file_are_noted(read_labels):
-    read_labels("image,label\na,x\nb,y", ["set/fold1/a.png", "set/fold2/b.png"])
-    assert "Not keeping the splits or folds" in read_labels.notes
-
-
 @pytest.mark.parametrize(
     ("names", "message"),
     [

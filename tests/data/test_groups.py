@@ -50,11 +50,13 @@ def test_large_groups_of_one_class_leave_every_class_in_every_split(make_images)
         assert data.truth[data.rows(split)].bincount().tolist() == [count] * 2
 
 
-def test_splits_that_the_user_made_are_kept_but_a_shared_group_is_named(make_images):
-    notes = []
-    folder = make_images(["train/a/p1.png", "train/b/p2.png", "test/a/p1.png"])
-    assert len(read(folder, r"p\d", notes.append).rows(Split.TEST)) == 1
-    assert "p1: train, test" in notes[0]
+@pytest.mark.parametrize(("shared", "excluded"), [("1", "train"), ("123", "test")])
+def test_a_group_that_the_user_s_splits_divide_loses_a_side(make_images, shared, excluded):
+    names = [f"train/{c}/p{p}.png" for c in "ab" for p in "1234"]
+    folder = make_images(names + [f"test/a/p{p}.png" for p in shared + "5"])
+    data = complete_splits(read(folder, r"p\d"), 0, "cross-validation")
+    lost = {data.names[row] for row in data.rows(Split.EXCLUDED)}
+    assert lost == {n for n in data.names if n.startswith(excluded) and n[-5] in shared}
 
 
 @pytest.mark.parametrize(

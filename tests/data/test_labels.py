@@ -66,22 +66,20 @@ def test_a_count_matrix_follows_the_sorted_paths(read_labels):
 
 
 @pytest.mark.parametrize(
-    ("options", "fuzzy", "labels", "scored"),
+    ("options", "fuzzy", "labels"),
     [
-        ({}, [0, 1, 1, 0], [0, UNKNOWN, UNKNOWN, UNKNOWN], Split.UNLABELED),
-        ({"certain": 2 / 3}, [0, 0, 1, 0], [0, 1, UNKNOWN, UNKNOWN], None),
-        ({"certain": 0.5}, [0, 0, 1, 0], [0, 1, UNKNOWN, UNKNOWN], None),
-        ({"fuzzy_labels": True}, [0, 1, 1, 0], [0, 1, UNKNOWN, UNKNOWN], None),
+        ({}, [0, 1, 1, 0], [0, UNKNOWN, UNKNOWN, UNKNOWN]),
+        ({"certain": 2 / 3}, [0, 0, 1, 0], [0, 1, UNKNOWN, UNKNOWN]),
+        ({"certain": 0.5}, [0, 0, 1, 0], [0, 1, UNKNOWN, UNKNOWN]),
+        ({"fuzzy_labels": True}, [0, 1, 1, 0], [0, 1, UNKNOWN, UNKNOWN]),
     ],
 )
-def test_only_certain_images_train_and_a_tie_has_no_class(
-    read_labels, options, fuzzy, labels, scored
-):
+def test_only_certain_images_train_and_a_tie_has_no_class(read_labels, options, fuzzy, labels):
     data = read_labels(text(TABLES["plain"]), **options)
     assert data.truth.tolist() == [0, 1, UNKNOWN, UNKNOWN]
     assert data.fuzzy.tolist() == fuzzy and data.labels.tolist() == labels
     assert data.splits.tolist() == [Split.UNLABELED if n < 0 else Split.TRAIN for n in labels]
-    assert scored_split(data) == scored
+    assert scored_split(data) is None
 
 
 def test_a_share_that_is_stored_rounded_still_reaches_the_threshold(read_labels):

@@ -12,8 +12,8 @@ from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.reviewing.applying import apply_review
 from fuzzykernels.report.reviewing.decisions import Decision
 from fuzzykernels.tables import write_csv
-from fuzzykernels.train.assemble import load_data
 from fuzzykernels.train.methods import parse_request
+from fuzzykernels.train.run_data import load_data
 
 COUNT, CLUSTERS, CLASSES = 48, 4, ["egg", "larva", "fibre"]
 STATUSES = ["validated", "dubious", "predicted", "discarded", ""]
@@ -60,7 +60,7 @@ def test_nothing_unseen_is_changed_or_validated(images, tmp_path, read_labels, s
     }
     rows = [(f"{n:02d}.png", ids[n], *server[ids[n]]) for n in range(COUNT)]
     write_csv(labels := tmp_path / "export.tsv", HEADER, rows, "\t")
-    exported, ever_seen, by_people = dict(server), set(), set(ids)
+    exported, ever_seen, by_people, struck = dict(server), set(), set(ids), set()
     for turn in range(chance.randint(1, 3)):
         budget = {"labeled": chance.randint(10, 14)} if chance.random() < 0.5 else {}
         run = run_on(images, labels, chance, fuzzy_labels=chance.random() < 0.3, **budget)
@@ -82,7 +82,9 @@ def test_nothing_unseen_is_changed_or_validated(images, tmp_path, read_labels, s
         written = {row["object_id"]: row for row in read_labels(labels).values()}
         assert list(written) == ids
         now = {name for name, row in written.items() if row["source"] == "votes"}
-        assert now <= by_people and all(written[name]["label"] == exported[name][1] for name in now)
+        struck |= {ids[row] for each in decisions.values() for row in each.struck}
+        assert now <= by_people | struck  # A strike brings back the vote under a cluster's label.
+        assert all(written[name]["label"] == exported[name][1] for name in now)
         lost = Counter(exported[name][0] for name in by_people - now)
         assert lost["validated"] == result["sure_changed"]
         assert {name for name in by_people - now if exported[name][0] in STATUSES[:2]} <= seen

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 import torch
+from PIL import Image
 
 from fuzzykernels import tables
 from fuzzykernels.data import check
@@ -136,7 +137,7 @@ def test_wrong_decisions_are_refused(voted, decide, tmp_path, changes, cause):
 
 def test_a_cut_file_is_refused_and_no_file_is_replaced(voted, decide, tmp_path):
     path = decide()
-    with pytest.raises(UserError, match="replaces no file"):
+    with pytest.raises(UserError, match="not as `review` wrote it"):
         review(voted.run, path, tmp_path / "out.csv", ecotaxa=path)
     path.write_text(path.read_text()[:-5])
     with pytest.raises(UserError, match="is damaged"):
@@ -153,7 +154,8 @@ def test_report_is_made_again_from_moved_data_and_from_no_other(voted, tmp_path)
     moved = shutil.copytree(voted.images, tmp_path / "moved")
     (run / "report.html").unlink()
     assert report(run, data=moved).read_bytes() == (voted.run / "report.html").read_bytes()
-    next(moved.iterdir()).unlink()
+    for path in moved.iterdir():
+        Image.new("L", (8, 8)).save(path)
     with pytest.raises(UserError, match="is not the data"):
         report(run, data=moved)
     with pytest.raises(UserError, match="it is no run"):

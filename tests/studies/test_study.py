@@ -13,7 +13,7 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.files import locked
 from fuzzykernels.studies import foc_studies, runner, study
 from fuzzykernels.studies.plans import Request
-from fuzzykernels.train import assemble, timing, train
+from fuzzykernels.train import timing, train
 from fuzzykernels.train.methods import parse_request
 from fuzzykernels.train.methods.base import Method
 from fuzzykernels.train.progress import Progress
@@ -35,7 +35,7 @@ def test_a_foc_study_tabulates_its_runs_and_skips_finished_ones(
         return plan._replace(arms=[plan.arms[2]._replace(data=bars)])
 
     monkeypatch.setattr(foc_studies, "syn_ce", one_row)
-    (tmp_path / "small.toml").write_text("batch-size = 8\nsteps = 2")
+    (tmp_path / "small.toml").write_text("batch-size = 8\nsteps = 2\nclusters = 9")
     command = ["study", "--epochs", "1", "syn-ce", "--out", str(tmp_path), "--seeds", "3", "4"]
     config = ["--config", str(tmp_path / "small.toml")]
     assert main(command + config) == 0
@@ -82,7 +82,7 @@ def test_a_run_from_train_is_adopted_and_then_skipped_without_loading(
     capsys.readouterr()
     first = study("epochs", tmp_path, data=bars, **TINY)
     assert capsys.readouterr().err.startswith("Estimate: 0 of 1 runs")
-    monkeypatch.delattr(assemble, "load_data")
+    monkeypatch.delattr("fuzzykernels.studies.library.Library.load")
     assert study("epochs", tmp_path, data=bars, **TINY) == first
 
 
@@ -95,7 +95,7 @@ def test_runs_of_other_settings_or_data_are_refused(tmp_path):
     with pytest.raises(UserError, match=r"--learning-rate is 0\.1, but it started with 0\.002"):
         study("epochs", tmp_path, data=data, average="logits", learning_rate=0.1, **TINY)
     write_idx(data, seed=1)
-    with pytest.raises(UserError, match="is not the data that it started on"):
+    with pytest.raises(UserError, match=r"is not the data that .* started on"):
         study("epochs", tmp_path, data=data, average="logits", **TINY)
 
 

@@ -38,7 +38,8 @@ def test_method_learns_and_its_metrics_follow_from_its_predictions(finished, rea
 
 def test_run_folder_holds_what_the_manual_says(finished, squares, read_csv):
     out, metrics = finished
-    names = "history.csv metrics.json predictions.csv probabilities.csv report.html settings.json"
+    names = "history.csv metrics.json predictions.csv probabilities.csv record.json report.html"
+    names += " settings.json"
     assert sorted(path.name for path in out.iterdir()) == [*names.split(), "weights.safetensors"]
     rows = read_csv(out / "predictions.csv")
     assert {squares / row["image"] for row in rows} == set(squares.rglob("*.png"))

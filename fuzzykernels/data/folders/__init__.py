@@ -10,7 +10,14 @@ import torch
 
 from fuzzykernels.data.folders.levels import note_doubtful_classes
 from fuzzykernels.data.folders.walk import walk
-from fuzzykernels.data.image_set import SUFFIXES, UNKNOWN, ImageSet, Split, training_labels
+from fuzzykernels.data.image_set import (
+    SUFFIXES,
+    UNKNOWN,
+    ImageSet,
+    Split,
+    split_named,
+    training_labels,
+)
 from fuzzykernels.data.pixels.kinds import READ
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.store import Shape, blank_store
@@ -71,11 +78,13 @@ def without_labels(names: list[str], shape: Shape) -> ImageSet:
     return _image_set(entries, [], shape)
 
 
-def rows_for_training(names: Sequence[str]) -> torch.Tensor:
-    """The positions of ``names``, less those in a val/ or test/ that stands beside a train/."""
-    splits = [_SPLIT_FOLDERS.get(name.partition("/")[0].lower()) for name in names]
-    held = (Split.VAL, Split.TEST) if Split.TRAIN in splits else ()
-    return torch.tensor([row for row, split in enumerate(splits) if split not in held])
+def held_by_folders(names: Sequence[str]) -> dict[int, Split]:
+    """By position, the images under a folder such as val/ or test/, unless those are all."""
+    parents = [name.rpartition("/")[0] for name in names]
+    held = {Split.VAL, Split.TEST, Split.HOLDOUT}
+    named = {each: held.intersection(map(split_named, each.split("/"))) for each in set(parents)}
+    found = {row: max(named[each]) for row, each in enumerate(parents) if named[each]}
+    return found if len(found) < len(names) else {}
 
 
 def labelled_by_folders(names: list[str], shape: Shape, level: int, problems: Problems) -> ImageSet:

@@ -33,16 +33,3 @@ def note_doubtful_classes(below: Iterable[Sequence[str]], level: int, problems: 
             f"splits{cure if spread else '; if they are, give --labels'}",
             *odd,
         )
-
-
-def note_unused_splits(names: Sequence[str], problems: Problems) -> None:
-    """Beside a label file, folders mean nothing, and so a ``test`` folder is trained on."""
-    folders = {
-        part for parent in {name.rpartition("/")[0] for name in names} for part in parent.split("/")
-    }
-    if len(splits := sorted(filter(_SPLITS.fullmatch, folders))) > 1:
-        problems.note(
-            "Not keeping the splits or folds that these folders are named for, as a label file "
-            "sets the splits; --groups with a pattern, as 'fold\\d+', keeps each in one",
-            *splits,
-        )

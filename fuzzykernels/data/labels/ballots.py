@@ -3,34 +3,21 @@
 import re
 from array import array
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 
 from fuzzykernels.data.labels.match import MISSING
-from fuzzykernels.data.labels.provenance import Provenance
-from fuzzykernels.data.labels.votes import ANONYMOUS, Votes
 from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.record import ANONYMOUS, Facts, Record, Votes
 from fuzzykernels.errors import UserError
 
 MAX_CLASSES = 4096
 MAX_CELLS = 250_000_000  # images times classes: 1 GB of float32
 
 _WHOLE_AS_FLOAT = re.compile(r"(0|-?[1-9]\d*)[.,]0")
-
-
-@dataclass(frozen=True)
-class Tally:
-    """What a label file says of each image of a data set."""
-
-    classes: tuple[str, ...]
-    votes: np.ndarray  # float32 (images, classes)
-    doubted: Sequence[int] = ()  # images that are fuzzy whatever their votes
-    groups: list[str | None] | None = None
-    provenance: dict[int, Provenance] = field(default_factory=dict)  # where the file has any
-    named_votes: Votes | None = None  # each vote, if the file names any annotator
 
 
 def empty_votes(images: int, classes: int) -> np.ndarray:
@@ -55,11 +42,9 @@ class Ballots:
         self.problems = problems
         self._units = [(0, unit)]  # each with the number of the first name that it has
         self.columns: dict[str, str] = {}  # the titles of those that were read, by their role
-        self.provenance: dict[int, Provenance] = {}
+        self.facts = defaultdict[int, Facts](Facts)
         self.names: dict[str, int] = {}
         self.declared: list[str] | None = None  # the classes, where the file lists them
-        self.doubted: set[int] = set()
-        self.groups: dict[int, str] | None = None
         self._first_lines = array("q")
         self._labels: dict[str, int] = {}
         self._annotators: dict[str, int] = {ANONYMOUS: 0}
@@ -76,20 +61,26 @@ class Ballots:
         """Places are from now on counted in ``unit``, as the lines of another file."""
         self._units.append((len(self.names), unit))
 
-    def image(self, name: str, line: int, group: str = "") -> int | None:
-        """The number under which ``name`` gets votes, or None if it is empty."""
+    def image(self, name: str, line: int, **places: str) -> int | None:
+        """Its number, or None if ``name`` is empty. ``places`` are its group and its split."""
         if not name:
             self.problems.note("Skipping rows with no image name", f"{self.unit} {line}")
             return None
         number = self.names.setdefault(name, len(self.names))
         if number == len(self._first_lines):
             self._first_lines.append(line)
-        if group and self.groups is not None and self.groups.setdefault(number, group) != group:
-            self.problems.error(
-                "Images in two groups; give each one group, or choose another column for --groups",
-                f"{self.unit} {line}: {name} is in {group!r} and in {self.groups[number]!r}",
-            )
+        for kind, place in places.items():
+            if place and (earlier := getattr(self.facts[number], kind)) not in ("", place):
+                self.problems.error(
+                    f"Images in two {kind}s; give each one {kind}",
+                    f"{self.unit} {line}: {name} is in {place!r} and in {earlier!r}",
+                )
+            elif place:
+                self.tell(number, **{kind: place})
         return number
+
+    def tell(self, image: int, **facts: str) -> None:
+        self.facts[image] = self.facts[image]._replace(**facts)
 
     def vote(
         self, image: int, label: str, line: int, annotator: str = "", weight: float = 1
@@ -111,33 +102,31 @@ class Ballots:
         _, unit = self._units[bisect(self._units, number, key=lambda each: each[0]) - 1]
         return f"{unit} {self._first_lines[number]}: {name}"
 
-    def tally(self, rows: np.ndarray, images: Sequence[str]) -> Tally:
+    def tally(self, rows: np.ndarray, images: Sequence[str]) -> Record:
         """Add the votes up. ``rows`` has the row in ``images`` of each name, or MISSING."""
         names, labels, voters, lines = np.asarray(self._votes).reshape(-1, 4).T
         voted = rows[names]
         counts = (voted != MISSING) & ~self._superseded(voted, voters, lines, images)
         texts = list(self._labels) if self.declared else self._with_whole_numbers_merged()
-        classes = self.declared or sorted({texts[label] for label in np.unique(labels[counts])})
+        spelt = dict(zip(self._labels, texts, strict=True))
+        facts = {
+            int(rows[name]): each._replace(label=spelt.get(each.label, each.label))
+            for name, each in self.facts.items()
+            if rows[name] != MISSING
+        }
+        given = {texts[label] for label in np.unique(labels[counts])}
+        classes = self.declared or sorted(given | {each.label for each in facts.values()} - {""})
         votes = empty_votes(len(images), len(classes))
         positions = {name: column for column, name in enumerate(classes)}
         columns = np.array([positions.get(text, 0) for text in texts], np.int64)
-        cells = (voted[counts], columns[labels[counts]])
-        np.add.at(votes, cells, np.asarray(self._weights)[counts])
-
-        named = None
-        if voters[counts].any():
-            present, places = np.unique(voters[counts], return_inverse=True)
-            everybody, weights = list(self._annotators), np.asarray(self._weights)[counts]
-            each = map(torch.from_numpy, (cells[0], places, cells[1], weights))
-            named = Votes(tuple(everybody[number] for number in present), *each)
-        doubted = [int(rows[name]) for name in self.doubted if rows[name] != MISSING]
-        provenance = {int(rows[name]): each for name, each in self.provenance.items()}
-        provenance.pop(MISSING, None)
-        if self.groups is None:
-            return Tally(tuple(classes), votes, doubted, None, provenance, named)
-        groups = {int(rows[name]): group for name, group in self.groups.items()}
-        of_images = list(map(groups.get, range(len(images))))
-        return Tally(tuple(classes), votes, doubted, of_images, provenance, named)
+        cells, weights = (voted[counts], columns[labels[counts]]), np.asarray(self._weights)[counts]
+        if not voters[counts].any():
+            np.add.at(votes, cells, weights)
+            return Record(tuple(classes), Votes.anonymous(torch.from_numpy(votes)), facts)
+        present, places = np.unique(voters[counts], return_inverse=True)
+        everybody = list(self._annotators)
+        each = map(torch.from_numpy, (cells[0], places, cells[1], weights))
+        return Record(tuple(classes), Votes(tuple(everybody[n] for n in present), *each), facts)
 
     def _with_whole_numbers_merged(self) -> list[str]:
         """The labels. pandas writes 1 as 1.0 in a column with gaps, and as 1 in a full one."""

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from fuzzykernels.data.image_set import ImageSet
-from fuzzykernels.data.labels.ballots import Ballots, Tally
+from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.formats import FORMATS, LISTED
 from fuzzykernels.data.labels.label_file import Flags, LabelFile, LabelFormat
 from fuzzykernels.data.labels.match import MISSING, match
 from fuzzykernels.data.labels.text import check_size
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.record import Record
 from fuzzykernels.errors import UserError
 
 _NOT_READ = (".xls", ".ods", ".numbers", ".gz", ".npz", ".parquet", ".pkl", ".pt", ".xml")
@@ -17,21 +18,21 @@ _NOT_READ = (".xls", ".ods", ".numbers", ".gz", ".npz", ".parquet", ".pkl", ".pt
 
 def read_label_file(
     data: ImageSet, folder: Path | None, options: DataOptions, problems: Problems
-) -> Tally:
-    """The votes on each image of ``data``. ``folder`` is where its files are, if it has any."""
+) -> Record:
+    """What it says of each image of ``data``. ``folder`` is where its files are, if it has any."""
     assert options.labels is not None
     path = Path(options.labels)
     _check_file(path)
     flags = Flags._make(getattr(options, name) for name in Flags._fields)
     file = LabelFile(path, flags, data, folder, problems)
     kind, votes = _format_of(file).read(file)
-    columns = {} if isinstance(votes, Tally) else votes.columns
+    columns = {} if isinstance(votes, Record) else votes.columns
     roles = "".join(f"; {role} from {titles}" for role, titles in columns.items())
     problems.note(f"Reading the label file as {kind}{roles}")
     for role in ("image", "label", "annotator"):
         if getattr(flags, f"{role}_column") is not None and role not in columns:
             raise UserError(f"{path} is read as {kind}, which has no --{role}-column; drop it")
-    if isinstance(votes, Tally):
+    if isinstance(votes, Record):
         return votes
     if options.classes is not None and not votes.declared:
         raise UserError(f"--classes is for counts of votes, but {path} is read as {kind}; drop it")
@@ -58,7 +59,7 @@ def _check_file(path: Path) -> None:
     check_size(path, path.stat().st_size)
 
 
-def _tally(ballots: Ballots, data: ImageSet, folder: Path | None, problems: Problems) -> Tally:
+def _tally(ballots: Ballots, data: ImageSet, folder: Path | None, problems: Problems) -> Record:
     names = list(ballots.names)
     rows, ambiguous = match(names, data.names, folder)
     for name, row in zip(names, rows, strict=True):

@@ -10,6 +10,7 @@ CLEAR_IMAGE = tuple(_CLEAR.split())
 # These can also start a title, or number the rows.
 IMAGE = (*CLEAR_IMAGE, "file", "fname", "picture", "photo", "name", "id", "item", "task")
 LABEL = ("label", "classlabel", "class", "classname", "category", "labels", "annotation")
+SPLIT = ("split", "splits", "usage", "set", "subset", "partition", "dataset", "phase", "traintest")
 ANNOTATOR = tuple(
     role + ending
     for role in ("annotator", "rater", "labeler", "labeller", "worker", "user", "expert", "coder")

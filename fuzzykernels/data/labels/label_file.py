@@ -7,13 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fuzzykernels.data.image_set import ImageSet
-from fuzzykernels.data.labels.ballots import Ballots, Tally
+from fuzzykernels.data.image_set import ImageSet, split_named
+from fuzzykernels.data.labels import headings
+from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.image_column import find_image_column
 from fuzzykernels.data.labels.spreadsheets import read_delimited, read_workbook
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.labels.text import heading, one_spelling, open_lines, parse_json
 from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.record import NONE, SOURCES, Record
 from fuzzykernels.errors import UserError
 
 
@@ -27,6 +29,7 @@ class Flags(NamedTuple):
     image_column: str | None
     label_column: str | None
     annotator_column: str | None
+    before_records: bool
 
 
 @dataclass
@@ -81,8 +84,29 @@ class LabelFile:
         return [self.table.require("--label-column", name) for name in _listed(listed)]
 
     @cached_property
+    def is_own(self) -> bool:
+        """Whether it says where its labels came from. Other tables' ``source`` may be a camera."""
+        source = self.table.column("source")
+        found = set() if source is None else set(map(str.lower, self.table.first_values(source)))
+        return bool(found & set(SOURCES) - {NONE}) or found == {NONE}
+
+    @cached_property
     def group_column(self) -> int | None:
-        return None if self.flags.groups is None else self.table.column(self.flags.groups)
+        name = self.flags.groups or (
+            "group" if self.is_own and not self.flags.before_records else None
+        )
+        return None if name is None else self.table.column(name)
+
+    @cached_property
+    def split_column(self) -> int | None:
+        """``split``, or a column with a like name that holds the name of one."""
+        table, labels = self.table, heading(self.flags.label_column or "")
+        for column, name in enumerate(() if self.flags.before_records else table.headings):
+            if name in headings.SPLIT and name != labels and column != self.group_column:
+                values = table.first_values(column)
+                if name == "split" or {*map(split_named, values)} - {None}:
+                    return column
+        return None
 
     @cached_property
     def image_column(self) -> int:
@@ -91,8 +115,8 @@ class LabelFile:
         return find_image_column(self.table, self.data.names, self.folder)
 
     def other_columns(self, *taken: int | None) -> list[int]:
-        """The columns besides the image's, the group's and these."""
-        taken = (*taken, self.image_column, self.group_column)
+        """The columns besides these, and those of the image, its group and its split."""
+        taken = (*taken, self.image_column, self.group_column, self.split_column)
         return [column for column in range(len(self.table.header)) if column not in taken]
 
     def note_unread(self, *read: int | None) -> None:
@@ -100,12 +124,16 @@ class LabelFile:
         if named := [column for column in self.other_columns(*read) if self.table.header[column]]:
             self.problems.note(f"Not reading the label file's columns {self.table.titles(named)}")
 
-    def new_ballots(self) -> Ballots:
-        """Room for a table's votes, and for its groups if it has that column."""
-        ballots = Ballots(self.problems, self.table.unit)
-        if self.group_column is not None:
-            ballots.groups = {}
-        return ballots
+    def image_of(self, ballots: Ballots, cells: list[str], line: int) -> int | None:
+        """``Ballots.image`` for a row of the table."""
+        text = "" if self.split_column is None else cells[self.split_column]
+        if (split := split_named(text) if text else "") is None:
+            self.problems.error(
+                "Cells that name no split; write train, val or test, or rename their column",
+                f"{ballots.unit} {line}: {text!r}",
+            )
+        group, named = self.group_of(cells), "" if split is None else str(split)
+        return ballots.image(cells[self.image_column], line, group=group, split=named)
 
     def group_of(self, cells: list[str]) -> str:
         return "" if self.group_column is None else cells[self.group_column]
@@ -118,7 +146,7 @@ class LabelFormat(NamedTuple):
     """
 
     names: tuple[str, ...]
-    read: Callable[[LabelFile], tuple[str, Ballots | Tally]]  # also says by which of the names
+    read: Callable[[LabelFile], tuple[str, Ballots | Record]]  # also says by which of the names
     recognises: Callable[[LabelFile], bool] = lambda file: True
     suffix: str | None = None
     is_also_table: bool = False

@@ -7,10 +7,11 @@ from typing import Any
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.label_file import LabelFile
-from fuzzykernels.data.labels.provenance import MODEL, NONE, PEOPLE, SOURCES, Provenance
+from fuzzykernels.data.labels.own_file import OwnRows
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.labels.text import clean, parse_json
 from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.record import MODEL
 
 _WITHDRAWN = ("rejected", "cancelled", "canceled", "skipped", "expired")
 _STATUS = re.compile(r"(assignment:?|annotation|review|task|work)?(status|state)")
@@ -44,22 +45,22 @@ def read_votes(
 
     The column ``time`` orders an annotator's votes, where the rows' own order does not.
     """
-    table, ballots = file.table, file.new_ballots()
+    table, ballots = file.table, Ballots(file.problems, file.table.unit)
     if (given := file.given_column("annotator")) is not None:
         annotator = given
     roles = {"image": file.image_column, "label": label, "annotator": annotator}
     ballots.columns = {role: table.titles([at]) for role, at in roles.items() if at is not None}
     if len(set(roles.values())) < len(roles):
         raise table.question("one column is named for two roles", "flags that name different ones")
-    origins, is_withdrawn = _provenance_columns(table), _withdrawal(table)
+    own, is_withdrawn = file.is_own and OwnRows(file, ballots), _withdrawal(table)
     is_predicted = headings.OF_A_MODEL.fullmatch(table.headings[label])
-    if not (from_a_tool or origins):
+    if not (from_a_tool or own):
         file.note_unread(label, annotator)
     rows: Iterable[tuple[int, list[str]]] = table.rows(file.problems)
     if time is not None:
         rows = sorted(rows, key=lambda row: row[1][time])
     for line, cells in rows:
-        number = ballots.image(cells[file.image_column], line, file.group_of(cells))
+        number = file.image_of(ballots, cells, line)
         if number is None:
             continue
         if is_withdrawn(cells):
@@ -74,12 +75,12 @@ def read_votes(
                 f"{table.unit} {line}: {cells[label][:100]}",
             )
             continue
-        if origins:
-            said = Provenance(**{name: cells[column] for name, column in origins.items()})
-            _keep_provenance(ballots, number, text, said, line)
-        elif is_predicted:
-            ballots.provenance[number] = Provenance(MODEL)
-        ballots.vote(number, text, line, "" if annotator is None else cells[annotator])
+        is_vote = not own or own.is_vote(number, text, cells, line)
+        if is_predicted and text and not own:
+            ballots.tell(number, label=text, source=MODEL)
+            is_vote = False
+        if is_vote or file.flags.before_records:
+            ballots.vote(number, text, line, "" if annotator is None else cells[annotator])
     return ballots
 
 
@@ -111,33 +112,3 @@ def _answer(cell: str) -> str | None:
         else:
             value = [value[key] for key in _ANSWER_KEYS if key in value][:1] or [*value.values()]
     return clean(value) if isinstance(value, str) else None if value else ""
-
-
-def _provenance_columns(table: Table) -> dict[str, int]:
-    """Those of a file that this project wrote. Other tables' ``source`` may be a camera."""
-    source = table.column("source")
-    found = set() if source is None else {cell.lower() for cell in table.first_values(source)}
-    if not (found & set(SOURCES) - {NONE} or found == {NONE}):
-        return {}
-    return {name: at for name in Provenance._fields if (at := table.column(name)) is not None}
-
-
-def _keep_provenance(
-    ballots: Ballots, number: int, label: str, said: Provenance, line: int
-) -> None:
-    source = said.source.lower()
-    if not label:
-        source = NONE
-    elif source in ("", NONE) or source not in SOURCES:  # Somebody has typed a label in.
-        source = PEOPLE
-    elif said.exported_status == "dubious" and (source, label) == (PEOPLE, said.exported_label):
-        ballots.doubted.add(number)
-    said = said._replace(source=source)
-    earlier = ballots.provenance.setdefault(number, said)
-    if label and earlier.source != NONE and earlier.is_by_machine != said.is_by_machine:
-        ballots.problems.error(
-            "Images with a row from people and a row from a machine; keep one of them",
-            f"{ballots.unit} {line}",
-        )
-    elif label:
-        ballots.provenance[number] = earlier._replace(source=source)

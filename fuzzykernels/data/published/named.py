@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fuzzykernels import files
-from fuzzykernels.data.cache import cache_folder
 from fuzzykernels.data.published import archive, idx
 from fuzzykernels.data.published.binaries import Published
 from fuzzykernels.data.published.download import DownloadError, RemoteFile, download
 from fuzzykernels.data.published.origins import ORIGINS
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import cache_folder
 
 _STAGING = ".partial-"
 

@@ -1,5 +1,6 @@
 """``report.html``: one file with its own pictures, style and script."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,9 @@ import numpy as np
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.originals import Originals
+from fuzzykernels.data.sources import read_new_images
+from fuzzykernels.errors import UserError
+from fuzzykernels.files import outputs_of
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.page import summary
 from fuzzykernels.report.page.clusters import describe_clusters
@@ -14,6 +18,7 @@ from fuzzykernels.report.page.confusion import describe_confusion
 from fuzzykernels.report.page.images import describe_images
 from fuzzykernels.report.page.names import short_names
 from fuzzykernels.report.page.render import render
+from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.runs.folder import RunFolder
 
 _DOUBTFUL = 48
@@ -21,10 +26,32 @@ _DOUBTFUL = 48
 
 def write_report(folder: RunFolder, source: str | Path, data: ImageSet) -> Path:
     """Write the report of a finished run whose ``data`` is at hand."""
-    return write_page(FinishedRun.beside(folder, source, data, folder.read_settings()))
+    run = FinishedRun.beside(folder, source, data, folder.read_settings())
+    return write_page(run, Originals(source, data, run.settings.scaling()))
 
 
-def write_page(run: FinishedRun) -> Path:
+def pictures_of(run: FinishedRun) -> Originals | None:
+    """Those of the run's images that are still there, under whatever names."""
+    if (shape := run.data.images.shape[1:])[1:] == (1, 1):
+        return None  # a user's own features
+    options, note = replace(run.settings, skip_unreadable=True), Progress().note
+    try:
+        found = Originals(
+            run.source, read_new_images(run.source, shape, note, options), options.scaling()
+        )
+        if (gone := sum(each not in found.rows for each in run.data.images.hashes)) == len(
+            run.data.names
+        ):
+            raise UserError(f"{run.source} is not the data that {run.folder.path} trained on")
+    except UserError as error:
+        error.add_note("If the run's images have moved, give --data")
+        raise
+    if gone:
+        note(f"{gone:,} of the run's images have gone or changed, and get no picture")
+    return found
+
+
+def write_page(run: FinishedRun, originals: Originals | None) -> Path:
     """Write the report into the run's folder. Images go by their position in the data."""
     classes, (confusion, cells) = run.data.classes, describe_confusion(run)
     confidence = run.confidence if classes else run.cluster_confidence
@@ -41,17 +68,19 @@ def write_page(run: FinishedRun) -> Path:
         "clusters": clusters,
         "cells": cells,
         "table": run.scored_table().name,
-        "images": _images(run, rows),
+        "images": _images(run, originals, rows),
     }
-    render(
-        "run.html", run.folder.report, **summary.describe(run), confusion=confusion, content=content
-    )
+    with outputs_of("report"):
+        described = summary.describe(run)
+        render("run.html", run.folder.report, **described, confusion=confusion, content=content)
     return run.folder.report
 
 
-def _images(run: FinishedRun, rows: list[int]) -> dict[int, dict[str, Any]]:
-    originals, sure = Originals(run.source, run.data, run.settings.scaling()), run.sure_labels()
-    facts = describe_images(originals, rows, run.probabilities(rows))
+def _images(run: FinishedRun, originals: Originals | None, rows: list[int]) -> dict[int, Any]:
+    facts, sure = (
+        describe_images(run.data, originals, rows, run.probabilities(rows)),
+        run.sure_labels(),
+    )
     for row, each in facts.items():
         each |= {"label": int(sure[row]), "known": int(run.data.truth[row])}
         if run.cluster is not None:

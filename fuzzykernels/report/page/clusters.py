@@ -3,8 +3,11 @@
 from typing import Any
 
 import numpy as np
+import torch
+from torch.nn import functional
 
 from fuzzykernels.data.image_set import UNKNOWN
+from fuzzykernels.data.rounds import has_learnt
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.page.cluster_map import arrange
 
@@ -16,7 +19,8 @@ def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
     """Those in use, the ones that need most attention first."""
     if (assigned := run.cluster) is None:
         return []
-    sure = run.sure_labels()
+    # A scored image's votes must not reach the next round's labels through a suggestion.
+    sure, may_steer = run.sure_labels(), has_learnt(run.data).numpy()
     numbers, sizes = np.unique(assigned, return_counts=True)
     by_sureness = np.lexsort((-run.cluster_confidence, assigned))
     room, random = _MOST_IMAGES // len(numbers), np.random.RandomState(0)
@@ -27,7 +31,8 @@ def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
         each = min(_PER_KIND, room // 2, -(-len(members) // 2))
         typical, rest = members[:each], members[each:][::-1]
         others = random.permutation(rest[each:])[: min(_MOST_OTHERS, room - 2 * each)]
-        mix, unsure = _vote_mix(run, members, sure), int((sure[members] == UNKNOWN).sum())
+        mix = _vote_mix(run, members[may_steer[members]])
+        unsure = int((sure[members] == UNKNOWN).sum())
         agreement = mix[0][1] if mix else 0 if run.data.classes else 1
         confidence = float(run.cluster_confidence[members].mean())
         guesses = np.bincount(run.predicted[members] + 1)  # UNKNOWN is counted first.
@@ -50,12 +55,10 @@ def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
     return sorted(clusters, key=lambda each: (-each["attention"], -each["size"]))
 
 
-def _vote_mix(run: FinishedRun, members: np.ndarray, sure: np.ndarray) -> list[tuple[int, float]]:
+def _vote_mix(run: FinishedRun, members: np.ndarray) -> list[tuple[int, float]]:
     """The leading classes and their shares. Each image with any vote has the same weight."""
-    if run.data.votes is None:
-        totals = np.bincount(sure[members][sure[members] != UNKNOWN]).astype(float)
-    else:
-        votes = run.data.votes.numpy()[members]
-        totals = (votes / np.maximum(votes.sum(1, keepdims=True), 1e-30)).sum(0)
+    data, rows = run.data, torch.from_numpy(members)
+    votes = data.targets(rows) if data.votes is None else data.votes[rows]
+    totals = functional.normalize(votes, p=1).sum(0).numpy()
     leading = np.argsort(-totals, kind="stable")[:_MIX_CLASSES]
     return [(int(at), round(float(totals[at] / totals.sum()), 3)) for at in leading if totals[at]]

@@ -9,40 +9,34 @@ from typing import Any
 import numpy as np
 import torch
 
-from fuzzykernels.data.image_set import Split
-from fuzzykernels.data.labels.votes import ANONYMOUS
+from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.originals import Originals
 
 _MOST_BYTES, _MOST_SIDE = 18_000_000, 512  # The page has to fit in an email.
 _PIXELS_A_BYTE = 3  # of base64, in a usual picture
-_LISTED, _MOST_NAMED = 4, 8
+_LISTED = 4
 
 
 def describe_images(
-    originals: Originals, rows: list[int], probabilities: np.ndarray
+    data: ImageSet, originals: Originals | None, rows: list[int], probabilities: np.ndarray
 ) -> dict[int, dict[str, Any]]:
-    """By position in the data. ``probabilities`` has a row for each of ``rows``."""
-    data, share = originals.data, _MOST_BYTES // max(len(rows), 1)
+    """By position in the data, and with no annotator. ``probabilities`` are those of ``rows``."""
+    share, hashes = _MOST_BYTES // max(len(rows), 1), data.images.hashes
     votes = data.votes_on(torch.tensor(rows, dtype=torch.long))
     counts = votes.counts(len(rows), len(data.classes)).numpy()
+    guesses = {row: each[:2] for row, each in data.facts.items() if each.is_by_machine}
     with warnings.catch_warnings(action="ignore"):  # Pillow's, of large images and odd metadata
-        facts: dict[int, dict[str, Any]] = {
+        return {
             row: {
                 "name": data.names[row],
-                "picture": _picture(originals, row, share),
+                "picture": _picture(originals, hashes[row], share) if originals else "",
                 "split": str(Split(int(data.splits[row]))),
-                "votes": _leading(counts[place]),
-                "voters": [],
+                "votes": [] if data.before_records and row in guesses else _leading(counts[place]),
+                "guess": guesses.get(row),
                 "probabilities": _leading(probabilities[place]),
             }
             for place, row in enumerate(rows)
         }
-    each = (tensor.tolist() for tensor in (votes.rows, votes.voters, votes.labels))
-    for place, voter, label in zip(*each, strict=True):
-        named = facts[rows[place]]["voters"]
-        if votes.annotators[voter] != ANONYMOUS and len(named) < _MOST_NAMED:
-            named.append((votes.annotators[voter], label))
-    return facts
 
 
 def _leading(values: np.ndarray) -> list[tuple[int, float]]:
@@ -50,12 +44,12 @@ def _leading(values: np.ndarray) -> list[tuple[int, float]]:
     return [(int(at), round(float(values[at]), 2)) for at in order if values[at] >= 0.005]
 
 
-def _picture(originals: Originals, row: int, most_bytes: int) -> str:
+def _picture(originals: Originals, content: bytes, most_bytes: int) -> str:
     """Base64 WebP, which shrinks until it fits."""
-    image = originals.picture(row, min(_MOST_SIDE, math.isqrt(most_bytes * _PIXELS_A_BYTE)))
+    image = originals.picture(content, min(_MOST_SIDE, math.isqrt(most_bytes * _PIXELS_A_BYTE)))
     while image is not None:
-        image.save(content := io.BytesIO(), "WEBP", quality=85, method=0)
-        if len(text := base64.b64encode(content.getvalue()).decode()) <= most_bytes:
+        image.save(file := io.BytesIO(), "WEBP", quality=85, method=0)
+        if len(text := base64.b64encode(file.getvalue()).decode()) <= most_bytes:
             return text
         side = int(0.93 * max(image.size) * math.sqrt(most_bytes / len(text)))
         image.thumbnail((side, side))

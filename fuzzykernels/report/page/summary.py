@@ -10,17 +10,12 @@ import numpy as np
 from fuzzykernels.options import flag
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.train.config.request import PATHS
-from fuzzykernels.train.metrics.lines import score_lines
+from fuzzykernels.train.metrics.lines import score_lines, what_is_scored
+from fuzzykernels.train.models.timm_models import without_folders
 from fuzzykernels.train.runs import formats
 
 _NO_CURVE = ("epoch", "phase", "seconds", "learning_rate", "supervised_weight")
 _MOST_POINTS = 400
-_BASES = {
-    "test": "the test split, which training never saw",
-    "unlabeled": "the unlabeled split, which training saw without their classes",
-    "holdout": "a hold-out of the labelled ones, which training never saw",
-    "cross-validation": "the training labels, each predicted by a model that trained without it",
-}
 _FOR_LABELS = (
     *("certain", "fuzzy_labels", "soft_labels", "class_level", "selection", "scoring", "encoding"),
     *("warm_up", "alternate", "max_unlabeled", "mutual_information", "information_weight"),
@@ -45,7 +40,7 @@ def describe(run: FinishedRun) -> dict[str, Any]:
         "images": len(run.data.names),
         "labelled": len(run.data.labelled_rows()),
         "scores": score_lines({"images": scored} | metrics),
-        "basis": f"They rest on {scored:,} images: {_BASES.get(metrics['split'])}.",
+        "basis": f"They rest on {scored:,} images: {what_is_scored(metrics)}.",
         "phases": [_phase(rows, len(history)) for rows in phases],
         "curves": [
             _curve(phases, name, len(history))
@@ -82,10 +77,9 @@ def _curve(phases: list[list[dict[str, Any]]], name: str, epochs: int) -> dict[s
 
 def _settings(run: FinishedRun) -> list[tuple[str, Any]]:
     """The flags that the run used. Paths lose their folders, as the page may be passed on."""
-    given = run.settings.given
-    paths = (*PATHS, "backbone") if "local-dir:" in given["backbone"] else PATHS
+    given = run.settings.given | {"backbone": without_folders(run.settings.given["backbone"])}
     return [
-        (flag(name), Path(value).name if name in paths else value)
+        (flag(name), Path(value).name if name in PATHS else value)
         for name, value in given.items()
         if run.data.classes or name not in _FOR_LABELS
     ]

@@ -4,22 +4,23 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from fuzzykernels.data.labels.provenance import CLUSTER, MODEL, SOURCES, Provenance
+from fuzzykernels.data.labels.own_file import write_label_file
 from fuzzykernels.data.labels.text import one_spelling
+from fuzzykernels.data.record import CLUSTER, MODEL, SOURCES
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import check_replaceable, outputs_of
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.reviewing import ecotaxa
 from fuzzykernels.report.reviewing.consistency import consistency
 from fuzzykernels.report.reviewing.decisions import Decision
-from fuzzykernels.report.reviewing.labels import Label, reviewed_labels
-from fuzzykernels.tables import write_csv
+from fuzzykernels.report.reviewing.labels import reviewed_labels
 
 
 def check_outputs(out: Path, table: Path | None) -> None:
-    """Refuse to replace anything."""
-    for path, name in ((out, "--out"), (table, "--ecotaxa")):
-        if path is not None and path.exists():
-            raise UserError(f"{path} exists, and `review` replaces no file; choose another {name}")
+    """``out`` is written last, so a table of its own may be left from a call that failed."""
+    if out.exists():
+        raise UserError(f"{out} exists, and `review` replaces no label file; choose another --out")
+    check_replaceable(table, "review", "--ecotaxa")
     if table is not None and table.resolve() == out.resolve():
         raise UserError(f"--out and --ecotaxa are both {out}; give each its own file")
 
@@ -33,8 +34,9 @@ def apply_review(
 ) -> dict[str, Any]:
     """The work of ``fuzzykernels.report.review``. Nothing is written until the input has passed."""
     labels = list(reviewed_labels(run, decisions))
-    sources = Counter(each.origin.source for each in labels)
-    given = {each.label for each in labels if each.origin.source == CLUSTER}
+    facts = [each.facts for each in labels]
+    sources = Counter(each.source for each in facts)
+    given = {each.label for each in facts if each.source == CLUSTER}
     decided = {number for number, each in decisions.items() if each.label or each.rejected}
     assert run.cluster is not None
     result: dict[str, Any] = {
@@ -51,9 +53,13 @@ def apply_review(
     if leftover is not None:
         rest = _without(one_spelling(leftover).strip(), run, decisions)
         result["consistency_without_leftover"] = consistency(rest)
-    if table is not None:
-        ecotaxa.write_import(table, labels)
-    _write_labels(out, labels, run)
+    names = [decisions.get(number, Decision()).name for number in run.cluster.tolist()]
+    with outputs_of("review"):
+        if table is not None:
+            ecotaxa.write_import(table, run.data.names, facts)
+        write_label_file(
+            out, run.data, facts, {"cluster": run.cluster.tolist(), "cluster_name": names}
+        )
     return result
 
 
@@ -68,16 +74,3 @@ def _without(
         for number, each in decisions.items()
         if (each.label or run.mapped_class(number)) != leftover
     }
-
-
-def _write_labels(out: Path, labels: list[Label], run: FinishedRun) -> None:
-    header = ["image", "label", "source", "cluster", "cluster_name"]
-    rows = [
-        [each.image, each.label, each.origin.source, each.cluster, each.name] for each in labels
-    ]
-    if run.data.groups is not None:
-        header.append("group")
-        for row, group in zip(rows, run.data.groups.tolist(), strict=True):
-            row.append(group)
-    whole = ((*row, *each.origin[1:]) for row, each in zip(rows, labels, strict=True))
-    write_csv(out, [*header, *Provenance._fields[1:]], whole)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
-from fuzzykernels.data.labels.provenance import CLUSTER, NONE, PEOPLE, Provenance
+from fuzzykernels.data.record import CLUSTER, NONE, PEOPLE, YES, Facts
+from fuzzykernels.data.rounds import handed_on
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.reviewing.decisions import Decision
 
@@ -12,13 +12,9 @@ JUDGED = ("validated", "dubious", "discarded")
 
 
 class Label(NamedTuple):
-    """A row of the label file, and what the review did to a sure label there."""
+    """An image's facts, and what the review did to a sure label there."""
 
-    image: str
-    label: str
-    origin: Provenance
-    cluster: int
-    name: str  # of the cluster
+    facts: Facts
     replaces_sure: bool
     is_unseen_in_split: bool  # It would have been replaced, had it been shown.
 
@@ -29,44 +25,27 @@ def reviewed_labels(run: FinishedRun, decisions: dict[int, Decision]) -> Iterato
     A sure label even then yields only to a new class that is split off from its own.
     """
     assert run.cluster is not None
-    data, undecided = run.data, Decision()
-    known, is_test = set(data.classes), (data.splits == Split.TEST).tolist()
-    before = _before(data, run.sure_labels().tolist())
-    for row, (cluster, (label, origin)) in enumerate(
-        zip(run.cluster.tolist(), before, strict=True)
-    ):
-        decision = decisions.get(cluster, undecided)
-        new, is_shown = (
-            "" if decision.rejected or is_test[row] else decision.label,
-            row in decision.shown,
-        )
-        is_sure = origin.source == PEOPLE and not data.fuzzy[row]
-        is_judged = origin.source == PEOPLE or origin.shown or origin.exported_status in JUDGED
-        applies = bool(new) and row not in decision.struck
-        if is_sure:
-            applies &= new not in known and label == run.mapped_class(cluster)
-        if new == label and origin.is_by_machine and row in decision.struck:
-            label, origin = "", origin._replace(source=NONE, shown="")
-        elif applies and (is_shown or not is_judged) and (new != label or origin.is_by_machine):
-            if is_sure and not origin.people_voted:
-                origin = origin._replace(people_voted=data.counts_as_json(row))
-            label, origin = new, origin._replace(source=CLUSTER, shown="yes" * is_shown)
-        outcome = is_sure and applies and is_shown, is_sure and applies and not is_shown
-        yield Label(data.names[row], label, origin, cluster, decision.name, *outcome)
+    known, undecided = set(run.data.classes), Decision()
+    images = zip(run.cluster.tolist(), handed_on(run.data), strict=True)
+    for row, (cluster, facts) in enumerate(images):
+        decision, mapped = decisions.get(cluster, undecided), run.mapped_class(cluster)
+        new, is_shown = "" if decision.rejected else decision.label, row in decision.shown
+        is_sure = facts.source == PEOPLE and not facts.is_dubious
+        is_judged = facts.source == PEOPLE or facts.shown or facts.exported_status in JUDGED
+        if row in decision.struck:
+            facts = _struck(facts, new or (facts.label if facts.is_by_machine else mapped or ""))
+        applies = bool(new) and facts.split != "test" and new not in facts.strikes
+        applies &= not is_sure or (new not in known and facts.label == mapped)
+        is_news = new != facts.label or facts.is_by_machine
+        if applies and (is_shown or not is_judged) and is_news:
+            facts = facts._replace(label=new, source=CLUSTER, shown=YES * is_shown, edited="")
+        yield Label(facts, is_sure and applies and is_shown, is_sure and applies and not is_shown)
 
 
-def _before(data: ImageSet, sure: list[int]) -> Iterator[tuple[str, Provenance]]:
-    """Each image's label as the run read it. Votes that disagree give none."""
-    truth, fuzzy = data.truth.tolist(), data.fuzzy.tolist()
-    totals = [0] * len(sure) if data.votes is None else data.votes.sum(1).tolist()
-    for row, number in enumerate(sure):
-        origin = data.provenance.get(row, Provenance())
-        is_dubious = origin.exported_status == "dubious" and origin.source == PEOPLE
-        if origin.is_by_machine or is_dubious:
-            number = truth[row]
-        elif not origin.people_voted and (fuzzy[row] or totals[row] > 1):
-            origin = origin._replace(people_voted=data.counts_as_json(row))
-        if number == UNKNOWN:
-            yield "", origin._replace(source=NONE)
-        else:
-            yield data.classes[number], origin
+def _struck(facts: Facts, ruled_out: str) -> Facts:
+    """A strike takes off a machine's label, unless a reviewer has seen it and rules out another."""
+    if facts.source == PEOPLE and facts.label == ruled_out:
+        return facts
+    if facts.is_by_machine and (facts.label == ruled_out or not facts.shown):
+        facts = facts._replace(label="", source=NONE, shown="")
+    return facts.with_strikes([*facts.strikes, ruled_out])

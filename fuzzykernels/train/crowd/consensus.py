@@ -11,17 +11,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fuzzykernels.data.labels.votes import Votes
+from fuzzykernels import machine
+from fuzzykernels.data.record import Votes
 from fuzzykernels.errors import UserError
 from fuzzykernels.train.crowd.out_of_fold import combined, opinions
 from fuzzykernels.train.graph.neighbours import Graph
 
-_PASSES, _ROUNDS = 2, 12
+_PASSES, _ROUNDS, _ROUNDS_A_BLEND = 2, 12, 4
 _USUAL_ACCURACY = 0.9
 _ACCURACY_PRIOR = 6.0  # votes' worth of the crowd's accuracy in each annotator's
-_HABIT_PRIOR = 10.0  # mistakes' worth of the crowd's in each row of a confusion matrix
+_HABIT_PRIOR, _SIZE_PRIOR = 10.0, 5.0  # even mistakes in a row of the crowd's, and images a class
+_STRENGTHS = (1, 3, 10, 30, 100, 300, 1000)  # votes' worth of the crowd in an annotator's row
+_STRENGTH_SHARE = 0.3  # The best fit hides habits that the consensus has not yet shown.
 _VOTE_WEIGHT = 0.75  # People and predictions err on the same images, which the model does not know.
+# Log-odds for a unanimous class. Without it, votes near chance would all go to the largest class.
+# It stays out of the annotators' matrices, where it would let a vote vouch for itself.
+_BENEFIT = 0.5
+_AMBIGUOUS, _MIXTURES = 0.1, 20  # the share of images between two classes, and the steps between
 _MOST_CELLS = 100_000_000  # votes times classes
+_BYTES_A_CELL = 48  # at the peak, for each class of an image and of a vote
 
 
 class Consensus(NamedTuple):
@@ -31,26 +39,50 @@ class Consensus(NamedTuple):
     posterior: Tensor
 
 
-def consensus(graph: Graph, votes: Votes, classes: int, groups: Tensor | None = None) -> Consensus:
-    """``votes`` are on the graph's nodes. The second pass predicts from the first's consensus."""
-    if len(votes.rows) * classes > _MOST_CELLS:
+def check_size(images: int, votes: Votes, classes: int) -> None:
+    """Refuse what is past the limit, or would not fit in this machine's memory."""
+    count, room = len(votes.rows), machine.memory(torch.device("cpu"))
+    needed = _BYTES_A_CELL * (images + count) * classes
+    if count * classes > _MOST_CELLS or needed > room:
         raise UserError(
-            f"{len(votes.rows):,} votes by {classes:,} classes is past the limit of "
-            f"{_MOST_CELLS:,}; merge classes, or use fewer images"
+            f"{count:,} votes on {images:,} images by {classes:,} classes need about "
+            f"{needed / 1e9:,.1f} GB. The limits are this machine's {room / 1e9:,.1f} GB, and "
+            f"{_MOST_CELLS:,} votes times classes; merge classes, or use fewer images"
         )
+
+
+def consensus(
+    graph: Graph,
+    votes: Votes,
+    classes: int,
+    groups: Tensor | None = None,
+    teaches: Tensor | None = None,
+) -> Consensus:
+    """``votes`` are on the graph's nodes. Only those of the mask ``teaches`` predict others."""
     counts = votes.counts(len(graph.rows), classes)
-    posterior = functional.normalize(counts, p=1)
+    is_voted = counts.any(1)
+    teaches = is_voted if teaches is None else is_voted & teaches
     # Started from the votes alone, an image's only vote would prove its annotator right.
     likelihoods = counts * math.log(_USUAL_ACCURACY / (1 - _USUAL_ACCURACY) * (classes - 1))
-    is_voted = posterior.any(1, keepdim=True)
-    for _ in range(_PASSES):
-        logits = opinions(graph, posterior * is_voted, groups)
-        for _ in range(_ROUNDS):
-            prior = combined(logits, likelihoods)
-            posterior = (prior + likelihoods).softmax(1)
-            each = votes.weights[:, None] * _chances(votes, posterior).log()
-            likelihoods = torch.zeros_like(posterior).index_add_(0, votes.rows, each)
-    return Consensus(prior.exp(), (prior + _VOTE_WEIGHT * likelihoods).softmax(1))
+    posterior, benefit = likelihoods.softmax(1), _BENEFIT * functional.normalize(counts, p=1)
+    for turn in range(1 + _PASSES):  # The first has no image model.
+        logits = opinions(graph, posterior * teaches[:, None], groups) if turn else None
+        for step in range(_ROUNDS):
+            sizes = functional.normalize(posterior * benefit.exp(), p=1)[is_voted].sum(0)
+            sizes = functional.normalize(sizes + _SIZE_PRIOR, p=1, dim=0)
+            if logits is None:
+                prior = sizes.expand_as(counts)
+            elif step % _ROUNDS_A_BLEND == 0:
+                prior = combined(logits, likelihoods, sizes)
+            posterior = (prior.log() + likelihoods).softmax(1)
+            chances = _chances(votes, posterior)
+            likelihoods = _by_image(votes, chances.log(), len(counts))
+    return Consensus(prior, _with_ambiguity(votes, chances, prior.log(), likelihoods + benefit))
+
+
+def _by_image(votes: Votes, values: Tensor, images: int) -> Tensor:
+    each = votes.weights[:, None] * values
+    return each.new_zeros(images, each.shape[1]).index_add_(0, votes.rows, each)
 
 
 def _chances(votes: Votes, posterior: Tensor) -> Tensor:
@@ -70,7 +102,27 @@ def _chances(votes: Votes, posterior: Tensor) -> Tensor:
     _, pair = (votes.voters * classes + votes.labels).unique(return_inverse=True)
     cells = torch.zeros(int(pair.max()) + 1, classes).index_add_(0, pair, belief)[pair]
     rows = torch.zeros(len(cast), classes).index_add_(0, votes.voters, belief)[votes.voters]
-    strength = _HABIT_PRIOR / (1 - accuracy[votes.voters, None]).clamp(min=0.01)
     # Less the vote itself, which would otherwise vouch for itself.
-    cells, rows = (cells - belief).clamp(min=0), (rows - belief).clamp(min=0)
-    return ((cells + strength * expected) / (rows + strength)).clamp(min=1e-8)
+    cells, rows = cells.sub_(belief).clamp_(min=0), rows.sub_(belief).clamp_(min=0)
+
+    def chances(strength: float) -> Tensor:
+        return cells.add(expected, alpha=strength).div_(rows + strength).clamp_(min=1e-8)
+
+    best = max(_STRENGTHS, key=lambda each: float(chances(each).log_().mul_(belief).sum()))
+    return chances(_STRENGTH_SHARE * best)
+
+
+def _with_ambiguity(votes: Votes, chances: Tensor, prior: Tensor, likelihoods: Tensor) -> Tensor:
+    """The posterior, where an image may also lie anywhere between its two likeliest classes.
+
+    Many votes would otherwise make even an evenly split image certain.
+    """
+    clear = prior + _VOTE_WEIGHT * likelihoods
+    pair = clear.topk(2).indices
+    shares = (torch.arange(_MIXTURES) + 0.5) / _MIXTURES
+    mixed = chances.gather(1, pair[votes.rows]) @ torch.stack([1 - shares, shares])
+    sides = (
+        _by_image(votes, _VOTE_WEIGHT * mixed.log(), len(prior)).unflatten(1, (2, -1)).logsumexp(2)
+    )
+    sides += prior.gather(1, pair).mean(1, keepdim=True) + math.log(_AMBIGUOUS / _MIXTURES)
+    return clear.scatter(1, pair, clear.gather(1, pair).logaddexp(sides)).softmax(1)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fuzzykernels.data.labels.votes import Votes
+from fuzzykernels.data.record import Votes
 
 _CONCENTRATION = 1.0  # votes' worth of the prediction
 _ROUNDS = 20

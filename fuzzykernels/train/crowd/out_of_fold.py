@@ -30,10 +30,11 @@ def opinions(graph: Graph, known: Tensor, groups: Tensor | None = None) -> Tenso
     return logits
 
 
-def combined(opinions: Tensor, likelihoods: Tensor) -> Tensor:
-    """``(nodes, classes)``: log-probabilities, from the blend that makes the votes most probable.
+def combined(opinions: Tensor, likelihoods: Tensor, sizes: Tensor) -> Tensor:
+    """``(nodes, classes)``: probabilities, from the blend that makes the votes most probable.
 
-    ``likelihoods`` has the logarithm of each node's votes' probability, were it of each class.
+    ``likelihoods`` has the logarithm of each node's votes' probability, were it of each class. The
+    more often the blend disagrees with them, the more the classes' ``sizes`` take its place.
     """
     usual = 1 / opinions.shape[2]
     blend = torch.full((opinions.shape[2],), usual, requires_grad=True)
@@ -50,4 +51,8 @@ def combined(opinions: Tensor, likelihoods: Tensor) -> Tensor:
         return total
 
     solver.step(loss)
-    return (opinions @ blend.detach()).log_softmax(1)
+    predicted, voted = (opinions @ blend.detach()).softmax(1), likelihoods.argmax(1)
+    misses = (predicted[is_voted].argmax(1) != voted).sum() + 1
+    # Cubed, as the votes' own mistakes are among the misses.
+    distrust = (misses / (len(voted) - voted.bincount().max() + 1)).clamp(max=1) ** 3
+    return predicted.lerp(sizes, distrust)

@@ -7,9 +7,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.data.record import ANONYMOUS, Votes
 from fuzzykernels.train.crowd.consensus import consensus
 from fuzzykernels.train.crowd.distributions import carelessness, vote_distributions
 from fuzzykernels.train.graph.neighbours import Graph
+
+
+def _stated(data: ImageSet, rows: Tensor) -> Votes:
+    """A label that a person has typed, or that a machine gave, stands in for the image's votes."""
+    votes, is_stated = data.votes_on(rows), data.where("is_by_machine", "edited")[rows]
+    votes = replace(votes, weights=votes.weights * ~is_stated[votes.rows])
+    places = is_stated.nonzero().flatten()
+    return votes.joined(places, data.labels[rows][places], ANONYMOUS) if len(places) else votes
 
 
 class SoftLabels(nn.Module):
@@ -21,7 +30,7 @@ class SoftLabels(nn.Module):
     def __init__(self, data: ImageSet) -> None:
         super().__init__()
         rows = data.labelled_rows()
-        self._rows, self._votes, self._groups = rows, data.votes_on(rows), data.groups
+        self._rows, self._votes, self._groups = rows, _stated(data, rows), data.groups
         targets = torch.zeros(len(data.names), len(data.classes))
         targets[rows] = functional.normalize(self._votes.counts(len(rows), len(data.classes)), p=1)
         self.register_buffer("targets", targets)

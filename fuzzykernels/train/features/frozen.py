@@ -1,12 +1,14 @@
 """A backbone with no heads, for the commands that only look at images through it."""
 
+from typing import Any
+
 import torch
 
 from fuzzykernels import machine
 from fuzzykernels.data.image_set import ImageSet, Source, Split
 from fuzzykernels.train.config import recipes
-from fuzzykernels.train.config.request import Request
-from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.config.request import Request, as_stored
+from fuzzykernels.train.config.settings import Recipe, Settings
 from fuzzykernels.train.features.cached import CachedFeatures
 from fuzzykernels.train.features.computed import Features, Images
 from fuzzykernels.train.features.descriptors import Descriptors
@@ -52,14 +54,22 @@ def bare_architecture(data: ImageSet, settings: Settings) -> Architecture:
     )
 
 
+def request_to_look(given: dict[str, Any], source: Source) -> Request:
+    """Checked settings for a command that trains nothing, and to which every vote counts."""
+    request = Request.of(Recipe, as_stored(given | {"soft_labels": True}))
+    machine.choose_device(request.device)
+    recipes.check_weights(request, source)
+    return recipes.with_image_size(request, source)
+
+
 def describer(
     data: ImageSet, request: Request, source: Source, progress: Progress, caches: bool = True
-) -> FeatureFn:
+) -> tuple[FeatureFn, Settings]:
     """The features that training would cache, or descriptors if it has no pretrained ones."""
     settings = recipes.complete(request, source, data)
     images = Images(data.images, machine.choose_device(settings.device))
     if not settings.pretrained or settings.backbone == CUSTOM:
-        return Descriptors(images)
+        return Descriptors(images), settings
     network = Network(bare_architecture(data, settings), download=True).to(images.device)
     if recipes.looks_for_an_up(request, source, settings) and has_an_up(
         Features(network, images), data, getattr(torch, settings.precision)
@@ -68,12 +78,14 @@ def describer(
     features = Features(network, images)
     if caches and is_timm(settings.backbone):
         features = CachedFeatures(features, settings, progress, keep=True)
-    return features.in_chunks
+    return features.in_chunks, settings
 
 
-def whole_graph(data: ImageSet, request: Request, source: Source, progress: Progress) -> Graph:
+def whole_graph(
+    data: ImageSet, request: Request, source: Source, progress: Progress
+) -> tuple[Graph, Settings]:
     """Of every image, as ``describer`` sees them."""
     device = machine.choose_device(request.device)
     with seeded(device, "graph"), ieee_float32(device):
-        describe = describer(data, request, source, progress)
-        return Graph.of(describe, torch.arange(len(data.names)), device)
+        describe, settings = describer(data, request, source, progress)
+        return Graph.of(describe, torch.arange(len(data.names)), device), settings

@@ -10,6 +10,9 @@ from torch.nn import functional
 from fuzzykernels.data.augment import AUGMENTATIONS
 from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.train.features.computed import Features
+from fuzzykernels.train.features.table import Table
+from fuzzykernels.train.models.backbones import is_timm
+from fuzzykernels.train.progress import Progress
 
 _SAMPLE = 128
 _MOSTLY = 0.82  # Plankton has 0.66, and photographs and digits over 0.9.
@@ -19,32 +22,36 @@ _STANDARD_ERRORS = 2
 @torch.no_grad()
 def has_an_up(features: Features, data: ImageSet, precision: torch.dtype) -> bool:
     """Whether a turned image can mostly be told from its original, or turns blur the classes."""
-    network = features.network.eval()
+    network, hashes = features.network.eval(), data.images.hashes
+    width = features.of_view(network.blank_view(1)).shape[1]
 
-    def views(rows: Tensor, augmentation: str, chosen: slice) -> Tensor:
-        fixed = AUGMENTATIONS[augmentation].fixed_views
-        chunks = (fixed(features.images[each]) for each in features.images.chunks(rows, network))
-        return torch.cat(
-            [torch.stack([features.of_view(v, precision) for v in c[chosen]], 1) for c in chunks]
-        )
+    def sample(rows: Tensor) -> Tensor:
+        """By their pixels, so that it hardly changes as images are added."""
+        return torch.tensor(sorted(rows.tolist(), key=hashes.__getitem__)[:_SAMPLE])
 
-    rows = _sample(data.rows(Split.TRAIN, Split.UNLABELED), _SAMPLE)
-    if len(rows) == _SAMPLE:
-        upright, turned = views(rows, "any-orientation", slice(2)).double().cpu().unbind(1)
+    def views(rows: Tensor, turns: int, mirrors: int) -> Tensor:
+        def compute(some: Tensor) -> Tensor:
+            images = features.images[some]
+            each = AUGMENTATIONS["any-orientation"].fixed_views(images)[:turns]
+            each += AUGMENTATIONS["mirror"].fixed_views(images)[1 : 1 + mirrors]
+            return torch.stack([features.of_view(view, precision) for view in each], 1)
+
+        how = [turns, mirrors, repr(precision)] if is_timm(network.architecture.backbone) else None
+        shape, quiet = (turns + mirrors, width), Progress(quiet=True)
+        table = Table("turned-features", how, rows, shape, compute, features, quiet)
+        return table.read(rows[:, None], torch.arange(shape[0], device=features.images.device))
+
+    if len(rows := sample(data.rows(Split.TRAIN, Split.UNLABELED))) == _SAMPLE:
+        upright, turned = views(rows, 2, 0).double().cpu().unbind(1)
         changes = (upright - turned) / (upright.std(0) + 1e-3)
         misses = _held_out_residuals(changes, torch.ones(len(rows), 1).double(), offset=0)
         if (misses < 1).float().mean() > _MOSTLY:
             return True
-    if len(rows := _sample(data.labelled_rows(), _SAMPLE)) < 2:
+    if len(rows := sample(data.labelled_rows())) < 2:
         return False
-    turns = views(rows, "any-orientation", slice(network.architecture.views))
-    mirrors = torch.cat([turns[:, :1], views(rows, "mirror", slice(1, 2))], 1)
-    gains = _errors(turns.mean(1), data.labels[rows]) - _errors(mirrors.mean(1), data.labels[rows])
+    each, labels = views(rows, network.architecture.views, 1), data.labels[rows]
+    gains = _errors(each[:, :-1].mean(1), labels) - _errors(each[:, [0, -1]].mean(1), labels)
     return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5)
-
-
-def _sample(rows: Tensor, count: int) -> Tensor:
-    return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:count]]
 
 
 def _errors(features: Tensor, labels: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ def macro_f1_interval(truth: Tensor, predicted: Tensor, score: float) -> list[fl
     leave some doubt.
     """
     pairs, counts = np.unique(np.stack([truth, predicted]), axis=1, return_counts=True)
-    classes = np.unique(pairs[pairs >= 0])
+    classes = np.unique(pairs[0])
     is_hit = pairs[0] == pairs[1]
     random, prior, scores = np.random.RandomState(0), 0.5 / len(classes), []
     for _ in range(_DRAWS):

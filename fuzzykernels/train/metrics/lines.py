@@ -35,6 +35,11 @@ class Score(NamedTuple):
         return ", ".join(parts + ([] if self.images is None else [f"{self.images:,} images"]))
 
 
+def what_is_scored(metrics: dict[str, Any]) -> str:
+    """To follow "The scores are of"."""
+    return str(metrics.get("describes", f"the {metrics['split']} split"))
+
+
 def score_lines(metrics: dict[str, Any]) -> list[Score]:
     """Every score of a run. There are none for a run with no labels."""
     if metrics["split"] is None:
@@ -51,10 +56,10 @@ def score_lines(metrics: dict[str, Any]) -> list[Score]:
         lines.append(
             score(f"macro-F1 of the baseline: {name.replace('_', ' ')}", simple, "macro_f1")
         )
+    if disputed := metrics.get("disputed"):
+        lines.append(score("accuracy on the disputed images", disputed, "accuracy"))
     clusters = metrics.get("overcluster", {})
-    for key, name in _OF_CLUSTERS.items() if clusters else ():
-        if key in clusters or key != "macro_f1_spectral":  # That needs a frozen backbone.
-            lines.append(score(name, clusters, key))
+    lines += [score(name, clusters, key) for key, name in _OF_CLUSTERS.items() if key in clusters]
     for key, where in (("votes", "the votes"), ("fuzzy", "the votes on fuzzy images")):
         if far := metrics.get(key):
             lines.append(score(f"total variation from {where}", far, "total_variation", True))

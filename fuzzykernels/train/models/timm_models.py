@@ -108,6 +108,12 @@ def build_timm(
     return parts[0] if len(parts) == 1 else SideBySide(parts, configs)
 
 
+def without_folders(backbone: str) -> str:
+    """Its name for a file that may be passed on."""
+    before, local, folder = backbone.partition(_LOCAL)
+    return before + local + Path(folder).name
+
+
 def _names(backbone: str) -> list[str]:
     """A folder's path may hold a plus, so it runs to the end."""
     before, local, folder = backbone.partition(_LOCAL)

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 import fuzzykernels as fk
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.errors import UserError
-from fuzzykernels.files import PARTIAL_SUFFIX, locked, remove_partial
+from fuzzykernels.files import PARTIAL, locked, remove_partial
 from fuzzykernels.tables import read_csv, write_csv
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.config.settings import Settings
@@ -20,8 +20,10 @@ from fuzzykernels.train.metrics.lines import score_lines
 from fuzzykernels.train.metrics.scores import ChosenHeads
 from fuzzykernels.train.models.network import Architecture, Network
 from fuzzykernels.train.models.prediction import Prediction
+from fuzzykernels.train.models.timm_models import without_folders
 from fuzzykernels.train.runs import formats
 from fuzzykernels.train.runs.migration import migrate
+from fuzzykernels.train.runs.record import write_record
 
 
 class StoredRun(NamedTuple):
@@ -30,15 +32,16 @@ class StoredRun(NamedTuple):
     request: Request
     data: str  # the folder or name
     fingerprint: str
-    selected: list[int] | None  # the positions of the images that ``--selection typical`` chose
+    selected: list[int] | None  # with no record, the rows that ``--selection typical`` chose
 
 
 class RunFolder:
-    """``settings.json`` is written first and ``metrics.json`` marks a finished run."""
+    """``settings.json`` marks a run that has started, and ``metrics.json`` a finished one."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings = path / "settings.json"
+        self.record = path / "record.json"
         self.history = path / "history.csv"
         self.checkpoint = path / "checkpoint.safetensors"
         self.weights = path / "weights.safetensors"
@@ -59,12 +62,10 @@ class RunFolder:
             raise UserError(
                 f"{self.path} holds an unfinished run; add --resume, or choose another --out"
             )
-        if self.path.exists() and (
-            not self.path.is_dir()
-            or any(
-                each.suffix != PARTIAL_SUFFIX and each != self._lock for each in self.path.iterdir()
-            )
-        ):
+        names = {each.name for each in self.path.iterdir()} if self.path.is_dir() else set()
+        if self._lock.name in names:  # A run was killed as it started.
+            names -= {self._lock.name, self.record.name}
+        if self.path.is_file() or not all(map(PARTIAL.fullmatch, names)):
             raise UserError(f"{self.path} exists and is not an empty folder; choose another --out")
 
     def require(self, file: Path) -> None:
@@ -74,16 +75,15 @@ class RunFolder:
             raise UserError(f"{self.path} has no {file.name}: it is {state}")
 
     def start(self, settings: Settings, data: str, images: ImageSet) -> None:
-        """Write ``settings.json``, in a folder that is claimed."""
+        """Write the record and ``settings.json``, in a folder that is claimed."""
         self.check_unused()
+        write_record(self.record, images)
         content: dict[str, Any] = {
             "version": fk.__version__,  # It fixes the parts of a recipe that are no setting.
             "data": data,
             "fingerprint": images.fingerprint(),
             "settings": settings.stored(),
         }
-        if settings.selection == "typical":  # On another machine, rounding could choose others.
-            content["selected"] = images.labelled_rows().tolist()
         formats.write_json(self.settings, content)
 
     @contextmanager
@@ -106,8 +106,8 @@ class RunFolder:
         """Free the folder for other settings, if it is claimed and nothing has been trained."""
         if self._is_claimed and not (self.checkpoint.exists() or self.metrics.exists()):
             shutil.rmtree(self.tensorboard, ignore_errors=True)
-            self.skipped.unlink(missing_ok=True)
-            self.settings.unlink(missing_ok=True)
+            for own in (self.skipped, self.settings, self.record):
+                own.unlink(missing_ok=True)
 
     def read_settings(self) -> StoredRun:
         """The settings that the run started with, and what identifies its data."""
@@ -146,7 +146,9 @@ class RunFolder:
 
     def write_weights(self, network: Network, heads: ChosenHeads) -> None:
         """All that predicting on new images needs, in one file."""
-        description = {"architecture": asdict(network.architecture), "heads": heads._asdict()}
+        described = network.architecture
+        described = replace(described, backbone=without_folders(described.backbone))
+        description = {"architecture": asdict(described), "heads": heads._asdict()}
         formats.write_tensors(self.weights, network.state_dict(), description)
 
     def read_weights(self) -> tuple[dict[str, Tensor], Architecture, ChosenHeads]:

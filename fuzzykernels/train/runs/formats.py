@@ -31,9 +31,9 @@ def parsing(path: Path) -> Iterator[None]:
         raise UserError(f"{path} is damaged, or is not a file of fuzzykernels ({error})") from error
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> None:
     """Write ``content``, after the format's version."""
-    write_bytes(path, (json.dumps({"format": FORMAT, **content}, indent=2) + "\n").encode())
+    write_bytes(path, (json.dumps({"format": FORMAT, **content}, indent=indent) + "\n").encode())
 
 
 def read_json(path: Path) -> dict[str, Any]:

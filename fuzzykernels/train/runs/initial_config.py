@@ -15,7 +15,6 @@ class InitialConfig(NamedTuple):
 
     settings: dict[str, Any]
     fingerprint: str | None = None
-    selected: list[int] | None = None
 
 
 def initial_config(
@@ -32,11 +31,11 @@ def initial_config(
                 f"{flag(name)} is {value}, but {folder.path} started with {started}; "
                 "resume with that, or choose another --out"
             )
-    return InitialConfig(stored.request.given, stored.fingerprint, stored.selected)
+    return InitialConfig(stored.request.given, stored.fingerprint)
 
 
 def with_inherited(given: dict[str, Any], data: str | Path) -> dict[str, Any]:
-    """``given``, and the settings that make a network fit the weights of its ``start_from``."""
+    """``given``, and what makes a network fit its ``start_from``, and keeps that run's groups."""
     if "start_from" not in given:
         return given
     folder = RunFolder(Path(given["start_from"]))
@@ -45,4 +44,5 @@ def with_inherited(given: dict[str, Any], data: str | Path) -> dict[str, Any]:
     names = ["backbone", "pretrained", "augmentation", "input_size", "views"]
     names += ["image_size", "intensity_range"] if identify(data) is Source.IMAGE_FOLDER else []
     stored = folder.read_settings().request.given
+    names += ["groups"] if given.get("labels") == stored.get("labels") else []
     return {name: stored[name] for name in names if name in stored} | given

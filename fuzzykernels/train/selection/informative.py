@@ -5,7 +5,7 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 from torch.nn import functional
 
-from fuzzykernels.data.labels.votes import Votes
+from fuzzykernels.data.record import Votes
 from fuzzykernels.train.crowd.consensus import consensus
 from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.graph.propagation import refined

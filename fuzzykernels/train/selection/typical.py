@@ -43,7 +43,7 @@ def typical_rows(
     with seeded(device, request.seed, "selection"), ieee_float32(device):
         pool = rows[torch.randperm(len(rows))[:_POOL]]
         progress.note(f"Selecting {count:,} of {len(pool):,} images")
-        describe = describer(unlabelled, request, source, progress, len(data.names) <= _POOL)
+        describe, _ = describer(unlabelled, request, source, progress, len(data.names) <= _POOL)
         points = whitened_points(
             lambda some: progress.track(describe(some), "Describing", len(some), len), pool
         )

@@ -67,7 +67,9 @@ def test_missing_half_of_a_pair_is_named(tmp_path, name):
 
 @pytest.mark.parametrize(("prefix", "other"), [("train", "t10k"), ("t10k", "train")])
 def test_a_lone_pair_trains_with_a_note_and_keeps_its_names(tmp_path, prefix, other):
-    (tmp_path / f"{prefix}-images-idx3-ubyte").write_bytes(idx(IMAGES.repeat(5, 0)))
+    (tmp_path / f"{prefix}-images-idx3-ubyte").write_bytes(
+        idx(np.arange(120, dtype=np.uint8).reshape(20, 2, 3))
+    )
     (tmp_path / f"{prefix}-labels-idx1-ubyte").write_bytes(idx(LABELS.repeat(5)))
     notes = []
     data = sources.read(tmp_path, DataOptions(), notes.append)
@@ -112,7 +114,8 @@ def test_a_table_labels_idx_images_by_their_names(tmp_path):
     write(tmp_path)
     (tmp_path / "votes.csv").write_text("image,label\ntrain/00001,x\ntest/00000,y\n")
     data = sources.read(tmp_path, DataOptions(labels=str(tmp_path / "votes.csv")), print)
-    assert data.classes == ("x", "y") and data.labels.tolist() == [-1, 0, -1, -1, 1, -1]
+    assert data.classes == ("x", "y") and data.labels.tolist() == [-1, 0, -1, -1, -1, -1]
+    assert data.truth[4:].tolist() == [1, -1]  # of the test split
 
 
 def test_folder_wins_over_a_name(tmp_path, monkeypatch):

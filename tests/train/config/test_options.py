@@ -32,7 +32,7 @@ def votes(squares, tmp_path):
 
 def test_fuzzy_images_are_scored_against_their_votes(quick, votes, tmp_path):
     metrics = quick("foc", tmp_path / "run", labels=votes, epochs=4)
-    assert (metrics["split"], metrics["fuzzy"]["images"]) == ("unlabeled", 24)
+    assert (metrics["split"], metrics["fuzzy"]["images"]) == ("cross-validation", 24)
     assert metrics["macro_f1"] > 90
     # A sure and right prediction is a third away from votes of two to one.
     assert metrics["fuzzy"]["total_variation"] == pytest.approx(1 / 3, abs=0.12)

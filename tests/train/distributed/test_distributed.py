@@ -17,7 +17,7 @@ from torch import nn
 
 from fuzzykernels import machine, tables
 from fuzzykernels.errors import UserError
-from fuzzykernels.train import assemble, loop, train
+from fuzzykernels.train import assemble, loop, run_data, train
 from fuzzykernels.train.config import recipes
 from fuzzykernels.train.distributed.shard import BatchShard
 from fuzzykernels.train.methods import METHODS, parse_request
@@ -301,7 +301,7 @@ def test_more_processes_than_rows_are_refused(squares):
     given = parse_request(
         SMALL | {"method": "foc", "alternate": True, "batch_size": 4, "device": "cpu"}
     )
-    data = assemble.load_data(squares, given, print)
+    data = run_data.load_data(squares, given, print)
     settings = recipes.complete(given, recipes.Source.IMAGE_FOLDER, data)
     with pytest.raises(UserError, match="3 processes cannot share a step of 2 images"):
         assemble.initial_state(

@@ -7,8 +7,8 @@ import timm
 import torch
 from PIL import Image
 
-from fuzzykernels.data.cache import cache_folder
 from fuzzykernels.errors import UserError
+from fuzzykernels.files import cache_folder
 from fuzzykernels.train.models.backbones import build_backbone
 from fuzzykernels.train.models.built_in import Sobel
 from fuzzykernels.train.runs.folder import RunFolder
@@ -115,7 +115,10 @@ def test_damaged_features_are_made_again_and_unfinished_ones_spared(
     (kept,) = (tmp_path / "features").iterdir()
     whole = kept.read_bytes()
     kept.write_bytes(whole[:100] + bytes(100) + whole[200:])
-    others = [kept.with_name(name) for name in ("a.partial", *(f"{n}.features" for n in range(4)))]
+    others = [
+        kept.with_name(name)
+        for name in (f"{kept.name}.0123abcd.partial", *(f"{n:032}.features" for n in range(4)))
+    ]
     for path in others:
         path.touch()
     quick("foc-light", tmp_path / "again", **settings)

@@ -93,7 +93,7 @@ def without_each(content):
     ("name", "needed"),
     [
         ("settings", {"format", "data", "fingerprint", "settings", "method", "epochs", "clusters"}),
-        ("metrics", {"method", "backend", "seconds", "split", "macro_f1", "macro_f1_kmeans"}),
+        ("metrics", {"method", "backend", "seconds", "split", "macro_f1"}),
     ],
 )
 def test_json_with_a_hole_is_read_or_called_damaged(finished, name, needed):
@@ -137,7 +137,7 @@ def test_resuming_writes_a_missing_report(finished, squares):
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
 def test_the_precision_may_change_on_resuming(stopped, squares, precision):
-    for name in ("checkpoint.safetensors.0.partial", "not ours.partial"):
+    for name in ("checkpoint.safetensors.0123abcd.partial", "not ours.partial"):
         (stopped.path / name).touch()
     metrics = train("foc-light", squares, stopped.path, resume=True, precision=precision)
     assert metrics["backend"] == "cpu"  # of the steps before the checkpoint

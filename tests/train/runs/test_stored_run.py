@@ -2,7 +2,8 @@
 
 ``run_format_1`` is finished, ``stopped_format_1`` has a checkpoint from its second phase, and
 ``stopped_ensemble_format_1`` one of temporal ensembling. ``decisions_format_1.json`` is a review of
-the finished one.
+the finished one. ``rounds_without_record`` has two runs of commit 06c612b on simulated votes, each
+with a review and the label file that it gave.
 """
 
 import json
@@ -12,9 +13,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from simulated_votes import simulate
 
 from fuzzykernels.report import report, review
-from fuzzykernels.train import predict, train
+from fuzzykernels.train import assemble, predict, train
 from fuzzykernels.train.models.network import Architecture, Network
 from fuzzykernels.train.runs.folder import RunFolder
 
@@ -82,3 +84,40 @@ def test_a_stored_run_keeps_its_way_of_reading_images(squares, tmp_path):
     Image.new("L", (8, 8), 30).save(new / "c.png")
     deep, _, plain = predict(STORED.path, new)["confidence"]
     assert deep == pytest.approx(plain, abs=1e-6)
+
+
+@pytest.fixture
+def rounds(tmp_path, monkeypatch):
+    simulate(tmp_path, 160)
+    shutil.copytree(Path(__file__).with_name("rounds_without_record"), tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("run", ["first", "second"])
+def test_rounds_with_no_record_open_whole_after_images_are_added(rounds, read_csv, run):
+    np.save("x.npy", np.concatenate([np.load("x.npy"), np.eye(12)]))
+    images = json.loads(Path(run, "metrics.json").read_text())["images"]
+    assert f"They rest on {images} images" in report(run).read_text("utf-8")
+    review(run, f"{run}/decisions.json", "now.csv")
+    for now, then in zip(
+        read_csv(Path("now.csv")), read_csv(Path(run, "reviewed.csv")), strict=True
+    ):
+        is_taken_off = now["struck"] and then["source"] == "cluster"
+        assert is_taken_off or (now["label"], now["source"]) == (then["label"], then["source"])
+        assert (
+            json.loads(now["people_voted"] or "{}").items()
+            >= json.loads(then["people_voted"] or "{}").items()
+        )
+
+
+def test_what_rounds_with_no_record_have_learnt_is_not_scored(rounds, read_csv, monkeypatch):
+    monkeypatch.setattr(assemble, "_HIDDEN", 16)
+    small = {"epochs": 1, "steps": 1, "scoring": "hold-out"}
+    train("supervised", "x.npy", "third", labels="votes.csv", start_from="second", **small)
+    splits = [read_csv(Path(run, "predictions.csv")) for run in ("first", "second", "third")]
+    held = [rows[:2] for rows in zip(*splits, strict=True) if rows[2]["split"] == "holdout"]
+    assert held and all(row["split"] != "train" for rows in held for row in rows)
+    assert (
+        train("supervised", "x.npy", "fourth", labels="second/reviewed.csv", **small)["split"]
+        is None
+    )

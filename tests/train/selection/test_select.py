@@ -106,7 +106,9 @@ def test_a_run_keeps_its_selection(quick, tmp_path, monkeypatch, capsys):
     settings = {"labeled": 9, "selection": "typical", "epochs": 1}
     metrics = quick("supervised", tmp_path, **settings)
     assert "9 labelled and 33 unlabelled" in capsys.readouterr().err
-    assert len(json.loads((tmp_path / "settings.json").read_text())["selected"]) == 9
+    assert (
+        sum(each >= 0 for each in json.loads((tmp_path / "record.json").read_text())["labels"]) == 9
+    )
     monkeypatch.delattr(typical, "_medoids")
     assert quick("supervised", tmp_path, resume=True, **settings) == metrics
 

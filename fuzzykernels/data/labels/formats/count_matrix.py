@@ -4,15 +4,18 @@ import re
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from fuzzykernels.data.image_set import ImageSet, Split
-from fuzzykernels.data.labels.ballots import Tally, empty_votes
+from fuzzykernels.data.labels.ballots import empty_votes
 from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat, class_names
+from fuzzykernels.data.own_features import open_matrix
 from fuzzykernels.data.problems import Problems
+from fuzzykernels.data.record import Record, Votes
 from fuzzykernels.errors import UserError
 
 
-def _read(file: LabelFile) -> tuple[str, Tally]:
+def _read(file: LabelFile) -> tuple[str, Record]:
     """The counts. Image files go by their paths; other data may have rows for one split alone."""
     path, data, problems = file.path, file.data, file.problems
     classes = None if file.flags.classes is None else class_names(file.flags.classes)
@@ -37,17 +40,11 @@ def _read(file: LabelFile) -> tuple[str, Tally]:
             f"row {row}: {data.names[rows[row]]}",
         )
     votes[rows[valid]] = counts[valid]
-    return "count-matrix", Tally(tuple(classes), votes)
+    return "count-matrix", Record(tuple(classes), Votes.anonymous(torch.from_numpy(votes)), {})
 
 
 def _load(path: Path) -> np.ndarray:
-    try:
-        counts = np.lib.format.open_memmap(path, "r")  # This cannot unpickle.
-    except (ValueError, EOFError, SyntaxError, OverflowError) as error:
-        raise UserError(
-            f"{path} is damaged, or is no .npy file of plain numbers ({error}); "
-            "write it with numpy.save from an array of integers"
-        ) from error
+    counts = open_matrix(path)
     if counts.ndim != 2 or counts.shape[1] < 2 or counts.dtype.kind not in "biuf":
         raise UserError(
             f"{path} holds {counts.dtype} of shape {counts.shape}, but a count matrix is numbers "

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
 from fuzzykernels.data.labels.match import MISSING, match
-from fuzzykernels.data.labels.provenance import NONE, PEOPLE, Provenance
 from fuzzykernels.data.labels.spreadsheets import read_delimited
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.labels.text import File, check_size
@@ -55,7 +54,7 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
         if row.table != table:
             table = row.table
             ballots.go_on_in(f"{tables[table][0]} {tables[table][1].unit}".strip())
-        if (number := ballots.image(row.image, row.line, row.group)) is None:
+        if (number := ballots.image(row.image, row.line, group=row.group)) is None:
             continue
         first, _ = objects.setdefault(identity := row.object_id or row.image, (row, number))
         if row.status and (row.status, row.category) != (first.status, first.category):
@@ -72,12 +71,13 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
         if votes:
             ballots.count_repeats(row.person)  # Several objects may share an image.
             ballots.vote(number, label, row.line, row.person)
-        if row.status == "dubious":
-            ballots.doubted.add(number)
-        if votes or number not in ballots.provenance:
-            source = PEOPLE if votes else NONE
-            ballots.provenance[number] = Provenance(source, "", row.object_id, row.status, label)
-    if further := [name for name, at in ballots.names.items() if at not in ballots.provenance]:
+        earlier = ballots.facts[number]
+        if not earlier.exported_status or (votes and not earlier.is_dubious):
+            ballots.tell(
+                number, object_id=row.object_id, exported_status=row.status, exported_label=label
+            )
+    voted = {number for _, number in objects.values()}
+    if further := [name for name, number in ballots.names.items() if number not in voted]:
         ballots.problems.note(
             "Images with no vote, as their object's goes to its lowest img_rank",
             *map(ballots.place, further),
@@ -120,8 +120,6 @@ def _rows(file: LabelFile, number: int, ballots: Ballots) -> Iterator[_Row]:
         image = table.require(needs, "img_file_name", "object_id")
     person = table.column("object_annotation_person_name")
     ballots.columns = {"image": table.titles([image]), "label": table.titles([category])}
-    if file.group_column is not None and ballots.groups is None:
-        ballots.groups = {}
     names = "object_id", "img_rank", "object_annotation_hierarchy"
     others = [table.column(name) for name in (*names, "object_annotation_parent_category")]
     taxon_id = table.column("object_annotation_category_id")

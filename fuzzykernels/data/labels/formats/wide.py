@@ -11,7 +11,11 @@ _MAX_COUNT = 2**24  # float32 counts exactly up to here
 
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:
-    table, ballots, kind = file.table, file.new_ballots(), file.flags.label_format
+    table, ballots, kind = (
+        file.table,
+        Ballots(file.problems, file.table.unit),
+        file.flags.label_format,
+    )
     if file.flags.label_column is not None and kind != "wide-counts":
         given = file.listed_label_columns() or [
             table.require("--label-column", file.flags.label_column)
@@ -38,7 +42,7 @@ def _read_counts(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
         raise UserError(f"{table.path} has two columns named {twice[0]!r}; rename one")
     for line, cells in table.rows(ballots.problems):
         seen = cells[image] in ballots.names
-        number = ballots.image(cells[image], line, file.group_of(cells))
+        number = file.image_of(ballots, cells, line)
         if number is None:
             continue
         if seen:
@@ -58,14 +62,14 @@ def _read_counts(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
 
 def _read_annotators(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
     """``columns`` are the annotators. An empty cell is no vote."""
-    table, image = file.table, file.image_column
+    table = file.table
     titles = Counter(table.header[column] for column in columns)
     annotators = {
         column: title if titles[title] == 1 and title else f"{title} (column {column + 1})".strip()
         for column, title in ((column, table.header[column]) for column in columns)
     }
     for line, cells in table.rows(ballots.problems):
-        number = ballots.image(cells[image], line, file.group_of(cells))
+        number = file.image_of(ballots, cells, line)
         if number is not None:
             for column, annotator in annotators.items():
                 ballots.vote(number, cells[column], line, annotator)

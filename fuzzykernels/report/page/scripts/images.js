@@ -2,7 +2,7 @@
 const tally = (pairs, shown = String) =>
   pairs.map(([number, value]) => `${content.classes[number]}: ${shown(value)}`).join(", ");
 const voters = (image) =>
-  image.voters.map(([name, number]) => `${content.classes[number]} (${name})`).join(", ");
+  image.voters?.map(([name, number]) => `${content.classes[number]} (${name})`).join(", ");
 
 function picture(row) {
   const { name, picture } = content.images[row];

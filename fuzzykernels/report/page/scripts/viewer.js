@@ -7,6 +7,7 @@ function factsOf(image) {
   const unsure = known === undefined ? "none" : `${known}, not a sure label`;
   return [
     ["Label", "label" in image && (sure === undefined ? unsure : `${sure}, a sure label`)],
+    [`From a ${image.guess?.[1]}`, image.guess?.[0]],
     ["Votes", tally(image.votes)],
     ["Who voted", voters(image)],
     ["doubt" in image ? "Consensus" : "Predicted", tally(image.probabilities, percent)],
