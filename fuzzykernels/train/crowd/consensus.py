@@ -29,7 +29,7 @@ _VOTE_WEIGHT = 0.75  # People and predictions err on the same images, which the 
 _BENEFIT = 0.5
 _AMBIGUOUS, _MIXTURES = 0.1, 20  # the share of images between two classes, and the steps between
 _MOST_CELLS = 100_000_000  # votes times classes
-_BYTES_A_CELL = 48  # at the peak, for each class of an image and of a vote
+_BYTES_A_CELL = 64  # at the peak, for each class of an image and of a vote
 
 
 class Consensus(NamedTuple):
