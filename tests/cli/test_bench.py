@@ -19,7 +19,7 @@ def test_the_table_and_the_json_hold_every_loss(tmp_path, capsys):
     assert "Memory roofline" in (tmp_path / "rooflines.svg").read_text()
     report, printed = json.loads(path.read_text()), capsys.readouterr().out
     assert report["format"] == 1
-    assert [row["loss"] for row in report["results"]] == list(cases.LOSSES)
+    assert sorted(row["loss"] for row in report["results"]) == sorted(cases.LOSSES)
     for row in report["results"]:
         assert f"| {row['loss']} " in printed
         assert list(row["contenders"])[:2] == ["cpu", "eager"]

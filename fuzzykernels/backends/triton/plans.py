@@ -134,7 +134,8 @@ def upsampled_plan(
     run = max(divide_up(lines * warps * (width + 1), _UPSAMPLED_WARPS), 2)
     tiles = lines * divide_up(width + (not is_backward), run)
     parts = divide_up(tiles, max(divide_up(tiles, _MOST_TALLIES // 2), 1))
-    return Plan(tiling, tiles, parts, {"num_warps": warps}), run
+    registers = {"maxnreg": 255} if is_backward and classes > 128 else {}  # or sm_80 spills
+    return Plan(tiling, tiles, parts, {"num_warps": warps, **registers}), run
 
 
 @functools.lru_cache(maxsize=256)

@@ -173,10 +173,13 @@ class RunFolder:
         """One row an image."""
         names = {UNKNOWN: "", **dict(enumerate(data.classes))}
         splits = {split.value: str(split) for split in Split}
+        known = data.labels.where(
+            data.where("is_by_machine") & data.within(Split.TRAIN), data.truth
+        )
         columns = {
             "image": data.names,
             "split": [splits[split] for split in data.splits.tolist()],
-            "label": [names[number] for number in data.truth.tolist()],
+            "label": [names[number] for number in known.tolist()],
             **prediction_columns(prediction, heads, data.classes),
         }
         write_csv(self.predictions, list(columns), zip(*columns.values(), strict=True))

@@ -75,7 +75,7 @@ def without_chance(patch, rank):
         "fuzzykernels.train.features.computed.strong_views", lambda _, images: images / 300
     )
     patch.setattr(
-        "fuzzykernels.train.features.cached._Table.draw",
+        "fuzzykernels.train.features.table.Table.draw",
         lambda table, rows: table.read(rows, torch.zeros_like(rows)),
     )
     patch.setattr(Dropout, "forward", lambda self, values: values)

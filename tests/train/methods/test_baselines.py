@@ -17,7 +17,6 @@ from fuzzykernels.data.strong_views import strong_views
 from fuzzykernels.train import loop, predict
 from fuzzykernels.train.config import recipes
 from fuzzykernels.train.distributed.shard import WHOLE_BATCH
-from fuzzykernels.train.features import cached
 from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.methods import METHODS, parse_request
 from fuzzykernels.train.methods.base import TrainingData
@@ -314,7 +313,7 @@ def test_the_teacher_is_what_a_run_keeps(quick, tmp_path, monkeypatch, frozen):
 @pytest.mark.usefixtures("answering_hub")
 def test_strong_features_are_kept_apart_from_the_others(quick, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("FUZZYKERNELS_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cached, "_KEPT_FILES", 1)
+    monkeypatch.setattr("fuzzykernels.train.features.table._KEPT_FILES", 1)
     monkeypatch.setattr(
         "fuzzykernels.train.models.network.build_backbone", lambda *arguments: nn.Conv2d(3, 4, 3)
     )

@@ -6,7 +6,7 @@ import torch
 
 from fuzzykernels.report import page
 from fuzzykernels.train import assemble, run, train
-from fuzzykernels.train.features import cached
+from fuzzykernels.train.features.table import Table
 from fuzzykernels.train.methods import iic, label_propagation
 from fuzzykernels.train.methods.parts import scan_losses
 
@@ -37,9 +37,9 @@ def accuracy(tmp_path, monkeypatch, read_csv, method):
     monkeypatch.setattr(run, "cross_validate", lambda *arguments: None)
     monkeypatch.setattr(page, "write_report", lambda *arguments: None)
     monkeypatch.setattr(assemble, "_HIDDEN", 128)
-    draw = cached._Table.draw
+    draw = Table.draw
     if method != "label-propagation":  # Noise stands in for augmentation, which that does not use.
-        monkeypatch.setattr(cached._Table, "draw", lambda *a: (x := draw(*a)) + torch.randn_like(x))
+        monkeypatch.setattr(Table, "draw", lambda *a: (x := draw(*a)) + torch.randn_like(x))
 
     def measure(method, name, **settings):
         settings |= {"labels": tmp_path / "y.csv", "epochs": 12, "steps": 12, "device": "cpu"}
