@@ -161,7 +161,7 @@ def main(data, folder):
     run("chance", method="foc", chance=True, precision="float16")
     run("resumed", method="temporal-ensembling", resume=True, epochs=4)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(assemble, "typical_rows", lambda data, rows, *more: rows[rank::3])
+        patch.setattr(run_data, "typical_rows", lambda data, rows, *more: rows[rank::3])
         run("typical", method="supervised", labeled=6, selection="typical")
         healthy = loop.Loop._check_finite
 

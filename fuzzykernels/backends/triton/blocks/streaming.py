@@ -1,6 +1,6 @@
 """Rows that are too long for registers, which pass through a tile once for each dependent sum.
 
-A `row` is `(views, strides, tile, is_counted)`, and perhaps the second view's center. A loss is a
+A `row` is `(views, strides, tile, is_counted, the second view's center or None)`. A loss is a
 function of ln p and ln t, the two views' log-softmax. Its `TERMS` gives, for a block of classes:
 the losses, p, their derivatives by ln p, t, their derivatives by ln t, and one more value to sum.
 """
@@ -30,7 +30,7 @@ def read(
     row: tl.tuple, VIEW: tl.constexpr, block: tl.tuple, LOGITS: tl.constexpr, T: tl.constexpr
 ) -> tl.tensor:
     scores = load_scores(row[0][VIEW], row[1][VIEW], block, row[3], LOGITS, T)
-    if VIEW == 1 and len(row) > 4:
+    if VIEW == 1:
         scores = centred(scores, row[4], block[2], T)
     return scores
 

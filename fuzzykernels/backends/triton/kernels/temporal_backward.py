@@ -120,7 +120,7 @@ def temporal_backward(
         is_counted = in_mask(mask, entry, is_present)
         label = load_labels(labels, entry, is_counted, T)
         if T.classes > WIDEST:
-            row = (logits, compared), strides, tile, is_counted
+            row = (logits, compared), strides, tile, is_counted, None
             streamed_temporal(row, ((gradient, None), is_present), label, of_label, of_square, T)
         else:
             scores = load_scores(logits, strides[0], tile, is_counted, True, T)

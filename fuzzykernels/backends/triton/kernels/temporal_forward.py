@@ -83,7 +83,7 @@ def temporal_forward(
         own_rows += is_counted.to(tl.int32)
         if T.classes > WIDEST:
             row, out = (
-                ((logits, targets), strides, tile, is_counted),
+                ((logits, targets), strides, tile, is_counted, None),
                 ((gradient, None), is_present),
             )
             surprise, square = streamed_temporal(row, out, label, of_label, of_square, T)
