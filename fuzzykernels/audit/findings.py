@@ -15,6 +15,7 @@ from fuzzykernels.train.graph.neighbours import Graph
 from fuzzykernels.train.graph.propagation import one_hot
 from fuzzykernels.train.metrics.intervals import share_interval
 
+_MACHINE = "\0"  # an annotator that no label file can name
 _HABITS, _PAIRS = 3, 20
 _LEAST_MISTAKES = 1.5  # expected, for a confusion to be named
 
@@ -41,12 +42,10 @@ class Findings:
             stated[row] = numbers.get(facts.label, UNKNOWN)
             allowed[row, [numbers[each] for each in facts.strikes if each in numbers]] = 0
         # A machine is one more annotator, but an audit's own label would count the votes twice.
-        is_new = [row for row, each in data.facts.items() if each.source == CLUSTER]
-        is_machine = (data.where("is_by_machine") & ~counts.any(1)).index_fill(
-            0, torch.tensor(is_new).long(), True
-        )
+        is_machine = data.where("is_by_machine") & ~counts.any(1)
+        is_machine[[row for row, each in data.facts.items() if each.source == CLUSTER]] = True
         rows = is_machine.nonzero().flatten()
-        everybody = people.joined(rows, stated[rows], "\0machine")
+        everybody = people.joined(rows, stated[rows], _MACHINE)
         found = consensus(graph, everybody, classes, data.groups, has_learnt(data))
         posterior = functional.normalize(found.posterior.clamp(min=1e-12) * allowed, p=1, eps=1e-30)
         is_ruled = data.where("edited", "shown") & (stated != UNKNOWN)

@@ -53,8 +53,8 @@ def after(data: ImageSet, learnt: Identities, held: dict[Split, Identities]) -> 
     is_open = data.within(Split.TRAIN) | (data.within(Split.UNLABELED) & ~_answers(data))
     data = replace(data, learnt=data.learnt | found(learnt), inherited=learnt)
     for split, images in held.items():
-        is_missing = scored_split(data) is None
-        if not len(data.scorable_rows(split)) if split == Split.VAL else is_missing:
+        has_val, is_scored = len(data.scorable_rows(Split.VAL)), scored_split(data) is not None
+        if not (has_val if split == Split.VAL else is_scored):
             is_held = found(images) & is_open
             data = data.moved(is_held if split == Split.VAL else is_held & ~data.learnt, split)
     return data

@@ -36,12 +36,10 @@ def pictures_of(run: FinishedRun) -> Originals | None:
         return None  # a user's own features
     options, note = replace(run.settings, skip_unreadable=True), Progress().note
     try:
-        found = Originals(
-            run.source, read_new_images(run.source, shape, note, options), options.scaling()
-        )
-        if (gone := sum(each not in found.rows for each in run.data.images.hashes)) == len(
-            run.data.names
-        ):
+        present = read_new_images(run.source, shape, note, options)
+        found = Originals(run.source, present, options.scaling())
+        gone = sum(each not in found.rows for each in run.data.images.hashes)
+        if gone == len(run.data.names):
             raise UserError(f"{run.source} is not the data that {run.folder.path} trained on")
     except UserError as error:
         error.add_note("If the run's images have moved, give --data")
@@ -77,10 +75,8 @@ def write_page(run: FinishedRun, originals: Originals | None) -> Path:
 
 
 def _images(run: FinishedRun, originals: Originals | None, rows: list[int]) -> dict[int, Any]:
-    facts, sure = (
-        describe_images(run.data, originals, rows, run.probabilities(rows)),
-        run.sure_labels(),
-    )
+    facts = describe_images(run.data, originals, rows, run.probabilities(rows))
+    sure = run.sure_labels()
     for row, each in facts.items():
         each |= {"label": int(sure[row]), "known": int(run.data.truth[row])}
         if run.cluster is not None:

@@ -51,23 +51,19 @@ class CachedFeatures(Features):
             each = [source.random(rows[:0], rough, rows) for _ in range(_STRONG_VIEWS)]
             return torch.stack(each, dim=1)
 
-        self._table = Table(
-            "features", how if keep else None, rows, (views, width), ordinary, source, progress
+        kept, shape = how if keep else None, (views, width)
+        self._table = self._strong = Table(
+            "features", kept, rows, shape, ordinary, source, progress
         )
-        self._strong = self._table
         self.identity = object()  # which copies for other networks share
         if strong:
             # In a folder of their own, they push out no file that every method reads.
-            how, shape = [*how, _STRONG_FORMAT, settings.precision], (_STRONG_VIEWS, width)
-            self._strong = Table(
-                "strong-features",
-                how if keep else None,
-                rows,
-                shape,
-                strongly_changed,
-                source,
-                progress,
+            kept, shape = (
+                kept and [*kept, _STRONG_FORMAT, settings.precision],
+                (_STRONG_VIEWS, width),
             )
+            kind = "strong-features"
+            self._strong = Table(kind, kept, rows, shape, strongly_changed, source, progress)
 
     @property
     def is_resident(self) -> bool:

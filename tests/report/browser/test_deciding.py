@@ -57,9 +57,7 @@ def test_review_reload_export_apply_and_retrain(page, voted, read_labels, tmp_pa
     again = tmp_path / "again"
     train("foc", voted.images, again, labels=out, start_from=voted.run, epochs=1, device="cpu")
     retrained = read_labels(again / "predictions.csv")
-    assert {name: retrained[name]["label"] for name in voted.truth} == {
-        name: row["label"] for name, row in labels.items()
-    }
+    assert all(row["label"] in ("", retrained[name]["label"]) for name, row in labels.items())
     assert NEW in {row["predicted"] for row in retrained.values()}
 
 

@@ -33,7 +33,7 @@ _ROWS = {
 }
 _OVER_PIXELS = (losses.INVERSE, losses.OVERCLUSTERING, losses.TEMPORAL, losses.KL)
 _IMAGES, _CLASSES, _SIDES = 2, 15, (19, 23)
-_INTERPRETED_SHARES = 18  # of which a rehearsal runs one
+_INTERPRETED_SHARES = 17  # of which a rehearsal runs the first, which has no wide joint
 
 
 def target_of(backend: str) -> Any:
