@@ -50,5 +50,5 @@ PYTHONPATH="$sets/train" "$python" "${pytest[@]}" tests/train/test_first_contact
 # That torch itself gives a float32 scalar's forward-mode derivative in float64. Lightning would
 # import .venv's torchvision, which needs its own torch.
 PYTHONPATH="$sets/losses" .venv/bin/python "${pytest[@]}" tests/losses tests/test_nn.py \
-  tests/test_compat.py --targets cpu/6,cuda-ascending/6 -m "not spawns" -k "not forward_mode" \
+  tests/test_compat.py --targets cpu/12,cuda-ascending/12 -m "not spawns" -k "not forward_mode" \
   --ignore tests/losses/test_frameworks.py
