@@ -76,7 +76,7 @@ def _losses(report: Report) -> list[str]:
     for row in rows:
         tables.setdefault((row.get("stores_no_logits"), _ours(row)), []).append(row)
     unstored = [row for row in rows if row.get("stores_no_logits")]
-    rows = [row for row in rows if row not in unstored]
+    rows = [row for row in rows if not row.get("stores_no_logits")]
     lines = [
         *(_table(each) + "\n" for each in tables.values()),
         f"Forward + backward in µs, in {dtype}: median ± half the interquartile range. In",

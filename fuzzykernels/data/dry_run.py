@@ -31,8 +31,8 @@ def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     images = sources.with_pixels(data, described, options, problems, note=lambda text: None)
     images = with_groups(images, problems)
     voted = images.splits != Split.UNLABELED if images.votes is None else images.votes.sum(1) > 0
-    fuzzy = images.fuzzy & ~images.where("is_by_machine")
-    voted |= images.where("is_by_machine")
+    by_machine = images.where("is_by_machine")
+    voted, fuzzy = voted | by_machine, images.fuzzy & ~by_machine
     kinds = {"certain": voted & ~fuzzy, "fuzzy": fuzzy, "unlabeled": ~voted}
     split, obstacle = _with_splits(images, options.scoring)
     scored = scored_split(split)

@@ -12,10 +12,8 @@ from torch import Tensor
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.problems import Problems
-from fuzzykernels.data.record import Facts
+from fuzzykernels.data.record import NO_FACTS
 from fuzzykernels.errors import UserError
-
-_NO_FACTS = Facts()
 
 
 def groups_in_paths(pattern: str, names: Sequence[str]) -> list[str]:
@@ -38,7 +36,7 @@ def groups_in_paths(pattern: str, names: Sequence[str]) -> list[str]:
 def with_groups(data: ImageSet, problems: Problems) -> ImageSet:
     """Number the images so that copies and groups share a number, unless each stands alone."""
     count = len(data.names)
-    named = [data.facts.get(row, _NO_FACTS).group for row in range(count)]
+    named = [data.facts.get(row, NO_FACTS).group for row in range(count)]
     alone = [name for name, group in zip(data.names, named, strict=True) if not group]
     if 0 < len(alone) < count:
         problems.note("Images in no group, each of which may fall in any split", *alone)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from enum import Enum, IntEnum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -59,6 +59,7 @@ _SPLIT = re.compile(
 )
 
 
+@lru_cache(maxsize=256)  # A table asks for each of its rows.
 def split_named(text: str) -> Split | None:
     """The split that a cell or a folder's name stands for."""
     found = _SPLIT.fullmatch(re.sub(r"[\W_]", "", text).lower())
@@ -87,7 +88,7 @@ class ImageSet:
     scores_unlabelled: bool = True  # whether the classes of that split are there to be scored
     scoring: str | None = None  # the setting of that name, once the splits are complete
     as_read: str = ""  # the fingerprint before a run drew its splits
-    inherited: list[list[str]] = field(default_factory=list)  # see ``rounds.learnt_images``
+    inherited: list[list[str]] = field(default_factory=list)  # what earlier runs have learnt
     before_records: bool = False  # as in ``DataOptions``
 
     def __post_init__(self) -> None:

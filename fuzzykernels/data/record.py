@@ -45,6 +45,9 @@ class Facts(NamedTuple):
         return self._replace(struck=json.dumps(kept, ensure_ascii=False) if kept else "")
 
 
+NO_FACTS = Facts()
+
+
 @dataclass(frozen=True)
 class Votes:
     """Each tensor has an entry a vote. Anonymous votes for one class are one entry."""

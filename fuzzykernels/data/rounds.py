@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
-from fuzzykernels.data.record import PEOPLE, YES, Facts
+from fuzzykernels.data.record import NO_FACTS, PEOPLE, YES, Facts
 from fuzzykernels.data.splits import scored_split
 
 # For each image: the hash of its pixels, its name and its group.
@@ -29,7 +29,7 @@ def _answers(data: ImageSet) -> Tensor:
 def identities(data: ImageSet, images: Tensor) -> Identities:
     """Of the images of a mask."""
     return [
-        [data.images.hashes[row].hex(), data.names[row], data.facts.get(row, Facts()).group]
+        [data.images.hashes[row].hex(), data.names[row], data.facts.get(row, NO_FACTS).group]
         for row in images.nonzero().flatten().tolist()
     ]
 
@@ -69,7 +69,7 @@ def handed_on(data: ImageSet) -> list[Facts]:
     found = []
     for row, cells in enumerate(zip(*(each.tolist() for each in columns), strict=True)):
         number, truth, is_fuzzy, is_learnt, is_answer = cells
-        split, facts = Split(number), data.facts.get(row, Facts())
+        split, facts = Split(number), data.facts.get(row, NO_FACTS)
         if is_answer or split in (Split.VAL, Split.TEST, Split.HOLDOUT):
             facts = facts._replace(split=str(split))
         is_said = truth != UNKNOWN and (facts.is_dubious or not is_fuzzy)

@@ -20,7 +20,7 @@ from fuzzykernels.data.own_features import read_features
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.published import binaries, idx, named
 from fuzzykernels.data.published.packed import Packed
-from fuzzykernels.data.record import Facts, Record
+from fuzzykernels.data.record import NO_FACTS, Record
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
@@ -101,7 +101,7 @@ def describe(
     facts = dict(images.facts)
     if options.groups is not None and not images.where("group").any():
         for row, group in enumerate(groups_in_paths(options.groups, images.names)):
-            facts[row] = facts.get(row, Facts())._replace(group=group)
+            facts[row] = facts.get(row, NO_FACTS)._replace(group=group)
     return replace(images, facts=facts, is_soft=options.soft_labels and bool(images.classes))
 
 
@@ -112,7 +112,7 @@ def _add_splits_in_paths(
     if is_published and len(voted := set(record.votes.rows.tolist())) and voted <= held.keys():
         return  # Votes on a test split alone, as CIFAR-10H has, make a data set of their own.
     for row, split in held.items():
-        if (facts := record.facts.get(row, Facts())).split == "train":
+        if (facts := record.facts.get(row, NO_FACTS)).split == "train":
             problems.error(f"Images under {split}/ whose split is train; mend either", names[row])
         record.facts[row] = facts._replace(split=facts.split or str(split))
 

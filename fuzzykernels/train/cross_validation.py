@@ -21,6 +21,7 @@ def cross_validate(final: Trained, backbone: nn.Module | None) -> HeldOut | None
     settings, data, images = final.state.method.settings, final.data, final.features.images
     dealt = folds(data, _FOLDS, derive(settings.seed, "folds"))[: _FOLDS if final.is_cheap else 1]
     frozen = final.state.network.backbone if final.is_cheap else None
+    is_scorable = data.within(Split.TRAIN, Split.UNLABELED) & (data.truth != UNKNOWN)
     parts = []
     for number, held in enumerate(dealt, 1):
         final.progress.note(f"Cross-validation: training without fold {number} of {len(dealt)}")
@@ -32,6 +33,5 @@ def cross_validate(final: Trained, backbone: nn.Module | None) -> HeldOut | None
         with torch.enable_grad():
             loop.run(final.progress.track)
         trained = Trained(state, loop.features, loop.graphs, rest, Progress(quiet=True))
-        rows = data.rows(Split.TRAIN, Split.UNLABELED)
-        parts.append(trained.held_out(rows[held[rows] & (data.truth[rows] != UNKNOWN)]))
+        parts.append(trained.held_out((held & is_scorable).nonzero().flatten()))
     return HeldOut.joined(parts) if parts else None

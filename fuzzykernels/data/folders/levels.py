@@ -11,8 +11,8 @@ _DATE = r"d?(19|20)\d\d([\W_]?\d\d){0,2}(t\d+)?"
 _PLACE = (
     r"(site|station|cruise|batch|day|plate|sample|patient|camera|run|year|part)[\W_]*(\d+|[a-z])"
 )
-_SPLITS = re.compile(rf"({_SPLIT})([\W_]?(set|data|images))?", re.IGNORECASE)
-_NO_CLASS = re.compile(f"{_SPLITS.pattern}|{_DATE}|{_PLACE}", re.IGNORECASE)
+_SPLITS = rf"({_SPLIT})([\W_]?(set|data|images))?"
+_NO_CLASS = re.compile(f"{_SPLITS}|{_DATE}|{_PLACE}", re.IGNORECASE)
 
 
 def note_doubtful_classes(below: Iterable[Sequence[str]], level: int, problems: Problems) -> None:

@@ -10,7 +10,7 @@ import torch
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.label_file import LabelFile
-from fuzzykernels.data.record import ANONYMOUS, NONE, PEOPLE, SOURCES, YES, Facts
+from fuzzykernels.data.record import ANONYMOUS, NO_FACTS, NONE, PEOPLE, SOURCES, YES, Facts
 from fuzzykernels.tables import write_csv
 
 # Who voted for what, and a copy of the label, against which an edit shows.
@@ -32,7 +32,9 @@ def write_label_file(
         own, named, counts = facts[row], "", dict[str, float]()
         for _, label, count in cast[row]:
             counts[label] = counts.get(label, 0) + count
-        if data.before_records and (own.people_voted or data.facts.get(row, Facts()).is_by_machine):
+        if data.before_records and (
+            own.people_voted or data.facts.get(row, NO_FACTS).is_by_machine
+        ):
             counts = {}  # What such a run read as a vote was the file's label.
         if counts:
             own = own._replace(people_voted=json.dumps(counts, ensure_ascii=False))
