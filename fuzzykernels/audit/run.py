@@ -36,7 +36,7 @@ _CONFUSIONS = ("class", "other_class", "share", "swapped", "votes")
 
 def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, Any]:
     """The work of ``fuzzykernels.audit.audit``."""
-    leftovers = _leftovers(out)
+    _check_folder(out)
     source, progress = sources.identify(data), Progress()
     request = request_to_look(given, source)
     images = sources.read(data, request, progress.note)
@@ -74,7 +74,7 @@ def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, A
     used = {name: getattr(settings, name) for name in (*SETTINGS, "input_size", "views")}
     summary = {"version": fk.__version__, "settings": used, **result}
     result |= {"annotators": found.annotators(), "confusions": found.confusions()}
-    for path in leftovers:
+    for path in filter(_is_leftover, list(out.glob("*"))):
         path.unlink(missing_ok=True)
     with outputs_of("audit"):
         write_labels(out / "labels.csv", found)
@@ -89,13 +89,15 @@ def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, A
     return result
 
 
-def _leftovers(out: Path) -> list[Path]:
-    """What an audit that was stopped has left in the folder, which may hold nothing else."""
-    paths = list(out.iterdir()) if out.is_dir() else []
-    is_left = (PARTIAL.fullmatch(each.name) or is_output_of("audit", each) for each in paths)
-    if out.is_file() or (out / _PAGE).exists() or not all(is_left):
+def _is_leftover(path: Path) -> bool:
+    """Whether an audit that was stopped has left it, and nobody has changed it since."""
+    return bool(PARTIAL.fullmatch(path.name)) or is_output_of("audit", path)
+
+
+def _check_folder(out: Path) -> None:
+    paths = out.iterdir() if out.is_dir() else ()
+    if out.is_file() or (out / _PAGE).exists() or not all(map(_is_leftover, paths)):
         raise UserError(f"{out} exists and is not an empty folder; choose another --out")
-    return paths
 
 
 def _doubtful(found: Findings, originals: Originals) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.record import ANONYMOUS, Votes
-from fuzzykernels.train.crowd.consensus import consensus
+from fuzzykernels.train.crowd.consensus import check_size, consensus
 from fuzzykernels.train.crowd.distributions import carelessness, vote_distributions
 from fuzzykernels.train.graph.neighbours import Graph
 
@@ -31,6 +31,7 @@ class SoftLabels(nn.Module):
         super().__init__()
         rows = data.labelled_rows()
         self._rows, self._votes, self._groups = rows, _stated(data, rows), data.groups
+        check_size(len(data.names), self._votes, len(data.classes))
         targets = torch.zeros(len(data.names), len(data.classes))
         targets[rows] = functional.normalize(self._votes.counts(len(rows), len(data.classes)), p=1)
         self.register_buffer("targets", targets)

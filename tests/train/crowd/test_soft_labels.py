@@ -46,6 +46,12 @@ def test_a_careless_annotator_s_noise_is_not_copied(crowd, tmp_path):
     assert ant[truth == "bee"].mean() > 2 * ant[truth == "dace"].mean()
 
 
+def test_votes_past_the_limit_are_refused(crowd, tmp_path, monkeypatch):
+    monkeypatch.setattr("fuzzykernels.train.crowd.consensus._MOST_CELLS", 100)
+    with pytest.raises(ValueError, match="merge classes"):
+        train("supervised", crowd.data, tmp_path / "run", labels=crowd.file, soft_labels=True)
+
+
 def test_the_hold_out_s_votes_steer_nothing(crowd, tmp_path):
     def run(name):
         settings = {"labels": crowd.file, "soft_labels": True}
