@@ -94,7 +94,7 @@ def test_a_refused_launch_raises(controls, loss):
 def test_every_number_of_classes_has_a_launch_that_fits_any_gpu(controls, loss, rows):
     controls.runs, most_shared = False, 0
     for classes in [*range(2, 129), *([] if rows > 3 else [*range(129, 1100, 23), 2433])]:
-        views = [torch.empty(1, classes).expand(rows, -1) for _ in loss.views]
+        views = [torch.zeros(1, classes).expand(rows, -1) for _ in loss.views]
         if loss is losses.ENSEMBLE:
             views.append(index := torch.zeros(rows, dtype=torch.int64))
             call = functools.partial(fk.TemporalEnsemble(1, classes, backend="cuda"), labels=index)
