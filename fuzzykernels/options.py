@@ -11,13 +11,19 @@ from fuzzykernels.errors import UserError
 
 
 def option(kind: type, help: str, default: Any = MISSING, **rules: Any) -> Any:
-    """A field with a flag. ``rules`` are its allowed ``choices`` or ``limits``, and ``metavar``."""
+    """A setting. ``rules`` are its ``choices`` or ``limits``, ``metavar`` and ``has_flag``."""
     return field(default=default, metadata={"kind": kind, "help": help, **rules})
 
 
 def options_of(dataclass: Any) -> dict[str, Field[Any]]:
     """The fields of a dataclass that ``option`` made, by name."""
     return {each.name: each for each in fields(dataclass) if each.metadata}
+
+
+def flags_of(dataclass: Any) -> list[str]:
+    """The names of those that a user may give. A run also stores the others."""
+    found = options_of(dataclass)
+    return [name for name, each in found.items() if each.metadata.get("has_flag", True)]
 
 
 def flag(name: str) -> str:

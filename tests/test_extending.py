@@ -37,7 +37,7 @@ def _read(file):
         ballots.vote(ballots.image(image, line), label, line)
     return "sentences", ballots
 
-FORMAT = LabelFormat(("sentences",), _read, suffix=".said")
+FORMAT = LabelFormat(("sentences",), _read, suffixes=(".said",))
 """
 PROGRAM = """
 import os, sys, fuzzykernels

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.data.options import OF_READING
 from fuzzykernels.files import expand_data
 from fuzzykernels.train.extra import require_extra
 
 __all__ = ["audit"]
 
 SETTINGS = (
-    *("labels", "label_format", "image_column", "label_column", "annotator_column", "encoding"),
-    *("classes", "groups", "class_level", "skip_unreadable", "intensity_range", "image_size"),
+    *(*OF_READING, "groups", "class_level", "image_size"),
     *("backbone", "augmentation", "feature_precision", "device"),
 )
 

@@ -82,7 +82,7 @@ def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, A
             write_csv(out / f"{name}.csv", header, (each.values() for each in result[name]))
         write_skipped(out / "skipped.csv", images, progress.note)
         write_json(out / "audit.json", summary)
-        content = _doubtful(found, Originals(data, images, request.scaling()))
+        content = _doubtful(found, Originals(data, images, request.reader()))
         names = [Path(each).resolve().name for each in (data, request.labels) if each]
         heading = {"title": f"Audit of {names[-1]}", "data": names[0]}
         render("audit.html", out / _PAGE, content=content, **heading, **result)

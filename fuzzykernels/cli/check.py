@@ -9,7 +9,7 @@ from fuzzykernels.data import check
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problem
 from fuzzykernels.errors import UserError
-from fuzzykernels.options import options_of
+from fuzzykernels.options import flags_of
 from fuzzykernels.tables import text_table
 
 _PLACES_IN_ERROR, _PLACES_IN_NOTE = 30, 5
@@ -22,13 +22,13 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
     )
-    add_flags(parser, options_of(DataOptions), "store_true")
+    add_flags(parser, flags_of(DataOptions), "store_true")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    report = check(arguments.data, **given_flags(arguments, options_of(DataOptions)))
+    report = check(arguments.data, **given_flags(arguments, flags_of(DataOptions)))
     print(json.dumps(report, indent=1) if arguments.json else "\n".join(_lines(report)), flush=True)
     if errors := [Problem(**problem) for problem in report["problems"] if problem["stops"]]:
         raise UserError("\n".join(error.text(3) for error in errors))

@@ -3,8 +3,11 @@
 import argparse
 from typing import Any
 
-from fuzzykernels.cli.flags import add_flags
+from fuzzykernels.cli.flags import add_flags, given_flags
+from fuzzykernels.data.options import OF_PIXELS
 from fuzzykernels.train import predict
+
+_READING = ("skip_unreadable", *OF_PIXELS)
 
 
 def add_parser(commands: Any) -> None:
@@ -17,7 +20,7 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: auto)")
     parser.add_argument("--probabilities", action="store_true", help="add a column for each class")
     parser.add_argument("--embeddings", metavar="FILE.npy", help="also write what the heads read")
-    add_flags(parser, ["skip_unreadable"], "store_true")
+    add_flags(parser, _READING, "store_true")
     parser.set_defaults(run=_run)
 
 
@@ -27,9 +30,9 @@ def _run(arguments: argparse.Namespace) -> int:
         arguments.images,
         arguments.out,
         device=arguments.device,
-        skip_unreadable=arguments.skip_unreadable,
         probabilities=arguments.probabilities,
         embeddings=arguments.embeddings,
+        **given_flags(arguments, _READING),
     )
     print(f"{arguments.out}: {len(columns['image']):,} images")
     return 0

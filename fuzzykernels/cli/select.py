@@ -4,12 +4,10 @@ import argparse
 from typing import Any
 
 from fuzzykernels.cli.flags import add_flags, given_flags
+from fuzzykernels.data.options import OF_READING
 from fuzzykernels.train import select
 
-_SETTINGS = (
-    *("seed", "backbone", "augmentation", "image_size", "device", "skip_unreadable", "labels"),
-    *("label_format", "image_column", "label_column", "annotator_column", "encoding", "classes"),
-)
+_SETTINGS = ("seed", "backbone", "augmentation", "image_size", "device", *OF_READING)
 
 
 def add_parser(commands: Any) -> None:

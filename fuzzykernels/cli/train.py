@@ -7,7 +7,7 @@ from typing import Any
 from fuzzykernels import machine
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.train import train
-from fuzzykernels.train.methods import METHODS, OPTIONS
+from fuzzykernels.train.methods import FLAGS, METHODS
 from fuzzykernels.train.metrics.lines import score_lines, what_is_scored
 
 
@@ -27,14 +27,12 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
     parser.add_argument("--resume", action="store_true", help="go on with the run in RUN")
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
-    add_flags(
-        parser, [name for name in OPTIONS if name != "method"], argparse.BooleanOptionalAction
-    )
+    add_flags(parser, [name for name in FLAGS if name != "method"], argparse.BooleanOptionalAction)
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace) -> int:
-    given = given_flags(arguments, [*OPTIONS, "data", "out", "resume", "config"])
+    given = given_flags(arguments, [*FLAGS, "data", "out", "resume", "config"])
     try:
         metrics = train(**given, distributed=True)
     except (KeyboardInterrupt, OSError) as stop:

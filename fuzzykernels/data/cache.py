@@ -23,14 +23,15 @@ import PIL
 import torch
 
 from fuzzykernels import files
-from fuzzykernels.data.decode import decode, measure
+from fuzzykernels.data.decode import Unread, decode, measure
 from fuzzykernels.data.pixels import intensity
-from fuzzykernels.data.pixels.intensity import Extent, Range, Scaling
+from fuzzykernels.data.pixels.intensity import Extent
+from fuzzykernels.data.pixels.reader import Range, Reader
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.store import ImageStore, Shape, blank_store
 from fuzzykernels.errors import UserError
 
-FORMAT = 3  # Raise this with any change to the layout, or to what `decode` returns.
+FORMAT = 4  # Raise this with any change to the layout, or to what `decode` returns.
 
 _KEPT_SECONDS = 30 * 24 * 3600
 _MAX_THREADS = 8  # Each may hold a few copies of an image of 50 million pixels.
@@ -46,7 +47,7 @@ class Decoded(NamedTuple):
     """A folder's images. An unreadable one is black."""
 
     store: ImageStore
-    unreadable: dict[str, str]  # why, by name
+    unreadable: dict[str, Unread]  # by name
     range: Range | None  # that deep images were scaled from
 
 
@@ -60,16 +61,20 @@ def cached_images(
     folder: Path,
     names: Sequence[str],
     shape: Shape,
-    scaling: Scaling,
+    reader: Reader,
+    may_measure: bool,
     problems: Problems,
     note: Callable[[str], None],
 ) -> Decoded:
-    """The files ``names`` under ``folder``. Only new and changed ones are decoded."""
+    """The files ``names`` under ``folder``. Only new and changed ones are decoded.
+
+    With ``may_measure`` they are a new run's, and give it a range if it has none.
+    """
     folder = folder.resolve()
     key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
     path = files.cache_folder() / "images" / f"{key}-{'x'.join(map(str, shape))}.images"
     purpose = {"format": FORMAT, "folder": str(folder), "shape": shape, "pillow": PIL.__version__}
-    header = json.dumps(purpose | {"per image": scaling.is_per_image}).encode() + b"\n"
+    header = json.dumps(purpose | {"reader": reader._replace(range=None)}).encode() + b"\n"
     stamps = {name: _stamp(f"{folder}/{name}") for name in sorted(names)}
 
     known, store = _read(path, header, shape)
@@ -82,17 +87,23 @@ def cached_images(
     if len(changed) >= _WORTH_A_NOTE:
         note(f"Decoding {len(changed):,} images into {path.parent}")
     extents = {name: each for name, each in known.extents.items() if name in usable}
-    if not scaling.is_per_image:
-        measured = _mapped_over(lambda name: measure(folder / name), changed, stamps, _CHUNK_FILES)
-        extents |= {name: each for name, each in measured if each}
-    within = (scaling.range or intensity.measured_range(extents)) if extents else None
-    if within is not None:
+    if reader.version > 1:
+        found = _mapped_over(
+            lambda name: measure(folder / name, reader), changed, stamps, _CHUNK_FILES
+        )
+        extents |= {name: each for name, each in found if each}
+    within = reader.range if extents else None
+    if extents and within is None and may_measure:
+        within = intensity.measured_range(extents.values())
+    elif extents and within is None:
+        intensity.check_type_range(extents.values())
+    if extents:
         intensity.note_range(extents, within, problems)
-    index, unreadable = _Index(stamps, extents, within), dict[str, str]()
+    index, unreadable = _Index(stamps, extents, within), dict[str, Unread]()
     if changed or index != known:
         if within != known.range:
             usable = {name: row for name, row in usable.items() if name not in extents}
-        images = _images(folder, stamps, usable, store, scaling._replace(range=within), unreadable)
+        images = _images(folder, stamps, usable, store, reader._replace(range=within), unreadable)
         try:
             store = _write(path, header, images, index, shape)
         except OSError as error:
@@ -140,20 +151,20 @@ def _images(
     stamps: _Stamps,
     usable: dict[str, int],
     old: ImageStore,
-    scaling: Scaling,
-    unreadable: dict[str, str],
+    reader: Reader,
+    unreadable: dict[str, Unread],
 ) -> Iterator[np.ndarray]:
     """Each image, from ``old`` or from its file. An unreadable one is black and loses its stamp."""
     shape = old.shape[1:]
 
-    def load(name: str) -> np.ndarray | str:
+    def load(name: str) -> np.ndarray | Unread:
         if name in usable:
             return old[torch.tensor([usable[name]])][0].numpy()
-        return decode(folder / name, shape, scaling)
+        return decode(folder / name, shape, reader)
 
     step = min(_CHUNK_BYTES // math.prod(shape), _CHUNK_FILES)
     for name, image in _mapped_over(load, list(stamps), stamps, step):
-        if isinstance(image, str):
+        if isinstance(image, Unread):
             unreadable[name], stamps[name] = image, None
             yield np.zeros(shape, np.uint8)
         else:

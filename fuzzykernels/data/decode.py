@@ -1,24 +1,26 @@
 """Turn images of any kind and size into uint8 arrays of one shape."""
 
+import os
 import struct
+import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
-from fuzzykernels.data.pixels import deep, intensity
-from fuzzykernels.data.pixels.intensity import Extent, Scaling
-from fuzzykernels.data.pixels.kinds import why_unreadable
+from fuzzykernels.data.pixels import intensity, samples
+from fuzzykernels.data.pixels.intensity import Extent
+from fuzzykernels.data.pixels.kinds import formats, why_unreadable
+from fuzzykernels.data.pixels.reader import Reader
+from fuzzykernels.data.pixels.samples import Samples
 from fuzzykernels.data.store import ImageStore, Shape
 from fuzzykernels.errors import UserError
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP")
-_BEHIND_TRANSPARENCY = (128, 128, 128, 255)  # Both dark and light objects show against grey.
 # The decoders raise all of these on damaged files.
 _DAMAGE = (
     *(OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError),
@@ -37,46 +39,92 @@ _UPRIGHT = {
 _Result = TypeVar("_Result")
 
 
-def decode(path: Path, shape: Shape, scaling: Scaling) -> np.ndarray | str:
-    """The image as uint8 of ``shape``, or the reason why it cannot be read."""
-    image = open_image(path, scaling)
-    return image if isinstance(image, str) else fit(image, shape)
+class Unread(NamedTuple):
+    """Why a file gave no picture."""
+
+    reason: str
+    question: str = ""  # for a sound file that has two readings, with the flag that settles it
 
 
-def open_image(path: Path, scaling: Scaling) -> Image.Image | str:
-    """The image in 8-bit RGB and upright, or the reason why it cannot be read."""
-    return _reading(path, lambda file: _open(file, scaling))
+def decode(path: Path, shape: Shape, reader: Reader) -> np.ndarray | Unread:
+    """The image as uint8 of ``shape``."""
+    image = open_image(path, reader)
+    return image if isinstance(image, Unread) else fit(image, shape)
 
 
-def measure(path: Path) -> Extent | None:
+def open_image(file: Path | BinaryIO, reader: Reader) -> Image.Image | Unread:
+    """The image in 8-bit RGB and upright."""
+    return _reading(file, lambda opened: _open(opened, reader))
+
+
+def measure(file: Path | BinaryIO, reader: Reader) -> Extent | None:
     """The values of an image of more than 8 bits. None for any other, and for a bad file."""
-    samples = _reading(path, deep.read_samples)
-    if isinstance(samples, deep.Samples) and samples.is_deep:
-        return intensity.extent(samples.colour)
+    found = _reading(file, lambda opened: samples.read_samples(opened, reader))
+    return intensity.extent(found.colour) if isinstance(found, Samples) and found.is_deep else None
+
+
+def read_one(image: Path | Image.Image, shape: Shape, reader: Reader) -> np.ndarray:
+    """A new image for a finished run, from its file wherever Pillow's copy may hold less."""
+    needs_check = reader.range is None and reader.version > 1
+    with warnings.catch_warnings(action="ignore"):
+        if (file := image if isinstance(image, Path) else _file_of(image)) is None:
+            assert isinstance(image, Image.Image)
+            return fit(_in_memory(image, reader, needs_check), shape)
+        if needs_check and (values := measure(file, reader)):
+            intensity.check_type_range([values])
+        if isinstance(found := open_image(file, reader), Unread):
+            name = file if isinstance(file, Path) else "the image"
+            raise UserError(f"cannot read {name}: {'. '.join(filter(None, found))}")
+    return fit(found, shape)
+
+
+def _file_of(image: Image.Image) -> Path | BinaryIO | None:
+    """The file that ``image`` was opened from, unless it has been changed or moved to a frame."""
+    name, stream = getattr(image, "filename", ""), getattr(image, "fp", None)
+    file = Path(os.fsdecode(name)) if name else stream
+    if file is None or image.tell() > (image.format == "PSD"):  # Its frames count from 1.
+        return None
+    with suppress(*_DAMAGE), Image.open(file, formats=formats()) as stored:
+        is_alike = (stored.size, stored.mode) == (image.size, image.mode)
+        if is_alike and (getattr(image, "tile", None) or stored.tobytes() == image.tobytes()):
+            return file
     return None
 
 
-def _reading(path: Path, read: Callable[[BinaryIO], _Result]) -> _Result | str:
-    if not path.is_file():
-        return "it is a broken link, or no ordinary file"
+def _in_memory(image: Image.Image, reader: Reader, needs_check: bool) -> Image.Image:
+    deep = samples.deep_samples(image)
+    if deep is None and reader.range not in (None, (0, 65535), (0, 1)):
+        raise UserError(
+            "the run has a range for images of more than 8 bits, and Pillow may have cut this one "
+            "to 8; pass its path, or what Image.open gives, unchanged"
+        )
+    if deep and needs_check and (values := intensity.extent(deep.colour)):
+        intensity.check_type_range([values])
+    return _upright_rgb(image, reader)
+
+
+def _reading(file: Path | BinaryIO, read: Callable[[BinaryIO], _Result]) -> _Result | Unread:
+    if isinstance(file, Path) and not file.is_file():
+        return Unread("it is a broken link, or no ordinary file")
     try:
         # Given a path, Pillow maps a turned TIFF with its sides swapped.
-        with path.open("rb") as file:
-            start = file.read(32)
-            file.seek(0)
+        with file.open("rb") if isinstance(file, Path) else nullcontext(file) as opened:
+            opened.seek(0)
+            start = opened.read(32)
+            opened.seek(0)
             try:
-                return read(file)
-            except UserError:  # A package is missing, which is no reason to skip the file.
-                raise
-            except deep.Unsupported as error:
-                return str(error)
+                return read(opened)
+            except UserError as error:  # A package is missing, which is no reason to skip the file.
+                raise UserError(f"cannot read {file}: {error}") from error
+            except samples.Unsupported as error:
+                return Unread(*error.args)
             except Image.DecompressionBombError:
-                return f"it is past the limit of {deep.MAX_PIXELS:,} pixels"
+                return Unread(f"it is past the limit of {samples.MAX_PIXELS:,} pixels")
             except _DAMAGE as error:
                 detail = "" if isinstance(error, UnidentifiedImageError) else str(error)
-                return why_unreadable(start, detail)
+                return Unread(why_unreadable(start, detail))
     except OSError as error:
-        return error.strerror or str(error)
+        return Unread(error.strerror or str(error))
 
 
 class FittedStore(ImageStore):
@@ -94,43 +142,40 @@ class FittedStore(ImageStore):
         return torch.from_numpy(fitted)
 
 
-def _open(file: BinaryIO, scaling: Scaling) -> Image.Image:
-    if scaling.is_per_image:
+def _open(file: BinaryIO, reader: Reader) -> Image.Image:
+    if reader.version == 1:
         with suppress(UnidentifiedImageError):
-            return _with_pillow(file, scaling)
+            return _with_pillow(file, reader)
         file.seek(0)
-    if (samples := deep.read_samples(file)) is None:
-        return _with_pillow(file, scaling)
-    file.seek(0)
-    orientation = samples.orientation or _orientation(Image.open(file, formats=["PNG"]))
-    return _turned(_from_samples(samples, scaling), orientation)
+    if (found := samples.read_samples(file, reader)) is None:
+        return _with_pillow(file, reader)
+    orientation = found.orientation or _orientation(Image.open(file, formats=formats()))
+    return _turned(_from_samples(found, reader), orientation)
 
 
-def _with_pillow(file: BinaryIO, scaling: Scaling) -> Image.Image:
-    with Image.open(file, formats=_FORMATS) as image:
-        deep.check_pixels(*image.size)
-        image.load()
-        return upright_rgb(image, scaling)
+def _with_pillow(file: BinaryIO, reader: Reader) -> Image.Image:
+    with Image.open(file, formats=formats(reader.version)) as image:
+        samples.check_pixels(*image.size)
+        return _upright_rgb(image, reader)
 
 
-def upright_rgb(image: Image.Image, scaling: Scaling) -> Image.Image:
-    """A Pillow image of any mode as ``fit`` takes it."""
-    orientation = _orientation(image)
-    if image.mode.startswith(("I", "F")):  # Pillow's own conversion clips at 255.
-        values = np.asarray(image, np.float32)
-        if not np.isfinite(values).all():
-            raise deep.Unsupported("some pixels are NaN or infinite")
-        top = 1 if image.mode == "F" else 65535
-        own = min(float(values.min()), 0), max(float(values.max()), top)
-        image = Image.fromarray(intensity.to_eight_bits(values, scaling.range or own))
-    return _turned(_opaque(image), orientation)
+def _upright_rgb(image: Image.Image, reader: Reader) -> Image.Image:
+    image.load()
+    if (deep := samples.deep_samples(image)) is None:
+        return _turned(samples.opaque(image), _orientation(image))
+    if reader.version == 1 and reader.range is None:
+        values, top = deep.colour.astype(np.float32), 1 if image.mode == "F" else 65535
+        deep = deep._replace(colour=values)
+        reader = reader._replace(range=(min(float(values.min()), 0), max(float(values.max()), top)))
+    return _turned(_from_samples(deep, reader), _orientation(image))
 
 
-def _from_samples(samples: deep.Samples, scaling: Scaling) -> Image.Image:
-    colour, alpha = samples.colour, samples.alpha
-    if samples.is_deep:
-        within = scaling.range or intensity.measured_range({"": intensity.extent(colour)})
-        assert within is not None
+def _from_samples(found: Samples, reader: Reader) -> Image.Image:
+    colour, alpha = found.colour, found.alpha
+    if found.is_deep:
+        within = reader.range or (0, intensity.white(colour.dtype))
+        if reader.version == 1 and reader.range is None and (own := intensity.extent(colour)):
+            within = intensity.measured_range([own])
         colour = intensity.to_eight_bits(colour, within)
     if colour.shape[2] == 2:  # Two stains, as red and green.
         colour = np.pad(colour, ((0, 0), (0, 0), (0, 1)))
@@ -138,7 +183,7 @@ def _from_samples(samples: deep.Samples, scaling: Scaling) -> Image.Image:
     if alpha is not None:
         opacity = intensity.to_eight_bits(alpha, (0, intensity.white(alpha.dtype)))
         image.putalpha(Image.fromarray(opacity))
-    return _opaque(image)
+    return samples.opaque(image)
 
 
 def _orientation(image: Image.Image) -> int:
@@ -151,13 +196,6 @@ def _orientation(image: Image.Image) -> int:
 
 def _turned(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        behind = Image.new("RGBA", image.size, _BEHIND_TRANSPARENCY)
-        image = Image.alpha_composite(behind, image.convert("RGBA"))
-    return image.convert("RGB")
 
 
 def fit(image: Image.Image, shape: Shape) -> np.ndarray:

@@ -19,13 +19,13 @@ from fuzzykernels.data.splits import (
     unscored_classes,
 )
 from fuzzykernels.errors import UserError
-from fuzzykernels.options import check_names, given_values, options_of
+from fuzzykernels.options import check_names, flags_of, given_values
 
 
 def dry_run(data: str | Path, given: dict[str, Any]) -> dict[str, Any]:
     """The report of ``fuzzykernels.data.check``."""
     problems = Problems()
-    check_names(given, options_of(DataOptions))
+    check_names(given, flags_of(DataOptions))
     options = DataOptions(**given_values(given))
     described = sources.describe(data, options, problems, _note_download)
     images = sources.with_pixels(data, described, options, problems, note=lambda text: None)

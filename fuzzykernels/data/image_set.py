@@ -17,7 +17,6 @@ from fuzzykernels.data.record import Facts, Votes
 from fuzzykernels.data.store import ImageStore
 
 UNKNOWN = -1
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")  # of image files
 _FINGERPRINT_VERSION = "2-"
 
 

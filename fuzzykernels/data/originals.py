@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from fuzzykernels.data.decode import open_image
+from fuzzykernels.data.decode import Unread, open_image
 from fuzzykernels.data.image_set import ImageSet, Source
-from fuzzykernels.data.pixels.intensity import Scaling
+from fuzzykernels.data.pixels.reader import Reader
 from fuzzykernels.data.sources import identify
 from fuzzykernels.errors import UserError
 
@@ -16,9 +16,9 @@ from fuzzykernels.errors import UserError
 class Originals:
     """A data set's pictures. A user's own features have none."""
 
-    def __init__(self, source: str | Path, data: ImageSet, scaling: Scaling) -> None:
+    def __init__(self, source: str | Path, data: ImageSet, reader: Reader) -> None:
         self._folder = Path(source) if identify(source) is Source.IMAGE_FOLDER else None
-        self.data, self._scaling = data, scaling._replace(range=data.intensity_range)
+        self.data, self._reader = data, reader._replace(range=data.intensity_range)
         self.rows = {each: row for row, each in enumerate(data.images.hashes)}
 
     def picture(self, content: bytes, side: int) -> Image.Image | None:
@@ -26,11 +26,11 @@ class Originals:
         store, row = self.data.images, self.rows.get(content)
         if row is None or not store.holds_pixels:
             return None
-        image: Image.Image | str = ""
+        image: Image.Image | Unread | None = None
         if self._folder is not None and side > max(store.shape[2:]):
             with suppress(UserError):  # Its decoder is missing, and the copy came from the cache.
-                image = open_image(self._folder / self.data.names[row], self._scaling)
-        if isinstance(image, str):
+                image = open_image(self._folder / self.data.names[row], self._reader)
+        if not isinstance(image, Image.Image):
             pixels = store[torch.tensor([row])][0]
             image = Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
         image.thumbnail((side, side))

@@ -4,7 +4,8 @@ from importlib.util import find_spec
 
 from fuzzykernels.errors import UserError
 
-_MODULES = {"pillow": "PIL", "scikit-learn": "sklearn"}  # where the two names differ
+# Where the two names differ.
+_MODULES = {"pillow": "PIL", "scikit-learn": "sklearn", "python-dateutil": "dateutil"}
 
 
 def require(use: str, *packages: str) -> None:

@@ -1,6 +1,5 @@
 """Find out what a DATA argument means, and read it."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,12 +9,12 @@ from torch import Tensor
 
 from fuzzykernels.data import folders, syn_ce
 from fuzzykernels.data.cache import cached_images
-from fuzzykernels.data.decode import FittedStore, decode
+from fuzzykernels.data.decode import FittedStore, read_one
 from fuzzykernels.data.groups import groups_in_paths, with_groups
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Source, Split
 from fuzzykernels.data.labels.certainty import with_record
 from fuzzykernels.data.labels.files import read_label_file
-from fuzzykernels.data.options import DataOptions
+from fuzzykernels.data.options import OF_A_LABEL_FILE, DataOptions
 from fuzzykernels.data.own_features import read_features
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.published import binaries, idx, named
@@ -76,10 +75,10 @@ def describe(
         return replace(syn_ce.generate(subset, options.fuzzy_labels or is_soft), is_soft=is_soft)
     if source is Source.IMAGE_FOLDER:
         side = options.image_size or FOLDER_IMAGE_SIZE
-        names = folders.find_images(Path(data), problems, options.labels, options.image_reader > 1)
+        names = folders.find_images(Path(data), problems, options.labels, options.image_reader)
         if options.labels is None:
             images = folders.labelled_by_folders(
-                names, (3, side, side), options.class_level, problems
+                Path(data), names, (3, side, side), options, problems
             )
         else:
             images = folders.without_labels(names, (3, side, side))
@@ -123,14 +122,21 @@ def with_pixels(
     options: DataOptions,
     problems: Problems,
     note: Callable[[str], None],
+    may_measure: bool = True,
 ) -> ImageSet:
     """What ``describe`` gave, with its image files decoded."""
     if identify(data) is not Source.IMAGE_FOLDER:
         return described
-    shape = described.images.shape[1:]
-    decoded = cached_images(Path(data), described.names, shape, options.scaling(), problems, note)
+    shape, reader = described.images.shape[1:], options.reader()
+    decoded = cached_images(Path(data), described.names, shape, reader, may_measure, problems, note)
     images = replace(described, images=decoded.store, intensity_range=decoded.range)
-    if not (bad := decoded.unreadable):
+    bad = {}
+    for name, (reason, question) in decoded.unreadable.items():
+        if question and not options.before_records:
+            problems.error(question, f"{name}: {reason}")
+        else:
+            bad[name] = reason
+    if not bad:
         return images
     places = (f"{name}: {reason}" for name, reason in bad.items())
     kept = [row for row, name in enumerate(images.names) if name not in bad]
@@ -150,7 +156,7 @@ def read_without_labels(
     _check_options(data, source, options)
     if source is Source.IMAGE_FOLDER:
         side = options.image_size or FOLDER_IMAGE_SIZE
-        images = _read_image_files(Path(data), (3, side, side), options, note)
+        images = _read_image_files(Path(data), (3, side, side), options, note, may_measure=True)
         held = folders.held_by_folders(images.names)
         return images, torch.tensor([row for row in range(len(images.names)) if row not in held])
     if source is Source.GENERATED:
@@ -185,15 +191,12 @@ def read_new_images(
             raise UserError(f"{path} has {found:,} features, and the run takes {channels:,}")
         return data
     if path.is_file():
-        with warnings.catch_warnings(action="ignore"):
-            image = decode(path, shape, options.scaling())
-        if isinstance(image, str):
-            raise UserError(f"cannot read {path}: {image}; give an image, or a folder of them")
+        image = read_one(path, shape, options.reader())
         return replace(folders.without_labels([path.name], shape), images=ImageStore(image[None]))
 
     source = identify(folder_or_file)
     if source is Source.IMAGE_FOLDER:
-        return _read_image_files(path, shape, options, note)
+        return _read_image_files(path, shape, options, note, may_measure=False)
     if source is Source.GENERATED:
         data = describe(folder_or_file, DataOptions(), Problems(), note)
         parts = [batch.numpy() for batch in data.images.batches()]
@@ -205,11 +208,16 @@ def read_new_images(
 
 
 def _read_image_files(
-    folder: Path, shape: tuple[int, int, int], options: DataOptions, note: Callable[[str], None]
+    folder: Path,
+    shape: tuple[int, int, int],
+    options: DataOptions,
+    note: Callable[[str], None],
+    may_measure: bool,
 ) -> ImageSet:
     problems = Problems()
-    listed = folders.without_labels(folders.find_images(folder, problems), shape)
-    images = with_pixels(folder, listed, options, problems, note)
+    names = folders.find_images(folder, problems, None, max(options.image_reader, 2))
+    listed = folders.without_labels(names, shape)
+    images = with_pixels(folder, listed, options, problems, note, may_measure)
     problems.report(note)
     return images
 
@@ -231,9 +239,10 @@ def _check_options(data: str | Path, source: Source, options: DataOptions) -> No
         raise UserError(f"--image-size is for folders of image files; {data} has a size of its own")
     if source is Source.GENERATED and (options.labels, options.groups) != (None, None):
         raise UserError(f"{data} is generated with its labels; drop --labels and --groups")
-    if options.class_level > 1 and (options.labels or source is not Source.IMAGE_FOLDER):
+    has_class_folders = options.labels is None and source is Source.IMAGE_FOLDER
+    if (options.class_level or 1) > 1 and not has_class_folders:
         raise UserError("--class-level is for class folders, with no --labels; drop it")
     if options.labels is None:
-        for name in ("label_format", "classes", "image_column", "label_column", "annotator_column"):
+        for name in (*OF_A_LABEL_FILE, *["classes"] * (not has_class_folders)):
             if getattr(options, name) is not None:
                 raise UserError(f"{flag(name)} is for a label file; give --labels")

@@ -36,7 +36,8 @@ def unscored_classes(data: ImageSet, split: str, rows: Tensor) -> str | None:
 def default_scoring(data: ImageSet) -> str:
     """With few labels, each one that is set aside costs accuracy, and says little."""
     by_people = (data.labels != UNKNOWN) & ((data.truth != UNKNOWN) | data.fuzzy)
-    is_few = by_people.sum() <= _FEW_PER_CLASS * data.labelled_classes()
+    pictures = {data.images.hashes[row] for row in by_people.nonzero().flatten().tolist()}
+    is_few = len(pictures) <= _FEW_PER_CLASS * data.labelled_classes()  # Copies count once.
     return CROSS_VALIDATION if is_few else "hold-out"
 
 

@@ -69,6 +69,9 @@ def predict(
     skip_unreadable: bool = False,
     probabilities: bool = False,
     embeddings: str | Path | None = None,
+    intensity_range: str | None = None,
+    stack: str | None = None,
+    channels: str | None = None,
 ) -> dict[str, list[Any]]:
     """Apply a finished run to every image in a folder, and write the CSV file ``out`` if given.
 
@@ -77,6 +80,7 @@ def predict(
     ``backbone``, to hold the stored weights. The files that ``skip_unreadable`` leaves out are
     listed beside ``out``. ``probabilities`` adds a column ``p:CLASS`` for each class, and
     ``embeddings`` names a ``.npy`` file for what the heads read, in the same order.
+    ``intensity_range``, ``stack`` and ``channels`` are for kinds of image that the run never met.
 
     Example::
 
@@ -87,14 +91,16 @@ def predict(
 
     path = None if out is None else Path(out).expanduser()
     array = None if embeddings is None else Path(embeddings).expanduser()
-    options = device, backbone, skip_unreadable, probabilities, array
+    reading = {"skip_unreadable": skip_unreadable, "intensity_range": intensity_range}
+    reading |= {"stack": stack, "channels": channels}
+    options = device, backbone, reading, probabilities, array
     return infer(Path(run).expanduser(), expand_data(images), path, *options)
 
 
 def load(run: str | Path, *, backbone: nn.Module | None = None) -> "Classifier":
     """A finished run as a module on the CPU, from float images in 0 to 1 to calibrated logits.
 
-    It has ``classes``, ``embed(images)`` and ``preprocess(image)`` for one of Pillow's images.
+    It has ``classes``, ``embed(images)`` and ``preprocess(image)`` for a path or a Pillow image.
 
     Example::
 

@@ -8,7 +8,6 @@ from torch import nn
 
 from fuzzykernels import machine
 from fuzzykernels.data import sources
-from fuzzykernels.data.options import DataOptions
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import atomic, check_replaceable, is_output_of, outputs_of
 from fuzzykernels.tables import write_csv
@@ -32,7 +31,7 @@ def infer(
     out: Path | None,
     device: str,
     backbone: nn.Module | None,
-    skip_unreadable: bool,
+    reading: dict[str, Any],
     probabilities: bool,
     embeddings: Path | None,
 ) -> dict[str, list[Any]]:
@@ -50,11 +49,7 @@ def infer(
     described = network.architecture
     if probabilities and not described.classes:
         raise UserError(f"{run} has clusters and no classes; drop --probabilities")
-    options = DataOptions(
-        skip_unreadable=skip_unreadable,
-        intensity_range=described.intensity_range,
-        image_reader=described.image_reader,
-    )
+    options = described.data_options(**reading)
     data = sources.read_new_images(images, described.image_shape, progress.note, options)
     check_replaceable(skipped if data.skipped else None, "predict", "--out")
     with ieee_float32(where):

@@ -1,9 +1,16 @@
+import argparse
+import io
+import re
+import shlex
+
 import numpy as np
 import pytest
 from PIL import Image
 
+from fuzzykernels.cli.flags import add_flags
 from fuzzykernels.data import sources
 from fuzzykernels.data.options import DataOptions
+from fuzzykernels.options import flags_of
 
 
 @pytest.fixture
@@ -43,3 +50,49 @@ def read_labels(tmp_path, make_images):
 def pixels():
     """All images of a store as one array."""
     return lambda store: np.concatenate([batch.numpy() for batch in store.batches()])
+
+
+@pytest.fixture
+def advised():
+    """The settings that an error advises with the first ``flag`` in it, as a shell reads them."""
+
+    def settings(error, flag, occurrence=0):
+        text = re.findall(rf"{flag}[ =](?:'[^']*'|[^\s']+)", str(error))[occurrence]
+        add_flags(parser := argparse.ArgumentParser(), flags_of(DataOptions), "store_true")
+        arguments = parser.parse_args(shlex.split(text.rstrip(",.:")))
+        return {name: value for name, value in vars(arguments).items() if value}
+
+    return settings
+
+
+@pytest.fixture
+def tallies():
+    """The votes on each image that has any, by class."""
+
+    def by_name(data):
+        rows = zip(data.names, data.votes.tolist(), strict=True)
+        found = {n: {c: v for c, v in zip(data.classes, row, strict=True) if v} for n, row in rows}
+        return {name.removesuffix(".png"): votes for name, votes in found.items() if votes}
+
+    return by_name
+
+
+@pytest.fixture
+def workbook():
+    """The bytes of one, from each sheet's text. A name that starts with a dot is hidden."""
+
+    def save(sheets):
+        import openpyxl
+
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for name, text in sheets.items():
+            sheet = book.create_sheet(name)
+            sheet.sheet_state = "hidden" if name.startswith(".") else "visible"
+            for line in text.split("\n"):
+                sheet.append(line.split(","))
+        book.active = len(sheets) - 1
+        book.save(file := io.BytesIO())
+        return file.getvalue()
+
+    return save

@@ -16,7 +16,10 @@ from fuzzykernels.train import predict, train
 @pytest.fixture
 def read(tmp_path, pixels):
     def run(size=(8, 8), note=print, **options):
-        data = sources.read_new_images(tmp_path, (3, *size), note, DataOptions(**options))
+        if size == (8, 8):
+            data = sources.read(tmp_path, DataOptions(image_size=8, **options), note)
+        else:
+            data = sources.read_new_images(tmp_path, (3, *size), note, DataOptions(**options))
         return pixels(data.images)
 
     return run
@@ -94,10 +97,9 @@ def test_webp_is_read_and_an_unsupported_kind_is_not_called_damaged(tmp_path, re
     for name in ("a.webp", "b.jpg"):
         image.save(tmp_path / name, "WEBP", lossless=True)
     assert read()[:, :, 0, 0].tolist() == [[9, 99, 199]] * 2
-    image.save(tmp_path / "c.png", "GIF")
+    (tmp_path / "c.png").write_bytes(b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n")
     (tmp_path / "d.webp").write_bytes((tmp_path / "a.webp").read_bytes()[:25])
-    tifffile.imwrite(tmp_path / "e.tif", np.zeros((8, 8, 5), "u1"), planarconfig="contig")
-    causes = r"--skip-unreadable.*a GIF file.*not supported.*damaged WebP.*5 channels"
+    causes = r"--skip-unreadable.*PostScript file.*not supported.*damaged WebP"
     with pytest.raises(UserError, match=f"(?s){causes}"):
         read()
 

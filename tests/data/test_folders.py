@@ -85,29 +85,43 @@ def test_each_linked_folder_is_read_once_and_none_above(tmp_path, make_images):
 
 
 @pytest.mark.parametrize(
-    ("tops", "inner", "warning"),
+    ("tops", "inner"),
     [
-        (["2013", "2014"], ["Ciliate", "Diatom"], "hold the same subfolders"),
-        (["Kiel", "Nice"], ["Ciliate", "Diatom"], "hold the same subfolders"),
-        (["fold1", "fold2"], [""], "named like dates, places or splits"),
-        (["Site A", "site_b"], ["x"], "named like dates, places or splits"),
-        (["training", "test"], [""], "named like dates, places or splits"),
-        (["cat", "dog"], ["day 1", "day 2"], None),
-        (["0", "1"], [""], None),
+        (["cat", "dog"], ["day 1", "day 2"]),
+        (["0", "1", "2019"], [""]),
+        (["party", "plates", "train"], [""]),
     ],
 )
-def test_a_level_that_may_hold_no_classes_is_noticed(tmp_path, tops, inner, warning):
-    notes = []
-    read(tmp_path, [f"{top}/{name}/1.png" for top in tops for name in inner], notes.append)
-    assert [warning in note for note in notes] == [True] * bool(warning)
-    if "Diatom" in inner:
-        assert sources.read(tmp_path, DataOptions(class_level=2), print).classes == tuple(inner)
+def test_classes_that_only_resemble_places_or_splits_are_read(tmp_path, tops, inner):
+    data = read(tmp_path, [f"{top}/{name}/1.png" for top in tops for name in inner])
+    assert data.classes == tuple(tops)
+
+
+@pytest.mark.parametrize("path", ["{split}/{name}", "{name}/{split}"])
+@pytest.mark.parametrize(
+    "splits", [("training", "validation", "testing"), ("Train_set", "dev", "Test Data")]
+)
+def test_splits_are_read_however_they_are_spelt_and_nested(tmp_path, path, splits):
+    expected = {
+        path.format(split=folder, name=name) + "/1.png": (split, number, -1 if split else number)
+        for folder, split in zip(splits, (Split.TRAIN, Split.VAL, Split.TEST), strict=True)
+        for number, name in enumerate(["cat", "dog"])
+    }
+    data = read(tmp_path, expected)
+    assert data.classes == ("cat", "dog") and table(data) == expected
+
+
+def test_class_folders_that_differ_by_case_or_spacing_are_one(tmp_path):
+    names = ["sea star/1", "sea star/2", "Sea  Star/3", "A/4", "a/5"]
+    assert read(tmp_path, [f"{name}.png" for name in names]).classes == ("A", "a", "sea star")
+    kept = sources.read(tmp_path, DataOptions(classes="sea star,Sea  Star"), print)
+    assert kept.classes == ("A", "Sea  Star", "a", "sea star")
 
 
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["notes.txt"], "holds no PNG"),
+        (["notes.txt"], "holds no images"),
         (["a/1.png"], "at least two classes"),
         (["a/1.png", "b/2.png", "3.png"], r"in no class folder.*\n.*3.png"),
         (["train/a/1.png", "train/b/2.png", "val/3.png"], r"in no class folder.*\n.*3.png"),

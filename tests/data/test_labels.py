@@ -8,9 +8,9 @@ from fuzzykernels.data.splits import scored_split
 from fuzzykernels.errors import UserError
 from fuzzykernels.tables import write_csv
 
-CLASSES = ("007", "NA")
+CLASSES = ("007", "none")
 VOTES = [[3, 0], [1, 2], [1, 1], [0, 0]]
-CAST = {"a": ["007"] * 3, "b": ["NA", "007", "NA"], "c": ["007", "", "NA"], "d": [""] * 3}
+CAST = {"a": ["007"] * 3, "b": ["none", "007", "none"], "c": ["007", "", "none"], "d": [""] * 3}
 ROWS = [(f"{n}.png", who, v) for n, row in CAST.items() for who, v in zip("xyz", row, strict=True)]
 TABLES = {
     "plain": [("image", "label"), *((name, label) for name, _, label in ROWS)],
@@ -59,10 +59,11 @@ def test_dcic_counts_repeats_and_skips_nulls(read_labels):
 
 def test_a_count_matrix_follows_the_sorted_paths(read_labels):
     images = ["x/d.png", "x/e.png", "y/10.png", "y/9.png"]
-    data = read_labels(np.array(VOTES), images, "votes.npy", classes='b, "a, small"')
+    data = read_labels(
+        np.array(VOTES), images, "votes.npy", classes='b, "a, small"', row_order="text"
+    )
     assert data.classes == ("b", "a, small")
     assert [data.votes[data.names.index(name)].tolist() for name in images] == VOTES
-    assert "y/10.png before y/9.png" in read_labels.notes
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ def test_counts_with_other_columns_and_nameless_rows(read_labels):
 
 def test_numbers_that_may_be_labels_need_a_format_or_telling_names(read_labels):
     rows = "\na,1,1,1\nb,2,2,0\nc,0,0,0"
-    with pytest.raises(UserError, match=r"ambiguous.*--label-format"):
+    with pytest.raises(UserError, match=r"ambiguous.*--classes x,y,z for counts"):
         read_labels("image,x,y,z" + rows)
     assert read_labels("image,x,y,z" + rows, label_format="wide-counts").classes == tuple("xyz")
     for data in (
@@ -174,8 +175,9 @@ def test_what_the_csv_writer_protects_reads_back(read_labels, tmp_path):
 
 
 def test_classes_that_look_alike_are_named(read_labels):
-    data = read_labels("image,label\na,Cat\nb,cat\nc,big dog\nd,big\xa0dog")
-    assert data.classes == ("Cat", "big dog", "cat") and "'Cat' and 'cat'" in read_labels.notes
+    data = read_labels("image,label\na,big_dog\nb,big\xa0dog\nc,-1\nd,1")
+    assert data.classes == ("-1", "1", "big dog", "big_dog")
+    assert "kept apart (1):\n  'big dog' and 'big_dog'" in read_labels.notes
 
 
 DEPTHS = "image,x,y,z,depth\n" + "\n".join(["a,3,0,0,40", "b,0,3,0,50", "c,0,0,3,60"] * 4)
@@ -185,7 +187,7 @@ DEPTHS = "image,x,y,z,depth\n" + "\n".join(["a,3,0,0,40", "b,0,3,0,50", "c,0,0,3
     ("content", "options", "message"),
     [
         ("", {}, "is empty"),
-        ("a.png,cat\nb.png,dog", {}, "no header"),
+        ("cat,a.png\ndog,b.png", {}, "no header"),
         ("image,label", {}, "no row that names an image"),
         ("image,label\nq.png,cat", {}, "No row of the label file matches"),
         ("image,label\na.png,cat,big", {}, r"more cells.*\n  line 2"),
@@ -197,7 +199,11 @@ DEPTHS = "image,x,y,z,depth\n" + "\n".join(["a,3,0,0,40", "b,0,3,0,50", "c,0,0,3
         ("image,x,y\na,3,0\nb,0,3\nc,two,-1", {"classes": "x,y"}, r"'two' under x\n.*'-1' under y"),
         ("image,x,y\na,3,0", {"classes": "x,z"}, "no column 'z'"),
         ("image,label\na,x", {"label_format": "long"}, "no column 'annotator'"),
-        ("image,label\na,x", {"label_format": "plain", "classes": "x,y"}, "--classes is for"),
+        (
+            "image,label\na,x",
+            {"label_format": "plain", "classes": "x,y"},
+            "names 'y', which no image has",
+        ),
         ("image,label\nc,x", {"images": ["x/c.png", "y/c.png"]}, "may be x/c.png or y/c.png"),
         ("image,label\na,x", {"certain": 90}, "--certain is 90"),
         ("image,label\na,x", {"encoding": "hex"}, "no text encoding"),

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, training_labels
-from fuzzykernels.data.splits import complete_splits, keep_labels, scored_split
+from fuzzykernels.data.splits import complete_splits, default_scoring, keep_labels, scored_split
 from fuzzykernels.data.store import blank_store
 from fuzzykernels.errors import UserError
 
@@ -56,3 +56,10 @@ def test_kept_labels_are_as_balanced_as_the_classes_allow():
 def test_impossible_label_count(count):
     with pytest.raises(UserError, match=f"--labeled is {count}"):
         keep_labels(image_set([10, 10]), count, 0)
+
+
+def test_copies_of_an_image_are_one_label_towards_a_hold_out():
+    data = image_set([30, 30])
+    assert default_scoring(data) == "cross-validation"
+    data.images.hashes = [bytes([row]) for row in range(60)]
+    assert default_scoring(data) == "hold-out"

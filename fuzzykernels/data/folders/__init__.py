@@ -1,39 +1,31 @@
 """Folders of images: ``train/CLASS/*`` with its sibling splits, ``CLASS/*``, or no labels."""
 
 import os
+import re
+import shlex
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
-from fuzzykernels.data.folders.levels import note_doubtful_classes
+from fuzzykernels.data.folders.levels import Folders, check_class_level, split_level
 from fuzzykernels.data.folders.walk import walk
-from fuzzykernels.data.image_set import (
-    SUFFIXES,
-    UNKNOWN,
-    ImageSet,
-    Split,
-    split_named,
-    training_labels,
-)
-from fuzzykernels.data.pixels.kinds import READ
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, split_named, training_labels
+from fuzzykernels.data.labels import spellings
+from fuzzykernels.data.labels.text import listed
+from fuzzykernels.data.options import DataOptions
+from fuzzykernels.data.pixels.kinds import is_image
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.store import Shape, blank_store
 from fuzzykernels.errors import UserError
 
 MAX_FILES = 5_000_000
 
-_SPLIT_FOLDERS = {
-    "train": Split.TRAIN,
-    "val": Split.VAL,
-    "valid": Split.VAL,
-    "validation": Split.VAL,
-    "test": Split.TEST,
-    "unlabeled": Split.UNLABELED,
-    "unlabelled": Split.UNLABELED,
-}
+_SPLITS_BEFORE_RECORDS = re.compile("train|val|valid|validation|test|unlabell?ed", re.IGNORECASE)
+_EXPORTS = ("_classes.csv", "_annotations.coco.json", "metadata.jsonl", "observations.csv")
 
 
 class _Entry(NamedTuple):
@@ -42,20 +34,16 @@ class _Entry(NamedTuple):
     file_name: str
     name: str
     class_name: str | None
-    below: tuple[str, ...] = ()  # the folders from the class's down
 
 
-def find_images(
-    folder: Path, problems: Problems, label_file: str | None = None, webp: bool = True
-) -> list[str]:
+def find_images(folder: Path, problems: Problems, label_file: str | None, reader: int) -> list[str]:
     """The paths of the images at any depth under ``folder``, relative to it and sorted."""
     names: list[str] = []
     others: list[str] = []
-    suffixes = tuple(each for each in SUFFIXES if webp or each != ".webp")
     for count, name in enumerate(walk(folder, problems), 1):
         if count > MAX_FILES:
             raise UserError(f"{folder} is past the limit of {MAX_FILES:,} files; use a part of it")
-        (names if name.lower().endswith(suffixes) else others).append(name)
+        (names if is_image(folder, name, reader) else others).append(name)
     if not names:
         if any(name.endswith(("data_batch_1", "test_batch")) for name in others):
             raise UserError(
@@ -63,12 +51,12 @@ def find_images(
                 "use its binary version, cifar-10-binary.tar.gz"
             )
         example = f"; unpack or convert files such as {min(others)}" if others else ""
-        raise UserError(f"{folder} holds no {READ} images, and no IDX files{example}")
+        raise UserError(f"{folder} holds no images that Pillow opens, and no IDX files{example}")
     if label_file:
         own = os.path.relpath(Path(label_file).resolve(), folder.resolve())
         others = [name for name in others if name != own]
     if others:
-        problems.note(f"Skipping files that are not {READ}", *sorted(others))
+        problems.note("Skipping files that are no images", *sorted(others))
     return sorted(names)
 
 
@@ -87,19 +75,72 @@ def held_by_folders(names: Sequence[str]) -> dict[int, Split]:
     return found if len(found) < len(names) else {}
 
 
-def labelled_by_folders(names: list[str], shape: Shape, level: int, problems: Problems) -> ImageSet:
+def labelled_by_folders(
+    folder: Path, names: list[str], shape: Shape, options: DataOptions, problems: Problems
+) -> ImageSet:
     """``names`` with the splits and classes that their folders give, still to be decoded."""
-    tops = {name.partition("/")[0] for name in names if "/" in name}
-    splits = {top: _SPLIT_FOLDERS.get(top.lower()) for top in tops}
-    if set(splits.values()) <= {Split.UNLABELED}:
+    parents = [tuple(name.split("/")[:-1]) for name in names]
+    placed = _splits(set(parents), options.before_records)
+    if all(not each or placed[each][0] == Split.UNLABELED for each in placed):
         return without_labels(names, shape)
-    has_splits = Split.TRAIN in splits.values()
-    entries = [_place(name, has_splits, level, problems) for name in names]
-    below = (each.below for each in entries if each.split == Split.TRAIN)
-    note_doubtful_classes(below, level, problems)
+    if any(next(folder.glob(above + name), None) for name in _EXPORTS for above in ("", "*/")):
+        cure = f"give --labels {shlex.quote(str(folder))} to read the export's own label files"
+    elif (options.class_level or 1) > 1:
+        cure = "lower --class-level, which does not count the folders of splits"
+    else:
+        cure = "put each in a folder named for its class or in unlabeled/, or give --labels"
+    if options.class_level is None and not options.before_records:
+        check_class_level(
+            [rest for split, rest in placed.values() if split == Split.TRAIN], problems
+        )
+    level, entries = (options.class_level or 1) - 1, []
+    for name, (split, rest) in zip(names, map(placed.__getitem__, parents), strict=True):
+        # macOS stores accents decomposed, so one name can arrive in two spellings.
+        label = unicodedata.normalize("NFC", rest[level]) if rest[level:] else None
+        if split is None:
+            problem = (
+                "Images outside train/, val/, test/ and unlabeled/; move them into one, or away"
+            )
+            problems.error(problem, name)
+        elif label is None and split != Split.UNLABELED:
+            problems.error(f"Images in no class folder; {cure}", name)
+        if split is None or label is None:
+            split, label = Split.UNLABELED, None
+        entries.append(_Entry(split, name.rpartition("/")[2], name, label))
+    if not options.before_records:
+        uses = Counter(each.class_name for each in entries if each.class_name)
+        spelt = spellings.merged(uses, listed(options.classes), problems)
+        entries = [each._replace(class_name=spelt.get(each.class_name or "")) for each in entries]
     classes = sorted({e.class_name for e in entries if e.class_name and e.split == Split.TRAIN})
-    _check_classes(entries, classes, problems)
+    if options.classes is not None:
+        spellings.check_listed(listed(options.classes), classes, problems)
+    _check_classes(
+        entries, classes, any(len(rest) > level + 1 for _, rest in placed.values()), problems
+    )
     return _image_set(entries, classes, shape)
+
+
+def _splits(
+    paths: set[Folders], before_records: bool
+) -> dict[Folders, tuple[Split | None, Folders]]:
+    """Each path's split, or None if it is beside the splits, and its other folders."""
+
+    def named(name: str) -> Split | None:
+        is_read = not before_records or _SPLITS_BEFORE_RECORDS.fullmatch(name)
+        return split_named(name) if is_read else None
+
+    level = split_level(paths)
+    if before_records:
+        level = 0 if any(each and named(each[0]) == Split.TRAIN for each in paths) else None
+
+    def place(path: Folders) -> tuple[Split | None, Folders]:
+        if path and named(path[0]) == Split.UNLABELED:
+            return Split.UNLABELED, path[1:]
+        if level is None:
+            return Split.TRAIN, path
+        return named(path[level]) if path[level:] else None, path[:level] + path[level + 1 :]
+
+    return {path: place(path) for path in paths}
 
 
 def _image_set(entries: list[_Entry], classes: list[str], shape: Shape) -> ImageSet:
@@ -117,35 +158,14 @@ def _image_set(entries: list[_Entry], classes: list[str], shape: Shape) -> Image
     )
 
 
-def _place(name: str, has_splits: bool, level: int, problems: Problems) -> _Entry:
-    *parents, file_name = name.split("/")
-    split = _SPLIT_FOLDERS.get(parents[0].lower()) if parents else None
-    if has_splits or split == Split.UNLABELED:
-        parents = parents[1:]
-    else:
-        split = Split.TRAIN
-    if split is None:
-        problems.error(
-            "Images outside train/, val/, test/ and unlabeled/; move them into one, or away", name
-        )
-    elif below := tuple(parents[level - 1 :]):
-        # macOS stores accents decomposed, so one name can arrive in two spellings.
-        return _Entry(split, file_name, name, unicodedata.normalize("NFC", below[0]), below)
-    elif split != Split.UNLABELED:
-        problems.error(
-            "Images in no class folder; put each in a folder named for its class or in "
-            "unlabeled/, or give --labels",
-            name,
-        )
-    return _Entry(Split.UNLABELED, file_name, name, None)
-
-
-def _check_classes(entries: list[_Entry], classes: list[str], problems: Problems) -> None:
+def _check_classes(
+    entries: list[_Entry], classes: list[str], has_more_levels: bool, problems: Problems
+) -> None:
     if len(classes) < 2:
         problems.error(
             f"Training needs at least two classes, but the folders give {classes}; name the folder "
             "that holds the class folders (or, to cluster with no labels, the images themselves), "
-            "or give --labels"
+            f"{'raise --class-level, ' * has_more_levels}or give --labels"
         )
     known = {None, *classes}
     for entry in entries:

@@ -1,35 +1,64 @@
-"""Signs that a level of folders holds years, sites or splits, and no classes."""
+"""Which level of a tree's folders holds its splits, and which its classes."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection
 
+from fuzzykernels.data.image_set import Split, split_named
 from fuzzykernels.data.problems import Problems
 
-_SPLIT = r"(train|test)(ing)?|val(id|idation)?|dev|eval|holdout|(fold|split)[\W_]*\d+"
+Folders = tuple[str, ...]  # from the top down to an image
+
 _DATE = r"d?(19|20)\d\d([\W_]?\d\d){0,2}(t\d+)?"
-_PLACE = (
-    r"(site|station|cruise|batch|day|plate|sample|patient|camera|run|year|part)[\W_]*(\d+|[a-z])"
+_PLACE = "site|station|cruise|batch|day|plate|sample|patient|cam(era)?|run|year|part|fold|split"
+# "SiteA" and "site a" are places, and "party" is not.
+_NO_CLASS = re.compile(
+    rf"{_DATE}|({_PLACE})([\W_]*\d+|[\W_]+[a-z]|(?-i:(?<=[a-z])[A-Z]))", re.IGNORECASE
 )
-_SPLITS = rf"({_SPLIT})([\W_]?(set|data|images))?"
-_NO_CLASS = re.compile(f"{_SPLITS}|{_DATE}|{_PLACE}", re.IGNORECASE)
+_SHOWN = 4
 
 
-def note_doubtful_classes(below: Iterable[Sequence[str]], level: int, problems: Problems) -> None:
-    """``below`` has each labelled image's folders from its class's, which is at ``level``, down."""
+def split_level(paths: Collection[Folders]) -> int | None:
+    """The position of the folders that name splits, if one of those is for training."""
+    paths = [each for each in paths if each and split_named(each[0]) != Split.UNLABELED]
+    for level in range(max(map(len, paths), default=0)):
+        named = {each: split_named(each[level]) if len(each) > level else None for each in paths}
+        training = [each for each, split in named.items() if split == Split.TRAIN]
+        # Beside bus/ and car/, a train/ with no folders in it is a class.
+        has_classes = level == 0 and any(len(each) > 1 for each in training)
+        if training and (has_classes or None not in named.values()):
+            return level
+    return None
+
+
+def check_class_level(paths: Collection[Folders], problems: Problems) -> None:
+    """Ask, where the first folders of the labelled images may be years, sites or splits."""
     inner = defaultdict[str, set[str]](set)
-    for folders in below:
-        inner[folders[0]].update(folders[1:2])
+    for folders in filter(None, paths):
+        inner[folders[0]].update([name for name in folders[1:] if not _is_no_class(name)][:1])
     spread = Counter(name for names in inner.values() for name in names)
-    shared = sorted(name for name, count in spread.items() if count > 1)
-    cure = f"; if the next level holds the classes, add --class-level {level + 1}"
-    odd = sorted(filter(_NO_CLASS.fullmatch, inner))
-    if len(shared) > 1 and not all(map(_NO_CLASS.fullmatch, shared)):
-        classes = ", ".join(sorted(inner)[:6]) + (", ..." if len(inner) > 6 else "")
-        problems.note(f"Warning: the classes {classes} hold the same subfolders{cure}", *shared)
+    shared = [name for name, count in spread.items() if count > 1]
+    # Among other numbers, 2019 is one more class.
+    numbers = [name for name in inner if name.isdigit()]
+    odd = [name for name in inner if _is_no_class(name) and split_named(name) != Split.TRAIN]
+    odd = odd if all(map(_is_no_class, numbers)) else [n for n in odd if n not in numbers]
+    if len(shared) > 1:
+        doubt = f"The folders {_some(inner)} hold the same subfolders"
     elif odd:
-        problems.note(
-            "Warning: these folders are read as classes, but are named like dates, places or "
-            f"splits{cure if spread else '; if they are, give --labels'}",
-            *odd,
-        )
+        doubt = f"The folders {_some(odd)} are named like dates, places or splits"
+    else:
+        return
+    levels = zip(*paths, strict=False)
+    choices = (f"--class-level {at} for {_some(set(each))}" for at, each in enumerate(levels, 1))
+    problems.error(
+        f"{doubt}, so they may be no classes; add {', or '.join(choices) or '--class-level 1'}. "
+        "If no folders are classes, give --labels"
+    )
+
+
+def _is_no_class(name: str) -> bool:
+    return bool(_NO_CLASS.fullmatch(name)) or split_named(name) is not None
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:_SHOWN]) + (", ..." if len(names) > _SHOWN else "")

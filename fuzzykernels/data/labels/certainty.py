@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.labels.spellings import folded
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.record import CLUSTER, PEOPLE, Record
@@ -15,7 +16,6 @@ from fuzzykernels.data.record import CLUSTER, PEOPLE, Record
 # Shares stored as float32 miss their value by up to 6e-8, and 0.9 must still reach 0.9.
 _ROUNDING = 1e-7
 _MOST_UNUSED = 1 / 3
-_LIKE_NO_LABEL = ("na", "n/a", "#n/a", "nan", "none", "null", "-", "?", "-1")
 
 
 def with_record(
@@ -83,11 +83,11 @@ def _note_classes(classes: tuple[str, ...], labels: Tensor, problems: Problems) 
             "Classes with no certain image, which cannot be learnt; a lower --certain may help",
             *empty,
         )
-    if blank := [name for name in classes if name.casefold() in _LIKE_NO_LABEL]:
-        problems.note("Reading these as classes; where there is no label, empty the cell", *blank)
     alike = defaultdict(list)
     for name in classes:
-        alike[re.sub(r"^0+(?=\d)|(?<=\d)[.,]0+$|[\s_-]", "", name.casefold())].append(repr(name))
+        alike[re.sub(r"^0+(?=\d)|(?<=\d)[.,]0+$|(?<=[^\W\d])[_-](?=\w)", "", folded(name))].append(
+            repr(name)
+        )
     for names in alike.values():
         if len(names) > 1:
             problems.note("Classes that look alike but are kept apart", " and ".join(names))

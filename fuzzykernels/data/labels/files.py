@@ -5,7 +5,7 @@ from pathlib import Path
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.formats import FORMATS, LISTED
-from fuzzykernels.data.labels.label_file import Flags, LabelFile, LabelFormat
+from fuzzykernels.data.labels.label_file import TABLE, Flags, LabelFile, LabelFormat
 from fuzzykernels.data.labels.match import MISSING, match
 from fuzzykernels.data.labels.text import check_size
 from fuzzykernels.data.options import DataOptions
@@ -25,26 +25,23 @@ def read_label_file(
     _check_file(path)
     flags = Flags._make(getattr(options, name) for name in Flags._fields)
     file = LabelFile(path, flags, data, folder, problems)
+    if flags.sheets is not None and file.suffix != ".xlsx":
+        raise UserError(f"--sheets is for an .xlsx workbook, and {path} is none; drop it")
     kind, votes = _format_of(file).read(file)
     columns = {} if isinstance(votes, Record) else votes.columns
     roles = "".join(f"; {role} from {titles}" for role, titles in columns.items())
     problems.note(f"Reading the label file as {kind}{roles}")
-    for role in ("image", "label", "annotator"):
-        if getattr(flags, f"{role}_column") is not None and role not in columns:
+    for role in ("image", "label", "annotator", "count"):
+        if getattr(flags, f"{role}_column") not in (None, "none") and role not in columns:
             raise UserError(f"{path} is read as {kind}, which has no --{role}-column; drop it")
-    if isinstance(votes, Record):
-        return votes
-    if options.classes is not None and not votes.declared:
-        raise UserError(f"--classes is for counts of votes, but {path} is read as {kind}; drop it")
-    return _tally(votes, data, folder, problems)
+    return votes if isinstance(votes, Record) else _tally(votes, file)
 
 
 def _format_of(file: LabelFile) -> LabelFormat:
     if file.flags.label_format is not None:
         return FORMATS[file.flags.label_format]
-    suffix = ".zip" if file.path.is_dir() else file.suffix
-    fitting = [each for each in LISTED if each.suffix == suffix]
-    tables = [each for each in LISTED if each.suffix is None or each.is_also_table]
+    fitting = [each for each in LISTED if file.suffix in each.suffixes]
+    tables = [each for each in LISTED if TABLE in each.suffixes]
     return next(each for each in fitting or tables if each.recognises(file))
 
 
@@ -59,18 +56,23 @@ def _check_file(path: Path) -> None:
     check_size(path, path.stat().st_size)
 
 
-def _tally(ballots: Ballots, data: ImageSet, folder: Path | None, problems: Problems) -> Record:
-    names = list(ballots.names)
-    rows, ambiguous = match(names, data.names, folder)
+def _tally(ballots: Ballots, file: LabelFile) -> Record:
+    names, data, problems, is_old = (
+        list(ballots.names),
+        file.data,
+        file.problems,
+        file.flags.before_records,
+    )
+    rows, ambiguous = match(names, data.names, file.folder, converted=not is_old)
     for name, row in zip(names, rows, strict=True):
         if name in ambiguous:
             candidates = " or ".join(data.names[each] for each in ambiguous[name][:2])
             problems.error(
                 "Names in the label file that fit several images; give their paths",
-                f"{ballots.place(name)} may be {candidates}",
+                f"{ballots.place_of(name)} may be {candidates}",
             )
         elif row == MISSING:
-            problems.note("Skipping rows whose image is missing", ballots.place(name))
+            problems.note("Skipping rows whose image is missing", ballots.place_of(name))
     if not names:
         problems.error("The label file has no row that names an image; fill it, or drop --labels")
     elif (rows == MISSING).all() and not ambiguous:
@@ -79,4 +81,9 @@ def _tally(ballots: Ballots, data: ImageSet, folder: Path | None, problems: Prob
             f"the images such as {data.names[0]!r}; check that the two belong together"
             + (", or name another --image-column" if "image" in ballots.columns else "")
         )
-    return ballots.tally(rows, data.names)
+    listed = file.listed("classes")
+    if is_old:
+        return ballots.tally(rows, data.names, ballots.whole_numbers(), [])
+    spelt = ballots.classes_of_labels(rows, listed, file.listed("no_label"))
+    is_all = set(listed) >= set(spelt.values()) - {""}
+    return ballots.tally(rows, data.names, spelt, listed if is_all else [])

@@ -20,6 +20,18 @@ ANNOTATOR = tuple(
 NUMBERED_ANNOTATOR = re.compile(
     rf"({'|'.join(ANNOTATOR)}|reader|observer|reviewer|vote|label)(\d+|[a-r])"
 )
+COUNT = re.compile(
+    r"counts?|n|freq(uency)?|tally|(vote|label)s?count|(n|num|numberof|noof)?(votes|annotations)"
+)
+NO_COUNT = re.compile(
+    r"|unnamed:\d+|index|row|.*id|.*(time|date).*|[xy](min|max|[012])?|width|height"
+)
+# In a wide table these describe a row, though the first kind may also count a class of that name.
+ALSO_A_WORD = re.compile(r"index|id|path|usage|split|comments?|notes?|remarks?|date|time|total|sum")
+NO_VOTES = re.compile(
+    rf"{ALSO_A_WORD.pattern}||unnamed:\d+|imageid|filename|timestamp|createdat|totalvotes|"
+    r"(n|num)?votes|consensus|majority|confidence"
+)
 OF_A_MODEL = re.compile(r"(model|ml|auto)?(pred|predicted|prediction)(label|class)?|model(label)?")
 NO_PERSON = re.compile(rf"{OF_A_MODEL.pattern}|gold.*|.*truth|true(label|class)|correct.*")
 

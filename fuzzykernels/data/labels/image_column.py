@@ -32,7 +32,9 @@ def find_image_column(table: Table, images: Sequence[str], folder: Path | None) 
 
     lines = {tuple(cells[c] for c in candidates) for _, cells in table.rows(Problems())}
     cells = {column: [line[at] for line in lines] for at, column in enumerate(candidates)}
-    rows = {column: match(cells[column], images, folder)[0] for column in candidates}
+    rows = {column: match(cells[column], images, folder, False)[0] for column in candidates}
+    if all((rows[column] == MISSING).all() for column in files):
+        rows |= {column: match(cells[column], images, folder)[0] for column in files}
     fitting = [column for column in candidates if (rows[column] != MISSING).any()]
     plain = [c for c in candidates if c in files or table.headings[c] in headings.CLEAR_IMAGE]
     if not fitting:

@@ -1,6 +1,6 @@
 """What a label format is, and what its reader is given."""
 
-import csv
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,12 +11,25 @@ from fuzzykernels.data.image_set import ImageSet, split_named
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.image_column import find_image_column
-from fuzzykernels.data.labels.spreadsheets import read_delimited, read_workbook
-from fuzzykernels.data.labels.table import Table
-from fuzzykernels.data.labels.text import heading, one_spelling, open_lines, parse_json
+from fuzzykernels.data.labels.match import MISSING, match
+from fuzzykernels.data.labels.spellings import is_mark
+from fuzzykernels.data.labels.spreadsheets import read_delimited
+from fuzzykernels.data.labels.table import Places, Table
+from fuzzykernels.data.labels.text import (
+    check_size,
+    heading,
+    listed,
+    number,
+    open_lines,
+    parse_json,
+)
+from fuzzykernels.data.labels.workbooks import read_sheets, read_workbook, sheet_table
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.record import NONE, SOURCES, Record
 from fuzzykernels.errors import UserError
+
+# In place of a suffix: any file that no format claims by its own, and a folder.
+TABLE, FOLDER = "", "/"
 
 
 class Flags(NamedTuple):
@@ -29,6 +42,12 @@ class Flags(NamedTuple):
     image_column: str | None
     label_column: str | None
     annotator_column: str | None
+    count_column: str | None
+    time_column: str | None
+    date_order: str | None
+    sheets: str | None
+    row_order: str | None
+    no_label: str | None
     before_records: bool
 
 
@@ -44,7 +63,7 @@ class LabelFile:
 
     @property
     def suffix(self) -> str:
-        return self.path.suffix.lower()
+        return FOLDER if self.path.is_dir() else self.path.suffix.lower()
 
     @cached_property
     def json(self) -> Any:
@@ -53,17 +72,63 @@ class LabelFile:
         try:
             return parse_json(text)
         except ValueError as error:
+            cure = (
+                "add --label-format json-lines" if "Extra data" in str(error) else "export it again"
+            )
             raise UserError(
-                f"{self.path} is not valid JSON ({error}); mend it or export it again"
+                f"{self.path} is not valid JSON ({error}); mend it, or {cure}"
             ) from error
 
     @cached_property
     def table(self) -> Table:
         flags = self.flags
-        given = flags.image_column, flags.label_column, flags.annotator_column
-        if self.suffix == ".xlsx":
-            return read_workbook(self.path, list(filter(None, given)))
-        return read_delimited(self.path, flags.encoding, list(filter(None, given)))
+        given = [*filter(None, (flags.image_column, flags.label_column, flags.annotator_column))]
+        if self.suffix != ".xlsx":
+            return read_delimited(self.path, flags.encoding, given)
+        if flags.before_records:
+            sheets, _ = read_sheets(self.path)
+            return sheet_table(self.path, next(iter(sheets)), sheets, given)
+        chosen = self.listed("sheets")
+        return read_workbook(self.path, chosen, given, flags.label_column, self.problems)
+
+    def listed(self, flag: str) -> list[str]:
+        """The names that a flag lists."""
+        text = getattr(self.flags, flag)
+        if not all(names := listed(text)) or len(set(names)) < len(names) or text == "":
+            raise UserError(f"--{flag.replace('_', '-')} is {text!r}; give different names, as A,B")
+        return names
+
+    def inside(self, name: str) -> list[Path]:
+        """The files of that name in this folder, and in the folders of its splits."""
+        return sorted(path for above in ("", "*/", "*/*/") for path in self.path.glob(above + name))
+
+    def joined(
+        self, table_of: Callable[["LabelFile"], Table], image: str, name: str
+    ) -> "LabelFile":
+        """This file, or those of that ``name`` in this folder, as one table.
+
+        The column ``image`` gives paths from each file's own folder, if the images are there.
+        """
+        if not (paths := self.inside(name) if self.suffix == FOLDER else [self.path]):
+            raise UserError(f"{self.path} holds no {name}; give --labels one label file")
+        check_size(self.path, sum(path.stat().st_size for path in paths))
+        parts = [self._from_its_folder(table_of(replace(self, path=each)), image) for each in paths]
+        flat = self.as_table(Table.joined(self.path, parts, self.problems))
+        if self.flags.image_column is None and (column := flat.table.column(image)) is not None:
+            flat.image_column = column
+        return flat
+
+    def _from_its_folder(self, table: Table, image: str) -> Table:
+        assert isinstance(table.path, Path)
+        column, above = table.column(image), table.path.parent.name
+        rows = list(table.rows(self.problems))
+        if column is not None and (paths := [f"{above}/{cells[column]}" for _, cells in rows]):
+            names = self.data.names
+            is_there = (match(paths, names, self.folder)[0] != MISSING).any()
+            for (_, cells), path in zip(rows if is_there else (), paths, strict=False):
+                cells[column] = cells[column] and path
+        unit = f"{above}/{table.path.name}, " * (self.suffix == FOLDER) + table.place.units[0]
+        return Table(table.path, table.header, lambda: iter(rows), Places(unit))
 
     def as_table(self, table: Table) -> "LabelFile":
         """The same file, once a reader has flattened it into ``table``."""
@@ -74,14 +139,40 @@ class LabelFile:
     def given_column(self, role: str) -> int | None:
         """The column that the flag for ``role`` names, if it is given."""
         name = getattr(self.flags, f"{role}_column")
-        return None if name is None else self.table.require(f"--{role}-column", name)
+        if name is None or (name == "none" and role in ("count", "time")):
+            return None
+        names = listed(name) if name.startswith('"') else [name]
+        return self.table.require(f"--{role}-column", names[0])
+
+    def is_blank(self, cell: str) -> bool:
+        """Whether a cell may say nothing. In a column of counts it then does."""
+        return not cell or (
+            (cell in self._no_label or is_mark(cell)) and not self.flags.before_records
+        )
+
+    @cached_property
+    def _no_label(self) -> list[str]:
+        return self.listed("no_label")
+
+    def holds_numbers(self, column: int) -> bool:
+        """Whether most of what a column holds in the first rows is numbers."""
+        cells = [cell for cell in self.table.first_values(column) if not self.is_blank(cell)]
+        return bool(cells) and 2 * sum(math.isnan(number(cell)) for cell in cells) <= len(cells)
+
+    def class_columns(self) -> list[int]:
+        """The columns of counts that ``--classes`` names, unless it names labels."""
+        names, table = self.listed("classes"), self.table
+        are_counts = self.flags.label_format == "wide-counts" or not set(table.headings).isdisjoint(
+            map(heading, names)
+        )
+        return [table.require("--classes", name) for name in names] if are_counts else []
 
     def listed_label_columns(self) -> list[int]:
         """The annotators' columns, if ``--label-column`` lists several."""
-        listed = self.flags.label_column or ""
-        if "," not in listed or heading(listed) in self.table.headings:
+        text = self.flags.label_column or ""
+        if heading(text) in self.table.headings or len(names := listed(text)) < 2:
             return []
-        return [self.table.require("--label-column", name) for name in _listed(listed)]
+        return [self.table.require("--label-column", name) for name in names]
 
     @cached_property
     def is_own(self) -> bool:
@@ -100,13 +191,24 @@ class LabelFile:
     @cached_property
     def split_column(self) -> int | None:
         """``split``, or a column with a like name that holds the name of one."""
-        table, labels = self.table, heading(self.flags.label_column or "")
+        table = self.table
+        taken = {heading(self.flags.label_column or ""), *map(heading, self.listed("classes"))}
         for column, name in enumerate(() if self.flags.before_records else table.headings):
-            if name in headings.SPLIT and name != labels and column != self.group_column:
+            if name in headings.SPLIT and name not in taken and column != self.group_column:
                 values = table.first_values(column)
-                if name == "split" or {*map(split_named, values)} - {None}:
+                if (name == "split" and not self._may_count(column)) or {
+                    *map(split_named, values)
+                } - {None}:
                     return column
         return None
+
+    def _may_count(self, column: int) -> bool:
+        """In a table of counts, ``split`` may be a class."""
+        return (
+            self.holds_numbers(column)
+            and self.table.column(*headings.LABEL) is None
+            and self.flags.label_column is None
+        )
 
     @cached_property
     def image_column(self) -> int:
@@ -130,7 +232,7 @@ class LabelFile:
         if (split := split_named(text) if text else "") is None:
             self.problems.error(
                 "Cells that name no split; write train, val or test, or rename their column",
-                f"{ballots.unit} {line}: {text!r}",
+                f"{ballots.place(line)}: {text!r}",
             )
         group, named = self.group_of(cells), "" if split is None else str(split)
         return ballots.image(cells[self.image_column], line, group=group, split=named)
@@ -140,26 +242,9 @@ class LabelFile:
 
 
 class LabelFormat(NamedTuple):
-    """A file is of this format by ``--label-format``, or by its ``suffix`` and ``recognises``.
-
-    With no suffix it is a table. ``recognises`` is asked of the files that the suffix leaves.
-    """
+    """A file is of this format by ``--label-format``, or by its suffix and ``recognises``."""
 
     names: tuple[str, ...]
     read: Callable[[LabelFile], tuple[str, Ballots | Record]]  # also says by which of the names
     recognises: Callable[[LabelFile], bool] = lambda file: True
-    suffix: str | None = None
-    is_also_table: bool = False
-
-
-def _listed(text: str) -> list[str]:
-    cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
-    return [one_spelling(name.strip()) for name in cells]
-
-
-def class_names(listed: str) -> list[str]:
-    """The names in ``--classes``. One that holds a comma is in double quotes."""
-    names = _listed(listed)
-    if len(names) < 2 or not all(names) or len(set(names)) < len(names):
-        raise UserError(f"--classes is {listed!r}; give two or more different names, as cat,dog")
-    return names
+    suffixes: tuple[str, ...] = (TABLE,)

@@ -1,15 +1,15 @@
 """Find the image that a label file means by a path, an address, a file name or a stem."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
 
-from fuzzykernels.data.image_set import SUFFIXES
 from fuzzykernels.data.labels.text import one_spelling
+from fuzzykernels.data.pixels.kinds import suffixes
 
 MISSING = -1
 
@@ -19,20 +19,31 @@ _ADDRESS = re.compile(r"[a-zA-Z][\w+-]+://([^/?#]*)([^?#]*)")
 # Label Studio serves local files under the first, and gives uploads a random prefix.
 _LOCAL_FILE = re.compile(r"/data/local-files/?\?d=([^&]*)")
 _UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?(?:[0-9a-f]{8}|[0-9a-f]{32})-([^/]+)$")
+# Types that are converted before they can be read.
+_FOREIGN = re.compile(
+    r"\.(hei[cf]|jxl|avif|exr|svg|pdf|eps|dcm|dicom|czi|nd2|lif|lsm|svs|ndpi|mrc|nii|npy|mat|raw|"
+    r"dng|cr[23]|nef|arw|orf|raf|rw2)$"
+)
 
 
 def is_file_name(cell: str) -> bool:
     """Whether a cell is the name or the address of an image file."""
-    cell = cell.lower()
-    return cell.endswith(SUFFIXES) or cell.partition("?")[0].endswith(SUFFIXES)
+    cell, usual = cell.lower(), suffixes(usual=True)
+    return cell.endswith(usual) or cell.partition("?")[0].endswith(usual)
+
+
+def names_a_file(name: str) -> bool:
+    """Whether a name ends as an image's of any type does, as a column's title may by chance."""
+    return name.lower().endswith(suffixes()) or bool(_FOREIGN.search(name.lower()))
 
 
 def match(
-    wanted: Sequence[str], images: Sequence[str], folder: Path | None
+    wanted: Sequence[str], images: Sequence[str], folder: Path | None, converted: bool = True
 ) -> tuple[np.ndarray, _Found]:
     """The row of each wanted name or MISSING, and the candidates of names that fit several.
 
     Folders that a name gives must agree with the image's: ``b/1.png`` never means ``a/1.png``.
+    With ``converted``, ``a.ppm`` means ``a.png`` where no other name does.
     """
     paths = [_normal(name) for name in images]
     above = _normal(folder.resolve().as_posix()) + "/" if folder else ""
@@ -48,6 +59,8 @@ def match(
                 hits = search(set(map(spell, left)), spelt, spell(above), taken)
                 found |= {key: hits[spell(key)] for key in left if spell(key) in hits}
     found |= _served(wanted, keys, paths, found)
+    if converted:
+        found |= _converted(keys, images, folder, found)
     hits_of = [found.get(key, []) for key in keys]
     rows = np.array([hits[0] if len(hits) == 1 else MISSING for hits in hits_of], np.int64)
     return rows, {name: hits for name, hits in zip(wanted, hits_of, strict=True) if len(hits) > 1}
@@ -84,6 +97,23 @@ def _served(wanted: Sequence[str], keys: list[str], paths: list[str], found: _Fo
     }
 
 
+def _converted(
+    keys: list[str], images: Sequence[str], folder: Path | None, found: _Found
+) -> _Found:
+    """Names whose files were saved again as another type, unless another name means those."""
+    if not (left := sorted({key for key in keys if key not in found and names_a_file(key)})):
+        return {}
+    stems = [key.rpartition(".")[0] for key in left]
+    rows, several = match(stems, images, folder, converted=False)
+    hits = [several.get(stem) or [row] for stem, row in zip(stems, rows.tolist(), strict=True)]
+    claims = Counter(row for each in (*hits, *found.values()) for row in each)
+    return {
+        key: each
+        for key, each in zip(left, hits, strict=True)
+        if each != [MISSING] and all(claims[row] == 1 for row in each)
+    }
+
+
 def _as_uploaded(path: str) -> str:
     """As Django, under Label Studio, makes a name safe."""
     return re.sub(r"[^-\w./]", "", path.replace(" ", "_")).casefold()
@@ -95,7 +125,7 @@ def _normal(name: str) -> str:
 
 
 def _forms(path: str) -> list[str]:
-    return [path, path.rpartition(".")[0]] if path.lower().endswith(SUFFIXES) else [path]
+    return [path, path.rpartition(".")[0]] if path.lower().endswith(suffixes()) else [path]
 
 
 def _tails(path: str) -> Iterator[str]:

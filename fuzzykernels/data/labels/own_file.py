@@ -67,14 +67,14 @@ class OwnRows:
             problem = (
                 "Images with two rows that have a source; keep one, or empty all but its label"
             )
-            ballots.problems.error(problem, f"{ballots.unit} {line}")
+            ballots.problems.error(problem, ballots.place(line))
         else:
             self._seen.add(image)
             try:
                 is_vote = self._restore(image, line, said | {"label": label, "source": source})
             except (ValueError, TypeError, AttributeError, RecursionError):
                 problem = "Rows whose people_voted, voters or struck is damaged; undo that edit"
-                ballots.problems.error(problem, f"{ballots.unit} {line}")
+                ballots.problems.error(problem, ballots.place(line))
         facts, added = ballots.facts[image], self._added.get(image)
         if added and not (facts.edited and added == {facts.label}):  # The votes decide again.
             ballots.tell(image, label="", source=NONE, edited="", shown="")
@@ -82,11 +82,15 @@ class OwnRows:
 
     def _restore(self, image: int, line: int, said: dict[str, str]) -> bool:
         ballots, label = self._ballots, said["label"]
+        is_marked = _WRITTEN in said
         written, voters = said.pop(_WRITTEN, label), said.pop(_VOTERS, "")
         if ballots.facts[image].split != "test":  # A file may not say what its machine has learnt.
             said.setdefault("learnt", YES)
         facts = ballots.facts[image]._replace(**said)
         cast, strikes = _votes(voters, facts.people_voted), [*map(str.strip, facts.strikes)]
+        ballots.settled.update(each for _, each, _ in cast)
+        if written and (is_marked or facts.is_by_machine):
+            ballots.settled.add(written)
         is_new = label not in ({each for _, each, _ in cast} or {facts.exported_label or label})
         is_typed = label != written or (
             is_new if facts.source == PEOPLE else not facts.is_by_machine

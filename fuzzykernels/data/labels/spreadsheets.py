@@ -1,66 +1,31 @@
-"""CSV, TSV and .xlsx files as people save them: any separator, a title, blank rows, spaces."""
+"""CSV and TSV files as people save them: any separator, a title, blank rows, spaces."""
 
 import csv
-import warnings
-import zipfile
-import zlib
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
-from pathlib import Path
-from typing import Any
 
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.match import is_file_name
 from fuzzykernels.data.labels.table import Rows, Table
-from fuzzykernels.data.labels.text import File, check_size, clean, heading, open_lines
-from fuzzykernels.data.packages import require
+from fuzzykernels.data.labels.text import File, clean, heading, open_lines
 from fuzzykernels.errors import UserError
 
 _SEPARATORS = ",;\t|"
-_HEADER_WITHIN = 50  # rows that are not blank
-_BAD_WORKBOOK = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError)
+HEADER_WITHIN = 50  # rows that are not blank
 
 
 def read_delimited(path: File, encoding: str, wanted: Collection[str]) -> Table:
     """``wanted`` are the names of columns that the user has given, which mark the header."""
     with open_lines(path, encoding) as lines:
         filled = ((line, text) for line, text in enumerate(lines, 1) if text.strip(" ,;\t\r\n"))
-        start = list(islice(filled, _HEADER_WITHIN))
+        start = list(islice(filled, HEADER_WITHIN))
     readings = [(line, _cells(text, each), each) for line, text in start for each in _SEPARATORS]
-    line, header, separator = _header(path, readings, wanted)
+    line, header, separator = find_header(path, readings, wanted)
     return Table(path, header, lambda: _records(path, encoding, separator, line))
 
 
-def read_workbook(path: Path, wanted: Collection[str]) -> Table:
-    """The first sheet, with the values that its formulas last had."""
-    require(f"reading {path}", "openpyxl")
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            check_size(path, sum(member.file_size for member in archive.infolist()))
-        # openpyxl warns of styles and extensions that it drops.
-        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
-            sheet.reset_dimensions()  # Some programs state them wrongly.
-            rows = [_trimmed(map(_text, row)) for row in sheet.iter_rows(values_only=True)]
-    except UserError:
-        raise
-    except _BAD_WORKBOOK as error:
-        raise UserError(
-            f"{path} is damaged, or is no .xlsx workbook ({error}); save the sheet as CSV"
-        ) from error
-    filled = ((line, cells, "") for line, cells in enumerate(rows, 1) if cells)
-    line, header, _ = _header(path, list(islice(filled, _HEADER_WITHIN)), wanted)
-    return Table(path, header, lambda: enumerate(rows[line:], line + 1), "row")
-
-
-def _text(value: Any) -> str:
-    return "" if value is None else str(value)
-
-
-def _header(
-    path: File, readings: list[tuple[int, list[str], str]], wanted: Collection[str]
+def find_header(
+    path: File | str, readings: list[tuple[int, list[str], str]], wanted: Collection[str]
 ) -> tuple[int, list[str], str]:
     """The first of the rows that look most like a header."""
     if not readings:
@@ -119,12 +84,13 @@ def _parse(lines: Iterable[str], separator: str, strict: bool = False) -> Iterat
 
 def _cells(text: str, separator: str) -> list[str]:
     try:
-        return _trimmed(next(_parse([text], separator)))
+        return trimmed(next(_parse([text], separator)))
     except csv.Error:
         return []
 
 
-def _trimmed(cells: Iterable[str]) -> list[str]:
+def trimmed(cells: Iterable[str]) -> list[str]:
+    """Cleaned, and without the empty ones at the end."""
     kept = [clean(cell) for cell in cells]
     while kept and not kept[-1]:
         kept.pop()

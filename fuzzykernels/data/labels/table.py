@@ -1,12 +1,13 @@
 """A header and its rows, whatever file they came from."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
-from fuzzykernels.data.labels.text import File, clean, heading
+from fuzzykernels.data.labels.text import File, clean, heading, number
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
@@ -14,17 +15,72 @@ Rows = Iterator[tuple[int, list[str]]]  # each with its line number
 
 _SAMPLE_ROWS = 1000
 _MOST_TITLES = 60
+_PART = 2**32  # The lines of a table's second part are counted from here.
+
+
+class Places:
+    """Says where a line's number is. Each part of a table has a unit, as "sheet 'May', row"."""
+
+    def __init__(self, *units: str) -> None:
+        self.units = units
+
+    def __call__(self, line: int) -> str:
+        part, line = divmod(int(line), _PART)
+        return f"{self.units[part]} {line}"
+
+    @staticmethod
+    def number(part: int, line: int) -> int:
+        return part * _PART + line
+
+
+LINES = Places("line")
 
 
 class Table:
     """The rows are a stream, so that a wide export need not fit in memory."""
 
     def __init__(
-        self, path: File, header: list[str], records: Callable[[], Rows], unit: str = "line"
+        self, path: File, header: list[str], records: Callable[[], Rows], place: Places = LINES
     ) -> None:
-        self.path, self.header, self.unit = path, header, unit
+        self.path, self.header, self.place = path, header, place
         self.headings = [heading(cell) for cell in header]
         self._records = records
+
+    @staticmethod
+    def joined(path: File, parts: list["Table"], problems: Problems) -> "Table":
+        """The rows of each in turn, under all their columns."""
+        if len(parts) == 1:
+            return parts[0]
+        keys = [part._keys() for part in parts]
+        titles: dict[tuple[str, int], str] = {}
+        for part, own in zip(parts, keys, strict=True):
+            titles |= {key: part.header[at] for key, at in own.items() if key not in titles}
+            for _ in part.rows(problems):  # Later readings need not report the same rows again.
+                pass
+
+        def rows() -> Rows:
+            for position, (part, own) in enumerate(zip(parts, keys, strict=True)):
+                order = [own.get(key) for key in titles]
+                for line, cells in part.rows(Problems()):
+                    yield (
+                        Places.number(position, line),
+                        ["" if at is None else cells[at] for at in order],
+                    )
+
+        place = Places(*(part.place.units[0] for part in parts))
+        return Table(path, list(titles.values()), rows, place)
+
+    def _keys(self) -> dict[tuple[str, int], int]:
+        """What tells each column from the others, with its position."""
+        uses, keys = Counter(self.headings), dict[tuple[str, int], int]()
+        for at, (title, name) in enumerate(zip(self.header, self.headings, strict=True)):
+            name = name if uses[name] == 1 and len(name) > 1 else title
+            keys[name, self.header[:at].count(title)] = at
+        return keys
+
+    def renamed(self, header: list[str]) -> "Table":
+        """The same rows under another header."""
+        return Table(self.path, header, self._records, self.place)
 
     @classmethod
     def of_dicts(cls, path: File, records: list[tuple[int, dict[str, Any]]], unit: str) -> Self:
@@ -39,7 +95,7 @@ class Table:
         def rows() -> Rows:
             return ((line, [cell(each.get(key)) for key in keys]) for line, each in records)
 
-        return cls(path, list(map(clean, keys)), rows, unit)
+        return cls(path, list(map(clean, keys)), rows, Places(unit))
 
     def column(self, *names: str) -> int | None:
         """The position of the first of ``names`` that the table has."""
@@ -82,11 +138,20 @@ class Table:
         """What the filled cells of ``column`` hold in the first rows."""
         return {cells[column] for cells in self._sample} - {""}
 
+    def numbers_its_rows(self, column: int) -> bool:
+        """Whether the first rows each have a whole number of their own."""
+        values = [number(cells[column]) for cells in self._sample]
+        if not values or len({each for each in values if each.is_integer()}) < len(values):
+            return False
+        return len(values) >= 10 or max(values) - min(values) == len(values) - 1
+
     def says_the_same(self, first: int, second: int) -> bool:
         """Whether, in the first rows, ``second`` is empty or only renames what ``first`` holds."""
         pairs = {(cells[first], cells[second]) for cells in self._sample}
         sides = [set(side) for side in zip(*pairs, strict=True)]
-        return not self.first_values(second) or all(len(side) == len(pairs) for side in sides)
+        is_renamed = all(len(side) == len(pairs) for side in sides)
+        adds_labels = any(theirs and not ours for ours, theirs in pairs)
+        return not self.first_values(second) or (is_renamed and not adds_labels)
 
     def rows(self, problems: Problems) -> Rows:
         """Each row with content, as wide as the header."""
@@ -110,7 +175,7 @@ class Table:
                 problems.error(
                     "Rows with more cells than the header; name every column, and put quotes "
                     "around text that holds the separator",
-                    f"line {line}: {', '.join(cells)[:100]}",
+                    f"{self.place(line)}: {', '.join(cells)[:100]}",
                 )
             else:
                 yield line, cells + [""] * (width - len(cells))

@@ -1,15 +1,17 @@
 """Reads a table with one vote a row, once its columns are known."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from fuzzykernels.data.labels import headings
+from fuzzykernels.data.labels import headings, times
 from fuzzykernels.data.labels.ballots import Ballots
+from fuzzykernels.data.labels.counts import MAX_COUNT, count_column
 from fuzzykernels.data.labels.label_file import LabelFile
 from fuzzykernels.data.labels.own_file import OwnRows
 from fuzzykernels.data.labels.table import Table
-from fuzzykernels.data.labels.text import clean, parse_json
+from fuzzykernels.data.labels.text import clean, number, parse_json
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.record import MODEL
 
@@ -35,52 +37,54 @@ def only_label_column(file: LabelFile, answers: list[int]) -> int:
 
 
 def read_votes(
-    file: LabelFile,
-    label: int,
-    annotator: int | None,
-    from_a_tool: bool = False,
-    time: int | None = None,
+    file: LabelFile, label: int, annotator: int | None, is_export: bool = False
 ) -> Ballots:
-    """Rejected and cancelled work is no vote. A tool's labels may be JSON.
-
-    The column ``time`` orders an annotator's votes, where the rows' own order does not.
-    """
-    table, ballots = file.table, Ballots(file.problems, file.table.unit)
+    """Rejected and cancelled work is no vote. In a tool's export, labels may be JSON."""
+    table, ballots = file.table, Ballots(file.problems, file.table.place)
     if (given := file.given_column("annotator")) is not None:
         annotator = given
-    roles = {"image": file.image_column, "label": label, "annotator": annotator}
+    count = file.given_column("count")
+    if not (file.flags.count_column or is_export or file.is_own or file.flags.before_records):
+        count = count_column(file, label, annotator)
+    roles = {"image": file.image_column, "label": label, "annotator": annotator, "count": count}
     ballots.columns = {role: table.titles([at]) for role, at in roles.items() if at is not None}
-    if len(set(roles.values())) < len(roles):
+    if len(set(roles.values()) - {None}) < len(ballots.columns):
         raise table.question("one column is named for two roles", "flags that name different ones")
     own, is_withdrawn = file.is_own and OwnRows(file, ballots), _withdrawal(table)
     is_predicted = headings.OF_A_MODEL.fullmatch(table.headings[label])
-    if not (from_a_tool or own):
-        file.note_unread(label, annotator)
-    rows: Iterable[tuple[int, list[str]]] = table.rows(file.problems)
-    if time is not None:
-        rows = sorted(rows, key=lambda row: row[1][time])
-    for line, cells in rows:
-        number = file.image_of(ballots, cells, line)
-        if number is None:
+    if not (is_export or own):
+        file.note_unread(label, annotator, count)
+    if not file.flags.before_records:
+        ballots.newest = partial(times.newest, file, [label, annotator, count])
+    for line, cells in table.rows(file.problems):
+        image = file.image_of(ballots, cells, line)
+        if image is None:
             continue
         if is_withdrawn(cells):
-            file.problems.note(
-                "Rejected or cancelled work, which is no vote", f"{table.unit} {line}"
-            )
+            file.problems.note("Rejected or cancelled work, which is no vote", table.place(line))
             continue
-        text = _answer(cells[label]) if from_a_tool else cells[label]
+        text = _answer(cells[label]) if is_export else cells[label]
         if text is None:
             file.problems.error(
                 "Answers that are not one class; mend them, or name another --label-column",
-                f"{table.unit} {line}: {cells[label][:100]}",
+                f"{table.place(line)}: {cells[label][:100]}",
             )
             continue
-        is_vote = not own or own.is_vote(number, text, cells, line)
+        is_vote = not own or own.is_vote(image, text, cells, line)
         if is_predicted and text and not own:
-            ballots.tell(number, label=text, source=MODEL)
+            ballots.tell(image, label=text, source=MODEL)
             is_vote = False
-        if is_vote or file.flags.before_records:
-            ballots.vote(number, text, line, "" if annotator is None else cells[annotator])
+        person = "" if annotator is None else cells[annotator]
+        weight = (
+            1.0 if count is None else 0.0 if file.is_blank(cells[count]) else number(cells[count])
+        )
+        if text and not 0 <= weight <= MAX_COUNT:
+            problem = "Cells that are no count of votes; mend them, or add --count-column none"
+            file.problems.error(problem, table.place(line))
+        elif weight and (is_vote or file.flags.before_records):
+            if count is not None:
+                ballots.count_repeats(person)
+            ballots.vote(image, text, line, person, weight)
     return ballots
 
 

@@ -1,65 +1,52 @@
 """What the columns of a table with one row an image hold: counts, annotators' labels or neither."""
 
 import math
-import re
-from collections import Counter
-from functools import lru_cache
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import MAX_CLASSES
-from fuzzykernels.data.labels.table import Table
+from fuzzykernels.data.labels.label_file import LabelFile
+from fuzzykernels.data.labels.spellings import folded
+from fuzzykernels.data.labels.text import as_flag, number
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
-# Columns that describe a row and hold no votes. --classes can still pick one.
-_NO_VOTES = re.compile(
-    r"|unnamed:\d+|index|(image)?id|path|filename|usage|split|comments?|notes?|remarks?|date|"
-    r"time(stamp)?|createdat|total(votes)?|sum|(n|num)?votes|consensus|majority|confidence"
-)
-# Left out are "1,000", which may be one or a thousand, and "007", which is a name.
-_NUMBER = re.compile(r"(?!0\d)[+-]?(\d+(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _ENOUGH_ROWS = 10  # to expect that every class is without a vote in one of them
 _ENOUGH_PAIRS = 20  # of labels on one image, to expect annotators to agree more than by chance
 _LEAST_KAPPA = 0.2
-
-_AS_LABELS = "--label-column NAME, or --label-column A,B if each column is an annotator's labels"
-_AS_EITHER = f"--label-format wide-counts, --label-format wide-annotators, {_AS_LABELS}"
-
-
-@lru_cache(maxsize=4096)
-def number(cell: str) -> float:
-    """The value of a cell, with a decimal point or comma, or NaN."""
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else math.nan
 
 
 class WideColumns:
     """A survey of a table's columns, from all of its rows."""
 
-    def __init__(self, table: Table, image: int, candidates: list[int]) -> None:
-        self._table, self._image = table, image
-        self._columns = [c for c in candidates if not _NO_VOTES.fullmatch(table.headings[c])]
-        if not self._columns:
-            raise table.question("no column is known to hold the labels", "--label-column NAME")
+    def __init__(self, file: LabelFile) -> None:
+        self._file, self._table, self._is_old = file, file.table, file.flags.before_records
+        names = {at: file.table.headings[at] for at in file.other_columns()}
+        self._columns = [at for at, name in names.items() if not headings.NO_VOTES.fullmatch(name)]
+        self._words_too = [at for at, name in names.items() if headings.ALSO_A_WORD.fullmatch(name)]
+        self._values = {at: Counter[str]() for at in self._columns + self._words_too}
         self._rows = 0
-        self._values: dict[int, Counter[str]] = {column: Counter() for column in self._columns}
-        for _, cells in table.rows(Problems()):
+        for cells in self._cells(list(self._values)):
             self._rows += 1
-            for column, seen in self._values.items():
-                if (cell := cells[column]) and (len(seen) <= MAX_CLASSES or cell in seen):
+            for cell, seen in zip(cells, self._values.values(), strict=True):
+                if cell and (len(seen) <= MAX_CLASSES or cell in seen):
                     seen[cell] += 1
         self._filled = [column for column in self._columns if self._values[column]]
-        self._numeric = [column for column in self._filled if self._holds_numbers(column)]
+        self._numeric = list(filter(self._holds_numbers, self._filled))
         self._words = [column for column in self._filled if column not in self._numeric]
 
     def choose(self, kind: str | None) -> tuple[str, list[int]]:
         """The format, which is detected unless ``kind`` gives it, and the columns of votes."""
-        if kind == "wide-annotators" or (kind is None and not self._filled):
-            return "wide-annotators", self._columns
-        if kind is None and (annotators := self._annotators()):
+        if kind != "wide-counts" and (annotators := self._annotators(is_given=kind is not None)):
             return "wide-annotators", annotators
+        more = [] if self._is_old else self._classes_among_words()
+        self._numeric += more
+        classes = [at for at in self._columns if at not in self._words] + more
+        if not self._columns + more:
+            raise self._ask("no column is known to hold the labels")
         if kind is None:
             self._insist_on_counts()
-        classes = [column for column in self._columns if column not in self._words]
         if len(classes) < 2:
             raise UserError(
                 f"{self._table.path} has fewer than two columns of counts among "
@@ -68,65 +55,103 @@ class WideColumns:
             )
         return "wide-counts", sorted(classes, key=lambda column: self._table.header[column])
 
-    def _annotators(self) -> list[int]:
-        """The annotators' columns, if their names or the words that they share show them."""
-        table = self._table
-        named = [
-            c for c in self._columns if headings.NUMBERED_ANNOTATOR.fullmatch(table.headings[c])
-        ]
-        if len(self._filled) == 1 and self._words:
+    def _annotators(self, is_given: bool) -> list[int]:
+        """The annotators' columns, if the flag, their names or the words they share show them."""
+        table, is_named = self._table, headings.NUMBERED_ANNOTATOR.fullmatch
+        named = [at for at in self._columns if is_named(table.headings[at])]
+        if len(self._filled) == len(self._words) < 2 or (is_given and self._is_old):
             return self._columns
-        if len(named) < 2 and not (self._sharing_labels(self._words) and len(self._numeric) < 2):
+        is_shown = len(named) > 1 or (self._sharing(self._words) and len(self._numeric) < 2)
+        if not (is_given or is_shown):
             return []
-        chosen = sorted({*named, *self._sharing_labels(self._filled)})
-        # A full column that shares no label is a place or a measurement. A sparse one may vote.
+        chosen = sorted({*named, *self._sharing(self._filled)}) or self._filled[:1]
         rest = [column for column in self._filled if column not in chosen]
-        if sparse := [column for column in rest if 2 * self._values[column].total() <= self._rows]:
-            doubt = f"{table.titles(sparse)} shares no label with the other annotators"
-            raise table.question(doubt, _AS_LABELS)
-        if doubt := self._unlike_annotators(chosen, [c for c in chosen if c not in named]):
+        if doubtful := [column for column in rest if is_given or self._may_vote(column, chosen)]:
             raise table.question(
-                doubt, f"{_AS_LABELS}. With one vote a row, add --annotator-column"
+                f"{table.titles(doubtful)} shares no label with the other annotators",
+                f"{self._as('--label-column', chosen)} to leave it out, or list it as well",
             )
+        if guessed := [column for column in chosen if column not in named and not is_given]:
+            self._insist_on_annotators(chosen, guessed)
         return [column for column in self._columns if column not in rest]
 
-    def _unlike_annotators(self, columns: list[int], guessed: list[int]) -> str:
-        """What speaks against ``guessed``, which only their words make annotators, if anything."""
-        titles = self._table.titles(columns)
-        spread = Counter(cell for column in columns for cell in self._values[column])
+    def _may_vote(self, column: int, annotators: list[int]) -> bool:
+        """A full column is a place or a measurement, unless it tells the labels in other words."""
+        if 2 * self._values[column].total() <= self._rows:
+            return True
+        by_value = defaultdict[str, Counter[str]](Counter)
+        for value, *labels in self._cells([column, *annotators]):
+            by_value[value].update(filter(None, labels))
+        pooled = sum(by_value.values(), Counter[str]())
+        right = sum(max(each.values(), default=0) for each in by_value.values())
+        is_telling = 2 * right > pooled.total() + max(pooled.values(), default=0)
+        return is_telling and 5 * len(by_value) <= self._rows and not self._is_old
+
+    def _insist_on_annotators(self, columns: list[int], guessed: list[int]) -> None:
+        """Only their words make the ``guessed`` columns annotators."""
+        titles, spread = self._table.titles(columns), self._spread(columns)
         for column in guessed:
             values = self._values[column]
             if 2 * sum(values[cell] for cell in values if spread[cell] > 1) < values.total():
-                return f"{titles} share only a few of their words"
+                raise self._ask(f"{titles} share only a few of their words")
             if headings.NO_PERSON.fullmatch(self._table.headings[column]):
-                return f"{self._table.titles([column])} is not named like a person's labels"
-        if not guessed:
-            return ""
+                raise self._ask(
+                    f"{self._table.titles([column])} is not named like a person's labels"
+                )
         pairs = agreeing = 0
         seen: dict[str, list[str]] = {}
-        for _, cells in self._table.rows(Problems()):
-            labels = [cells[column] for column in columns]
-            earlier = seen.setdefault(cells[self._image], labels) if cells[self._image] else labels
+        for image, *labels in self._cells([self._file.image_column, *columns]):
+            earlier = seen.setdefault(image, labels) if image else labels
             if any(old and new and old != new for old, new in zip(earlier, labels, strict=True)):
-                return f"{cells[self._image]} has several rows that differ under {titles}"
+                raise self._ask(f"{image} has several rows that differ under {titles}")
             counts = Counter(filter(None, labels))
             pairs += math.comb(counts.total(), 2)
             agreeing += sum(math.comb(count, 2) for count in counts.values())
         pooled = sum((self._values[column] for column in columns), Counter[str]())
         chance = sum(count**2 for count in pooled.values()) / pooled.total() ** 2
         if pairs >= _ENOUGH_PAIRS and agreeing / pairs < chance + _LEAST_KAPPA * (1 - chance):
-            return f"{titles} agree little more than by chance"
-        return ""
+            raise self._ask(f"{titles} agree little more than by chance")
+
+    def _classes_among_words(self) -> list[int]:
+        """Of the columns of numbers named like ``date`` or ``total``, those that count a class."""
+        columns = [at for at in self._words_too if self._values[at] and self._holds_numbers(at)]
+        columns = [at for at in columns if not self._table.numbers_its_rows(at)]
+        rows = [
+            (sum(counts[len(columns) :]), counts[: len(columns)])
+            for cells in (self._cells(columns + self._numeric) if columns else ())
+            for counts in [[each if each > 0 else 0 for each in map(number, cells)]]
+        ]
+        # A row's total, or its date, outweighs the other counts in every row.
+        places = [
+            at
+            for at in range(len(columns))
+            if not self._numeric or any(own[at] < rest for rest, own in rows)
+        ]
+        totals = {round(rest + sum(own[at] for at in places), 1) for rest, own in rows}
+        if len({round(rest, 1) for rest, _ in rows}) == 1 and self._numeric:
+            return []
+        for at in places:
+            has_votes_alone = any(own[at] and not rest for rest, own in rows)
+            if len(totals - {0}) > 1 and not (
+                has_votes_alone and any(not own[at] for _, own in rows)
+            ):
+                raise self._table.question(
+                    f"{self._table.titles([columns[at]])} may count a class, or describe the row",
+                    f"{self._as('--classes', self._numeric)} to leave it out, or list it as well",
+                )
+        return [columns[at] for at in places]
 
     def _insist_on_counts(self) -> None:
         table = self._table
         if not self._numeric:
-            raise table.question(f"{table.titles(self._words)} share no label", _AS_LABELS)
-        if len(self._numeric) < 2 or self._sharing_labels(self._words) or not self._are_counts():
+            raise self._ask(f"{table.titles(self._words)} share no label")
+        if len(self._numeric) < 2 or self._sharing(self._words) or not self._are_counts():
             raise table.question(
                 f"the numbers under {table.titles(self._numeric)} may be counts of votes for "
                 "classes, or annotators' labels",
-                _AS_EITHER,
+                f"{self._as('--classes', self._numeric)} for counts, or "
+                f"{self._as('--label-column', self._numeric)} for labels, with only the columns "
+                "that hold them",
             )
         never_zero = [
             column
@@ -134,20 +159,20 @@ class WideColumns:
             if self._values[column].total() == self._rows >= _ENOUGH_ROWS
             and 0 not in map(number, self._values[column])
         ]
-        if 0 < len(never_zero) < len(self._numeric):
+        if never_zero and (others := [at for at in self._numeric if at not in never_zero]):
             raise table.question(
                 f"{table.titles(never_zero)} is never 0, so it may be a measurement and no class",
-                "--classes with the class columns, or --label-format wide-counts",
+                f"{self._as('--classes', others)} to leave it out, or list it as well",
             )
 
     def _are_counts(self) -> bool:
         """Annotators mostly agree, so their rows repeat one number. Rows of counts seldom do."""
         rows = agreeing = with_zeros = unanimous = all_zero = 0
         totals = set()
-        for _, cells in self._table.rows(Problems()):
-            numbers = [n for column in self._numeric if not math.isnan(n := number(cells[column]))]
+        for cells in self._cells(self._numeric):
+            numbers = [each for each in map(number, cells) if not math.isnan(each)]
             if not (above := Counter(n for n in numbers if n)):
-                if numbers and not all(cells[column] for column in self._numeric):
+                if numbers and not all(cells):
                     return False  # A 0 among blanks is somebody's label.
                 all_zero += len(numbers) > 1
                 continue
@@ -164,12 +189,31 @@ class WideColumns:
             or (2 * agreeing <= unanimous and rows <= 3 * unanimous)
         )
 
+    def _cells(self, columns: list[int]) -> Iterator[list[str]]:
+        """Each row's, in one spelling, and empty where a mark may stand for nothing."""
+        is_blank, spelt = self._file.is_blank, str if self._is_old else folded
+        for _, cells in self._table.rows(Problems()):
+            yield ["" if is_blank(cells[at]) else spelt(cells[at]) for at in columns]
+
     def _holds_numbers(self, column: int) -> bool:
         """A few slips do not make a column text, which would drop its class."""
         values = self._values[column]
         numbers = sum(count for cell, count in values.items() if not math.isnan(number(cell)))
         return 2 * numbers >= values.total()
 
-    def _sharing_labels(self, columns: list[int]) -> list[int]:
-        spread = Counter(cell for column in columns for cell in self._values[column])
+    def _spread(self, columns: list[int]) -> Counter[str]:
+        return Counter(cell for column in columns for cell in self._values[column])
+
+    def _sharing(self, columns: list[int]) -> list[int]:
+        spread = self._spread(columns)
         return [c for c in columns if any(spread[cell] > 1 for cell in self._values[c])]
+
+    def _as(self, flag: str, columns: list[int]) -> str:
+        return as_flag(flag, [self._table.header[column] for column in columns])
+
+    def _ask(self, doubt: str) -> UserError:
+        return self._table.question(
+            doubt,
+            "--label-column NAME, with --annotator-column if a column names who voted; or "
+            "--label-column A,B if each column is an annotator's labels",
+        )

@@ -1,1 +1,1 @@
-"""Pixels of more than 8 bits, and files that cannot be read."""
+"""Which files are images, and how those of many bits, planes or channels become 8-bit RGB."""

@@ -1,8 +1,17 @@
-"""What a file is, by its first bytes, for the message about one that cannot be read."""
+"""Which files are images, and what a file is that cannot be read."""
 
 import re
+from functools import cache
+from pathlib import Path
 
-READ = "PNG, JPEG, TIFF, BMP or WebP"
+from fuzzykernels.data.pixels.reader import VERSION
+
+# EPS would run Ghostscript on a user's file, as would an IPTC file that wraps one. Pillow only
+# recognises the others, and has no decoder for them.
+_LEFT_OUT = ("EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
+# What a stored run trained on, by its reader.
+_FIRST = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+_OF_READER: dict[int, tuple[str, ...]] = {1: _FIRST, 2: (*_FIRST, ".webp")}
 
 _READ = {
     "PNG": rb"\x89PNG",
@@ -10,17 +19,55 @@ _READ = {
     "TIFF": rb"II[*+]\0|MM\0[*+]",
     "BMP": rb"BM",
     "WebP": rb"RIFF.{4}WEBP",
+    "GIF": rb"GIF8",
+    "JPEG 2000": rb".{4}jP  |\xff\x4f\xff\x51",
+    "Netpbm file": rb"P[1-6]\s",
 }
 _OTHERS = {
-    "a GIF": rb"GIF8",
     "an AVIF": rb".{4}ftypavi",
     "a HEIC": rb".{4}ftyp(hei|mif)",
-    "a JPEG 2000": rb".{4}jP  |\xff\x4f\xff\x51",
     "a JPEG XL": rb".{4}JXL |\xff\x0a",
-    "a PDF": rb"%PDF",
+    "a PDF or PostScript": rb"%PDF|%!PS",
     "an HTML, XML or SVG": rb"\s*<",
     "a Git LFS pointer": rb"version https://git-lfs",
 }
+
+
+@cache
+def formats(reader: int = VERSION) -> list[str]:
+    """Pillow's names for the types that a version of the reader takes."""
+    from PIL import Image  # The flags come from modules that import without Pillow.
+
+    if reader in _OF_READER:
+        return ["PNG", "JPEG", "TIFF", "BMP", "WEBP"]
+    Image.init()
+    return [name for name in Image.ID if name not in _LEFT_OUT]
+
+
+@cache
+def suffixes(usual: bool = False) -> tuple[str, ...]:
+    """Those of the types that are read. A ``usual`` one has a media type, and so no other use."""
+    from PIL import Image
+
+    read = [name for name in formats() if name in Image.MIME or not usual]
+    return tuple(each for each, name in Image.registered_extensions().items() if name in read)
+
+
+def is_image(folder: Path, name: str, reader: int) -> bool:
+    """By its suffix. A rare one must also open, as .pcd may be a point cloud and .fit a track."""
+    from PIL import Image
+
+    if name.lower().endswith(_OF_READER.get(reader) or suffixes(usual=True)):
+        return True
+    if reader in _OF_READER or not name.lower().endswith(suffixes()):
+        return False
+    try:
+        Image.open(folder / name, formats=formats()).close()
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError, NotImplementedError):
+        return False
+    return True
 
 
 def why_unreadable(start: bytes, detail: str) -> str:
@@ -30,7 +77,9 @@ def why_unreadable(start: bytes, detail: str) -> str:
     for kind, signature in _READ.items():
         if re.match(signature, start, re.DOTALL):
             return f"it is a damaged {kind}" + (f" ({detail})" if detail else "")
+    if detail:
+        return f"it is damaged ({detail})"
     for kind, signature in _OTHERS.items():
         if re.match(signature, start, re.DOTALL):
             return f"it is {kind} file, a kind that is not supported; convert it to PNG"
-    return f"it is no {READ} file"
+    return "it is no image that Pillow opens"

@@ -27,7 +27,7 @@ _DOUBTFUL = 48
 def write_report(folder: RunFolder, source: str | Path, data: ImageSet) -> Path:
     """Write the report of a finished run whose ``data`` is at hand."""
     run = FinishedRun.beside(folder, source, data, folder.read_settings())
-    return write_page(run, Originals(source, data, run.settings.scaling()))
+    return write_page(run, Originals(source, data, run.settings.reader()))
 
 
 def pictures_of(run: FinishedRun) -> Originals | None:
@@ -37,7 +37,7 @@ def pictures_of(run: FinishedRun) -> Originals | None:
     options, note = replace(run.settings, skip_unreadable=True), Progress().note
     try:
         present = read_new_images(run.source, shape, note, options)
-        found = Originals(run.source, present, options.scaling())
+        found = Originals(run.source, present, options.reader())
         gone = sum(each not in found.rows for each in run.data.images.hashes)
         if gone == len(run.data.names):
             raise UserError(f"{run.source} is not the data that {run.folder.path} trained on")

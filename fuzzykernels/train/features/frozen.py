@@ -47,6 +47,8 @@ def bare_architecture(data: ImageSet, settings: Settings) -> Architecture:
         cluster_heads=1,
         all_stages=True,
         intensity_range=settings.intensity_range,
+        stack=settings.stack,
+        channels=settings.channels,
         image_reader=settings.image_reader,
         input_size=settings.input_size,
         views=settings.views,

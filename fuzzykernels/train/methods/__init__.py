@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.options import check_names, check_value, flag, options_of
+from fuzzykernels.options import check_names, check_value, flag, flags_of, options_of
 from fuzzykernels.train.config.request import Request, as_stored
 from fuzzykernels.train.methods.base import METHODS
 
@@ -25,6 +25,7 @@ for _file in _FILES:
     import_module(f"{__name__}.{_file}")
 
 OPTIONS = {n: o for each in METHODS.values() for n, o in options_of(each.settings_type).items()}
+FLAGS = [*dict.fromkeys(name for each in METHODS.values() for name in flags_of(each.settings_type))]
 
 
 def readers(name: str) -> list[str]:

@@ -1,12 +1,15 @@
 """A finished run as a plain module, for a user's own code."""
 
+from pathlib import Path
+
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from fuzzykernels.data.decode import fit, upright_rgb
-from fuzzykernels.data.options import DataOptions
+from fuzzykernels.data.decode import read_one
+from fuzzykernels.data.options import OF_PIXELS
 from fuzzykernels.errors import UserError
+from fuzzykernels.options import check_names
 from fuzzykernels.train.models.backbones import GIVEN
 from fuzzykernels.train.models.network import Network
 from fuzzykernels.train.models.prediction import averaged
@@ -40,17 +43,18 @@ class Classifier(nn.Module):
         """``(batch, width)``: what the heads read, averaged over the views."""
         return self._by_image(self._network.hidden(self._features(images)), images).mean(1)
 
-    def preprocess(self, image: Image.Image) -> Tensor:
-        """``(channels, height, width)``, turned, scaled and padded as in training."""
+    def preprocess(self, image: Image.Image | str | Path, **settings: str | None) -> Tensor:
+        """``(channels, height, width)``, as ``predict`` reads it with these ``settings``."""
         if self._takes_features:
             raise UserError("this run was trained on features, so it reads no image")
+        check_names(settings, OF_PIXELS)
         described = self._network.architecture
-        options = DataOptions(
-            intensity_range=described.intensity_range, image_reader=described.image_reader
+        reader, (channels, height, width) = (
+            described.data_options(**settings).reader(),
+            described.image_shape,
         )
-        channels, height, width = described.image_shape
-        pixels = fit(upright_rgb(image, options.scaling()), (channels, height, width))
-        return torch.tensor(pixels) / 255
+        image = image if isinstance(image, Image.Image) else Path(image).expanduser()
+        return torch.tensor(read_one(image, (channels, height, width), reader)) / 255
 
     def _features(self, images: Tensor) -> Tensor:
         if not images.is_floating_point() or images.shape[1:] != self.input_shape:

@@ -3,13 +3,15 @@
 import copy
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from fuzzykernels.data.augment import AUGMENTATIONS
+from fuzzykernels.data.options import OF_PIXELS, DataOptions
 from fuzzykernels.errors import UserError
+from fuzzykernels.options import given_values
 from fuzzykernels.train.models.backbones import CUSTOM, build_backbone
 from fuzzykernels.train.models.dropout import Dropout
 from fuzzykernels.train.models.timm_models import TimmBackbone, TimmConfig
@@ -31,11 +33,18 @@ class Architecture:
     cluster_heads: int
     all_stages: bool = False  # whether a timm model's earlier stages are features too
     dropout: float = 0.0  # before the heads, if there is no hidden layer
-    intensity_range: str | None = None  # These four are the settings of those names.
+    intensity_range: str | None = None  # These six are the settings of those names.
+    stack: str | None = None
+    channels: str | None = None
     image_reader: int = 1
     input_size: int = 0
     views: int = 4
     timm_configs: list[TimmConfig] = field(default_factory=list)  # Else the name says it all.
+
+    def data_options(self, **given: Any) -> DataOptions:
+        """How the run reads an image. What is ``given``, and not None, wins."""
+        own = {name: getattr(self, name) for name in (*OF_PIXELS, "image_reader")}
+        return DataOptions(**own | given_values(given))
 
 
 class Logits(NamedTuple):

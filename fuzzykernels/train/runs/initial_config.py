@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fuzzykernels.data.options import OF_PIXELS
 from fuzzykernels.data.sources import Source, identify
 from fuzzykernels.errors import UserError
-from fuzzykernels.options import flag
+from fuzzykernels.options import check_names, flag
 from fuzzykernels.train.config.request import resume_overrides
+from fuzzykernels.train.methods import FLAGS
 from fuzzykernels.train.runs.folder import RunFolder
 
 
@@ -21,6 +23,7 @@ def initial_config(
     folder: RunFolder, data: str | Path, given: dict[str, Any], resume: bool
 ) -> InitialConfig:
     """What to train with. Refuses a folder that holds something else."""
+    check_names(given, FLAGS)
     if not (resume and folder.settings.exists()):
         folder.check_unused()
         return InitialConfig(with_inherited(given, data))
@@ -42,7 +45,7 @@ def with_inherited(given: dict[str, Any], data: str | Path) -> dict[str, Any]:
     if not (folder.weights.is_file() and folder.settings.is_file()):
         raise UserError(f"--start-from is {folder.path}, which is no finished run")
     names = ["backbone", "pretrained", "augmentation", "input_size", "views"]
-    names += ["image_size", "intensity_range"] if identify(data) is Source.IMAGE_FOLDER else []
+    names += ["image_size", *OF_PIXELS] if identify(data) is Source.IMAGE_FOLDER else []
     stored = folder.read_settings().request.given
     names += ["groups"] if given.get("labels") == stored.get("labels") else []
     return {name: stored[name] for name in names if name in stored} | given

@@ -13,7 +13,7 @@ from fuzzykernels.data.originals import Originals
 from fuzzykernels.data.packages import require
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import check_replaceable, outputs_of
-from fuzzykernels.options import check_names, options_of
+from fuzzykernels.options import check_names, flags_of
 from fuzzykernels.tables import write_csv
 from fuzzykernels.train.config.request import Request
 from fuzzykernels.train.config.settings import Settings
@@ -39,7 +39,7 @@ def select_images(
     if workbook is not None:
         require(f"writing {workbook}", "openpyxl")
     check_budget(budget)
-    check_names(given, options_of(Settings))
+    check_names(given, flags_of(Settings))
     source, progress = sources.identify(data), Progress()
     request = request_to_look(given, source)
     if request.labels is None:
@@ -57,7 +57,7 @@ def select_images(
     picked = [images.names[row] for row in chosen]
     with outputs_of("select"):
         if workbook is not None:
-            originals, hashes = Originals(data, images, request.scaling()), images.images.hashes
+            originals, hashes = Originals(data, images, request.reader()), images.images.hashes
             pictures = (originals.picture(hashes[row], sheet.SIDE) for row in chosen)
             sheet.write_sheet(workbook, picked, pictures, images.classes)
         if out is not None:

@@ -8,9 +8,8 @@ import torch
 
 from fuzzykernels.data.image_set import ImageSet, Split
 from fuzzykernels.data.labels.ballots import empty_votes
-from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat, class_names
+from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
 from fuzzykernels.data.own_features import open_matrix
-from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.record import Record, Votes
 from fuzzykernels.errors import UserError
 
@@ -18,16 +17,15 @@ from fuzzykernels.errors import UserError
 def _read(file: LabelFile) -> tuple[str, Record]:
     """The counts. Image files go by their paths; other data may have rows for one split alone."""
     path, data, problems = file.path, file.data, file.problems
-    classes = None if file.flags.classes is None else class_names(file.flags.classes)
-    counts = _load(path)
-    rows = _file_rows(data, problems) if file.folder else _packed_rows(data, len(counts))
+    classes, counts = file.listed("classes"), _load(path)
+    rows = _file_rows(file, counts) if file.folder else _packed_rows(data, len(counts))
     if len(rows) != len(counts):
         raise UserError(
             f"{path} has {len(counts):,} rows, but there are {len(rows):,} images; a count matrix "
             "needs one row for each. To label only some, use a table with an image column"
         )
     width = counts.shape[1]
-    if classes is None:
+    if not classes:
         classes = list(data.classes if len(data.classes) == width else map(str, range(width)))
     if len(classes) != width:
         raise UserError(f"--classes has {len(classes)} names, but {path} has {width} columns")
@@ -53,17 +51,23 @@ def _load(path: Path) -> np.ndarray:
     return counts
 
 
-def _file_rows(data: ImageSet, problems: Problems) -> np.ndarray:
-    rows = sorted(range(len(data.names)), key=lambda row: data.names[row])
-    names = [data.names[row] for row in rows]
-    # Nothing in the matrix would show that its maker sorted as a file manager does.
+def _file_rows(file: LabelFile, counts: np.ndarray) -> np.ndarray:
+    """Nothing in a matrix shows whether its maker sorted as Python or as a file manager does."""
+    names, order = file.data.names, "text" if file.flags.before_records else file.flags.row_order
     keys = [re.sub(r"\d+", lambda d: d[0].zfill(20), name).lower().split("/") for name in names]
-    if odd := next((row for row in range(1, len(keys)) if keys[row] < keys[row - 1]), None):
-        problems.note(
-            "The matrix's rows go to the paths sorted character by character, which puts "
-            f"{names[odd - 1]} before {names[odd]}; check that it was made in that order"
-        )
-    return np.array(rows)
+    text = np.array(sorted(range(len(names)), key=names.__getitem__))
+    natural = np.array(sorted(text.tolist(), key=keys.__getitem__))
+    if order is None and len(counts) == len(names):
+        differs = (counts[text.argsort()] != counts[natural.argsort()]).any(1)
+        if (text != natural).any() and differs.any():
+            at = (text != natural).argmax()
+            raise UserError(
+                f"{file.path} is ambiguous: its rows follow the sorted paths, and row {at} is "
+                f"{names[text[at]]} by characters, as Python's sorted() has them, or "
+                f"{names[natural[at]]} by numbers and without case, as a file manager does. "
+                "Add --row-order text or --row-order natural"
+            )
+    return natural if order == "natural" else text
 
 
 def _packed_rows(data: ImageSet, count: int) -> np.ndarray:
@@ -76,4 +80,4 @@ def _packed_rows(data: ImageSet, count: int) -> np.ndarray:
     return data.rows(*fitting).numpy() if fitting else np.arange(len(data.names))
 
 
-FORMAT = LabelFormat(("count-matrix",), _read, suffix=".npy")
+FORMAT = LabelFormat(("count-matrix",), _read, suffixes=(".npy",))

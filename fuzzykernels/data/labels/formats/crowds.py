@@ -35,7 +35,7 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
     renamed = [at for at, name in enumerate(table.headings) if name in headings.LABEL]
     label = only_label_column(file, renamed or answers)
     worker = table.column(platform.worker, *headings.ANNOTATOR)
-    return kind, read_votes(file, label, worker, from_a_tool=True)
+    return kind, read_votes(file, label, worker, is_export=True)
 
 
 FORMAT = LabelFormat(tuple(_PLATFORMS), _read, lambda file: _platform(file) is not None)

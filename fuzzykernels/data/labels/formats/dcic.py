@@ -6,13 +6,14 @@ from typing import Any
 
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
+from fuzzykernels.data.labels.table import Places
 from fuzzykernels.data.labels.text import clean
 from fuzzykernels.errors import UserError
 
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:
     """Every annotation of every set is a vote, repeats included. A null label is none."""
-    ballots, sets = Ballots(file.problems, unit="annotation"), _sets(file.path, file.json)
+    ballots, sets = Ballots(file.problems, Places("annotation")), _sets(file.path, file.json)
     annotations = ((_person(group), each) for group in sets for each in group["annotations"])
     for group in sets:
         ballots.count_repeats(_person(group))
@@ -37,12 +38,12 @@ def _sets(path: Path, content: Any) -> list[dict[str, Any]]:
     sets = content if isinstance(content, list) else [content]
     if not all(isinstance(s, dict) and isinstance(s.get("annotations"), list) for s in sets):
         raise UserError(
-            f"{path} is no export of Label Studio, and not in DCIC's format, which is "
-            "a list of sets such as "
+            f"{path} is not COCO's, Label Studio's or a list of rows, and not in DCIC's format, "
+            "which is a list of sets such as "
             '[{"annotations": [{"image_path": "a.png", "class_label": "cat"}]}]; '
             "convert it to that, or to a table of image,label"
         )
     return sets
 
 
-FORMAT = LabelFormat(("dcic",), _read, suffix=".json")
+FORMAT = LabelFormat(("dcic",), _read, suffixes=(".json",))

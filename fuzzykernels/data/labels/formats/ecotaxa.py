@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from fuzzykernels.data.labels.ballots import Ballots
-from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
+from fuzzykernels.data.labels.label_file import FOLDER, TABLE, LabelFile, LabelFormat
 from fuzzykernels.data.labels.match import MISSING, match
 from fuzzykernels.data.labels.spreadsheets import read_delimited
-from fuzzykernels.data.labels.table import Table
+from fuzzykernels.data.labels.table import Places, Table
 from fuzzykernels.data.labels.text import File, check_size
 from fuzzykernels.errors import UserError
 
@@ -49,18 +49,17 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
         ]
     rows = _beside_their_tables(rows, [name for name, _ in tables], file)
     objects: dict[str, tuple[_Row, int]] = {}
-    table = None
+    ballots.place = (
+        Places(*(f"{name} line" for name, _ in tables)) if tables[0][0] else file.table.place
+    )
     for row in rows:
-        if row.table != table:
-            table = row.table
-            ballots.go_on_in(f"{tables[table][0]} {tables[table][1].unit}".strip())
         if (number := ballots.image(row.image, row.line, group=row.group)) is None:
             continue
         first, _ = objects.setdefault(identity := row.object_id or row.image, (row, number))
         if row.status and (row.status, row.category) != (first.status, first.category):
             file.problems.error(
                 "Objects with two categories or statuses; keep the rows of one export",
-                f"{ballots.unit} {row.line}: {identity}",
+                f"{ballots.place(row.line)}: {identity}",
             )
         if row.rank < first.rank:
             objects[identity] = row, number
@@ -80,7 +79,7 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
     if further := [name for name, number in ballots.names.items() if number not in voted]:
         ballots.problems.note(
             "Images with no vote, as their object's goes to its lowest img_rank",
-            *map(ballots.place, further),
+            *map(ballots.place_of, further),
         )
     return "ecotaxa", ballots
 
@@ -94,7 +93,10 @@ def _tables(file: LabelFile) -> Iterator[list[tuple[str, Table]]]:
         names = [name for name in sorted(members) if name.lower().endswith(".tsv")]
         names = [name for name in names if not PurePosixPath(name).name.startswith(".")]
         if not names:
-            raise UserError(f"{path} holds no .tsv file of EcoTaxa; give --labels one label file")
+            raise UserError(
+                f"{path} holds no export of EcoTaxa, Roboflow or Camtrap DP; unpack it if it is "
+                "packed, or give --labels one label file"
+            )
         check_size(path, sum(members[name][1] for name in names))
         return [(name, read_delimited(members[name][0], file.flags.encoding, [])) for name in names]
 
@@ -129,7 +131,7 @@ def _rows(file: LabelFile, number: int, ballots: Ballots) -> Iterator[_Row]:
         if state not in _STATUSES:
             file.problems.error(
                 "Rows whose status is not validated, dubious, predicted or discarded; mend them",
-                f"{table.path.name}, {table.unit} {line}: {cells[status]!r}",
+                f"{table.path.name}, {table.place(line)}: {cells[status]!r}",
             )
         identity, rank, hierarchy, parent = ("" if at is None else cells[at] for at in others)
         ancestors = tuple(hierarchy.split(">")[-2::-1] or filter(None, [parent]))
@@ -137,7 +139,14 @@ def _rows(file: LabelFile, number: int, ballots: Ballots) -> Iterator[_Row]:
             ancestors = (cells[taxon_id],)
         if file.flags.label_column is not None and table.column(CATEGORY) != category:
             ancestors = ()
-        place = number, line, cells[image], file.group_of(cells), identity, _rank(rank)
+        place = (
+            number,
+            Places.number(number, line),
+            cells[image],
+            file.group_of(cells),
+            identity,
+            _rank(rank),
+        )
         name = "" if person is None else cells[person]
         yield _Row(*place, _STATUSES.get(state, ""), cells[category], ancestors, name)
 
@@ -180,7 +189,7 @@ def _taxa(rows: list[_Row]) -> dict[tuple[str, tuple[str, ...]], str]:
 
 
 def _recognises(file: LabelFile) -> bool:
-    return file.suffix == ".zip" or file.path.is_dir() or file.table.column(CATEGORY) is not None
+    return file.suffix in (".zip", FOLDER) or file.table.column(CATEGORY) is not None
 
 
-FORMAT = LabelFormat(("ecotaxa",), _read, _recognises, suffix=".zip", is_also_table=True)
+FORMAT = LabelFormat(("ecotaxa",), _read, _recognises, suffixes=(TABLE, ".zip", FOLDER))

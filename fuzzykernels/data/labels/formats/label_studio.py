@@ -6,7 +6,7 @@ from typing import Any
 
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import Ballots
-from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
+from fuzzykernels.data.labels.label_file import TABLE, LabelFile, LabelFormat
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.labels.vote_rows import only_label_column, read_votes
 from fuzzykernels.errors import UserError
@@ -43,9 +43,11 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
         usual = [at for at in others if table.headings[at] in (*headings.LABEL, "choice")]
         answers = usual or others
     label, time = only_label_column(file, answers), table.column("updated_at", "created_at")
-    if time is not None and not all(cell[:4].isdigit() for cell in table.first_values(time)):
-        time = None  # A spreadsheet has rewritten the dates.
-    return "label-studio", read_votes(file, label, table.column("annotator"), True, time)
+    is_sortable = time is not None and all(t[:4].isdigit() for t in table.first_values(time))
+    if file.flags.before_records and time is not None and is_sortable:
+        rows = sorted(table.rows(file.problems), key=lambda row: row[1][time])
+        file = file.as_table(Table(file.path, table.header, lambda: enumerate(c for _, c in rows)))
+    return "label-studio", read_votes(file, label, table.column("annotator"), is_export=True)
 
 
 def _annotations(task: dict[str, Any], questions: dict[str, None]) -> Iterator[dict[str, Any]]:
@@ -72,4 +74,4 @@ def _annotations(task: dict[str, Any], questions: dict[str, None]) -> Iterator[d
         }
 
 
-FORMAT = LabelFormat(("label-studio",), _read, _recognises, suffix=".json", is_also_table=True)
+FORMAT = LabelFormat(("label-studio",), _read, _recognises, suffixes=(TABLE, ".json"))

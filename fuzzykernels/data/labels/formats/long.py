@@ -59,6 +59,10 @@ def _columns(file: LabelFile) -> tuple[int | None, int | None]:
     annotator = _annotator(file, label)
     if label is None:
         rest = [column for column in file.other_columns(annotator) if file.table.header[column]]
+        words = [at for at in rest if not headings.COUNT.fullmatch(file.table.headings[at])]
+        words = [at for at in words if at != file.given_column("count")]
+        if len(words) == 1 and not (file.holds_numbers(words[0]) or file.flags.before_records):
+            rest = words
         if len(rest) == 1:
             return rest[0], annotator
         if file.flags.label_format is not None or annotator is not None:
@@ -67,7 +71,7 @@ def _columns(file: LabelFile) -> tuple[int | None, int | None]:
 
 
 def _recognises(file: LabelFile) -> bool:
-    if file.flags.classes is not None or file.listed_label_columns():
+    if file.class_columns() or file.listed_label_columns():
         return False
     return _columns(file)[0] is not None
 
