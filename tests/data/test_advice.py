@@ -126,6 +126,13 @@ CASES = {
         0,
         TWICE,
     ),
+    "a batch": (
+        "image,cat,dog,batch\n" + "a,5,0,0\nb,0,5,0\n" * 4 + "a,5,0,1\nb,0,5,1",
+        {},
+        "--classes",
+        0,
+        {"a": {"cat": 25}, "b": {"dog": 25}},
+    ),
     "a flag": (FLAGGED, {}, "--classes", 0, TWICE | {"c": {"dog": 3}, "d": {"cat": 4}}),
     "words as counts": (
         "image,x,y\na,cat,cat\nb,dog,dog",

@@ -88,15 +88,16 @@ def test_a_problem_is_placed_on_its_sheet(read_labels, workbook):
     assert "sheet 'June', row 2: q" in read_labels.notes
 
 
-@pytest.mark.parametrize("name", ["date", "path", "note", "index", "time", "total", "split"])
+@pytest.mark.parametrize("name", ["date", "path", "note", "index", "time", "total", "split", "-"])
 @pytest.mark.parametrize("extra", [0, 1])
 def test_a_class_may_be_named_like_a_description(read_labels, name, extra):
     counts = [[5 + extra * (n % 3), 0, 0] for n in range(4)] + [[0, 5, 0], [0, 0, 5], [1, 4, 0]] * 4
     rows = (f"{n},{n + 1},{a},{b},{c},{a + b + c},20240101" for n, (a, b, c) in enumerate(counts))
     table = "\n".join([f"image,id,fig,{name},plum,sum,timestamp", *rows])
-    data = read_labels(table, [f"{n}.png" for n in range(len(counts))], image_column="image")
-    assert sorted(data.classes) == sorted(["fig", name, "plum"])
-    columns = [data.classes.index(each) for each in ("fig", name, "plum")]
+    table = table.replace("plum", other := "+" if name == "-" else "plum")
+    data = read_labels(table, [f"{n}.png" for n in range(len(counts))])
+    assert sorted(data.classes) == sorted(["fig", name, other])
+    columns = [data.classes.index(each) for each in ("fig", name, other)]
     assert [data.votes[data.names.index(f"{n}.png"), columns].tolist() for n in range(16)] == counts
 
 
@@ -201,3 +202,13 @@ def test_a_run_with_no_record_reads_other_files_as_it_did(
     folder = make_images(["10.png", "9.png"], tmp_path / "flat")
     data = sources.read(folder, DataOptions(labels=str(tmp_path / "v.npy"), **old), print)
     assert tallies(data) == {"10": {"0": 1}, "9": {"1": 1}}
+
+
+def test_a_row_of_counts_is_not_taken_for_a_header(read_labels, tallies):
+    data = read_labels("image,0,1\na,1,0\nb,0,1\nc,0,5", label_format="wide-counts")
+    assert tallies(data) == {"a": {"0": 1}, "b": {"1": 1}, "c": {"1": 5}}
+
+
+def test_repeated_rows_are_votes_beside_notes_too(read_labels, tallies):
+    data = read_labels("image,species,notes\na,cat,\na,dog,blurred")
+    assert tallies(data) == {"a": {"cat": 1, "dog": 1}}

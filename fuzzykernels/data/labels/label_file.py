@@ -84,12 +84,15 @@ class LabelFile:
         flags = self.flags
         given = [*filter(None, (flags.image_column, flags.label_column, flags.annotator_column))]
         if self.suffix != ".xlsx":
-            return read_delimited(self.path, flags.encoding, given)
-        if flags.before_records:
+            table = read_delimited(self.path, flags.encoding, given)
+        elif flags.before_records:
             sheets, _ = read_sheets(self.path)
-            return sheet_table(self.path, next(iter(sheets)), sheets, given)
-        chosen = self.listed("sheets")
-        return read_workbook(self.path, chosen, given, flags.label_column, self.problems)
+            table = sheet_table(self.path, next(iter(sheets)), sheets, given)
+        else:
+            chosen = self.listed("sheets")
+            table = read_workbook(self.path, chosen, given, flags.label_column, self.problems)
+        table.before_records = flags.before_records
+        return table
 
     def listed(self, flag: str) -> list[str]:
         """The names that a flag lists."""

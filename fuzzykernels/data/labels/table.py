@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Self
 
+from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.text import File, clean, heading, number
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
@@ -44,6 +45,7 @@ class Table:
     ) -> None:
         self.path, self.header, self.place = path, header, place
         self.headings = [heading(cell) for cell in header]
+        self.before_records = False  # as in ``DataOptions``
         self._records = records
 
     @staticmethod
@@ -156,12 +158,15 @@ class Table:
     def rows(self, problems: Problems) -> Rows:
         """Each row with content, as wide as the header."""
         width, titles = len(self.header), set(self.header) - {""}
+        # A row of votes may hold most titles too, as p.png,1,0 does under image,0,1.
+        marks = {title for title in titles if heading(title) in headings.IMAGE} or titles
+        marks = titles if self.before_records else marks
         order: list[int | None] | None = None
         for line, cells in self._records():
             if not any(cells):
                 continue
             # Joined files repeat the header, and may order its columns differently.
-            if not titles.isdisjoint(cells) and len(titles.intersection(cells)) > max(
+            if not marks.isdisjoint(cells) and len(titles.intersection(cells)) > max(
                 1, len(titles) / 2
             ):
                 order = [cells.index(title) if title in cells else None for title in self.header]

@@ -25,6 +25,7 @@ class WideColumns:
         names = {at: file.table.headings[at] for at in file.other_columns()}
         self._columns = [at for at, name in names.items() if not headings.NO_VOTES.fullmatch(name)]
         self._words_too = [at for at, name in names.items() if headings.ALSO_A_WORD.fullmatch(name)]
+        self._words_too += [at for at, name in names.items() if file.table.header[at] and not name]
         self._values = {at: Counter[str]() for at in self._columns + self._words_too}
         self._rows = 0
         for cells in self._cells(list(self._values)):
@@ -116,6 +117,7 @@ class WideColumns:
         """Of the columns of numbers named like ``date`` or ``total``, those that count a class."""
         columns = [at for at in self._words_too if self._values[at] and self._holds_numbers(at)]
         columns = [at for at in columns if not self._table.numbers_its_rows(at)]
+        columns = [at for at in columns if self._are_whole([at]) >= self._are_whole(self._numeric)]
         rows = [
             (sum(counts[len(columns) :]), counts[: len(columns)])
             for cells in (self._cells(columns + self._numeric) if columns else ())
@@ -159,11 +161,32 @@ class WideColumns:
             if self._values[column].total() == self._rows >= _ENOUGH_ROWS
             and 0 not in map(number, self._values[column])
         ]
-        if never_zero and (others := [at for at in self._numeric if at not in never_zero]):
+        odd = never_zero or ([] if self._is_old else self._beside_one_total())
+        if odd and (others := [at for at in self._numeric if at not in odd]):
+            sign = "is never 0" if never_zero else "spoils the one total of the others"
             raise table.question(
-                f"{table.titles(never_zero)} is never 0, so it may be a measurement and no class",
+                f"{table.titles(odd)} {sign}, so it may be a measurement and no class",
                 f"{self._as('--classes', others)} to leave it out, or list it as well",
             )
+
+    def _beside_one_total(self) -> list[int]:
+        """A column without which every row has the same number of votes, and with which not."""
+        if len(self._numeric) < 3 or self._rows < _ENOUGH_ROWS:
+            return []
+        rests: dict[int, float] = {}
+        for row, cells in enumerate(self._cells(self._numeric)):
+            counts = [each if each > 0 else 0 for each in map(number, cells)]
+            total = sum(counts)
+            rests = {
+                at: total - n
+                for at, n in enumerate(counts)
+                if not row or rests.get(at) == total - n
+            }
+            if not rests:
+                break
+        return [
+            self._numeric[at] for at in rests if any(map(number, self._values[self._numeric[at]]))
+        ]
 
     def _are_counts(self) -> bool:
         """Annotators mostly agree, so their rows repeat one number. Rows of counts seldom do."""
@@ -200,6 +223,9 @@ class WideColumns:
         values = self._values[column]
         numbers = sum(count for cell, count in values.items() if not math.isnan(number(cell)))
         return 2 * numbers >= values.total()
+
+    def _are_whole(self, columns: list[int]) -> bool:
+        return not any(number(cell) % 1 > 0 for at in columns for cell in self._values[at])
 
     def _spread(self, columns: list[int]) -> Counter[str]:
         return Counter(cell for column in columns for cell in self._values[column])

@@ -53,14 +53,19 @@ def _named_label(file: LabelFile) -> int | None:
     return label
 
 
+def _describes(file: LabelFile, column: int) -> bool:
+    name = file.table.headings[column]
+    is_named = headings.NO_VOTES.fullmatch(name) or headings.COUNT.fullmatch(name)
+    return bool(is_named) or column == file.given_column("count")
+
+
 def _columns(file: LabelFile) -> tuple[int | None, int | None]:
     """The columns of the label and of the annotator."""
     label = _named_label(file)
     annotator = _annotator(file, label)
     if label is None:
         rest = [column for column in file.other_columns(annotator) if file.table.header[column]]
-        words = [at for at in rest if not headings.COUNT.fullmatch(file.table.headings[at])]
-        words = [at for at in words if at != file.given_column("count")]
+        words = [at for at in rest if not _describes(file, at)]
         if len(words) == 1 and not (file.holds_numbers(words[0]) or file.flags.before_records):
             rest = words
         if len(rest) == 1:
