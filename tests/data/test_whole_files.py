@@ -92,7 +92,9 @@ def test_a_problem_is_placed_on_its_sheet(read_labels, workbook):
 @pytest.mark.parametrize("extra", [0, 1])
 def test_a_class_may_be_named_like_a_description(read_labels, name, extra):
     counts = [[5 + extra * (n % 3), 0, 0] for n in range(4)] + [[0, 5, 0], [0, 0, 5], [1, 4, 0]] * 4
-    rows = (f"{n},{n + 1},{a},{b},{c},{a + b + c},20240101" for n, (a, b, c) in enumerate(counts))
+    rows = (
+        f"{n}.png,{n + 1},{a},{b},{c},{a + b + c},20240101" for n, (a, b, c) in enumerate(counts)
+    )
     table = "\n".join([f"image,id,fig,{name},plum,sum,timestamp", *rows])
     table = table.replace("plum", other := "+" if name == "-" else "plum")
     data = read_labels(table, [f"{n}.png" for n in range(len(counts))])
