@@ -73,7 +73,7 @@ CASES = {
         {"a": {"cat": 1, "dog": 9}},
     ),
     "words for counts": (
-        "image,label,n\na,cat,1\na,cat,2\nb,dog,x",
+        "image,label,n\na,cat,1\na,cat,2\nb,dog,1.200",
         {},
         "--count-column",
         0,

@@ -139,7 +139,8 @@ def test_zooniverses_marks_for_no_answer_and_its_times(read_labels, tallies, ans
     assert tallies(read_labels(text.getvalue())) == CORRECTED
 
 
-SPELT = "image,label\na,sea star\nb,sea star\nb,Sea star\nc,sea  star\nc,SEASTAR\nd,A\nd,a"
+SPELT = "image,label\na,sea star\nb,sea star\nb,Sea star\nc,sea  star\nc,SEASTAR\n"
+SPELT += "c,ｓｅａ star.\nd,A\nd,a"
 
 
 def test_spellings_of_a_class_are_one_but_for_single_letters(read_labels, tallies):

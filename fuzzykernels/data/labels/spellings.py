@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -23,7 +24,8 @@ def is_mark(cell: str) -> bool:
 @lru_cache(maxsize=4096)  # A table asks for each of its cells.
 def folded(label: str) -> str:
     """What the spellings of one class have in common. A single letter's case is its meaning."""
-    squeezed = re.sub(r"(?<!\d) | (?!\d)", "", " ".join(label.split()))
+    words = unicodedata.normalize("NFKC", label).split()  # An Asian keyboard types wide letters.
+    squeezed = re.sub(r"(?<!\d) | (?!\d)|(?<=[^\W\d])\.$", "", " ".join(words))
     return squeezed if len(squeezed) == 1 else squeezed.casefold()
 
 

@@ -78,7 +78,7 @@ def read_votes(
         weight = (
             1.0 if count is None else 0.0 if file.is_blank(cells[count]) else number(cells[count])
         )
-        if text and not 0 <= weight <= MAX_COUNT:
+        if text and not (0 <= weight <= 1 or (1 < weight <= MAX_COUNT and weight.is_integer())):
             problem = "Cells that are no count of votes; mend them, or add --count-column none"
             file.problems.error(problem, table.place(line))
         elif weight and (is_vote or file.flags.before_records):

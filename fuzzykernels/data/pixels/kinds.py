@@ -59,7 +59,9 @@ def is_image(folder: Path, name: str, reader: int) -> bool:
 
     if name.lower().endswith(_OF_READER.get(reader) or suffixes(usual=True)):
         return True
-    if reader in _OF_READER or not name.lower().endswith(suffixes()):
+    if reader in _OF_READER or not (
+        name.lower().endswith(suffixes()) and (folder / name).is_file()
+    ):
         return False
     try:
         Image.open(folder / name, formats=formats()).close()

@@ -18,6 +18,8 @@ def _read(file: LabelFile) -> tuple[str, Record]:
     """The counts. Image files go by their paths; other data may have rows for one split alone."""
     path, data, problems = file.path, file.data, file.problems
     classes, counts = file.listed("classes"), _load(path)
+    if file.flags.no_label is not None:
+        raise UserError(f"--no-label is for tables; leave that column out of {path}")
     rows = _file_rows(file, counts) if file.folder else _packed_rows(data, len(counts))
     if len(rows) != len(counts):
         raise UserError(
