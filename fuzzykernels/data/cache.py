@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -43,6 +44,14 @@ _Stamps = dict[str, str | None]  # by name; None for a file that could not be re
 _Result = TypeVar("_Result")
 
 
+class Use(Enum):
+    """What a folder's images are read for."""
+
+    TRAIN = auto()  # They give a new run its range, if it has none.
+    PREDICT = auto()  # They must suit a finished run.
+    SHOW = auto()  # Only those matter that a finished run has met, so the others raise no question.
+
+
 class Decoded(NamedTuple):
     """A folder's images. An unreadable one is black."""
 
@@ -62,14 +71,11 @@ def cached_images(
     names: Sequence[str],
     shape: Shape,
     reader: Reader,
-    may_measure: bool,
+    use: Use,
     problems: Problems,
     note: Callable[[str], None],
 ) -> Decoded:
-    """The files ``names`` under ``folder``. Only new and changed ones are decoded.
-
-    With ``may_measure`` they are a new run's, and give it a range if it has none.
-    """
+    """The files ``names`` under ``folder``. Only new and changed ones are decoded."""
     folder = folder.resolve()
     key = hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]
     path = files.cache_folder() / "images" / f"{key}-{'x'.join(map(str, shape))}.images"
@@ -93,9 +99,9 @@ def cached_images(
         )
         extents |= {name: each for name, each in found if each}
     within = reader.range if extents else None
-    if extents and within is None and may_measure:
+    if extents and within is None and use is Use.TRAIN:
         within = intensity.measured_range(extents.values())
-    elif extents and within is None:
+    elif extents and within is None and use is Use.PREDICT:
         intensity.check_type_range(extents.values())
     if extents:
         intensity.note_range(extents, within, problems)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fuzzykernels.data import folders, syn_ce
-from fuzzykernels.data.cache import cached_images
+from fuzzykernels.data.cache import Use, cached_images
 from fuzzykernels.data.decode import FittedStore, read_one
 from fuzzykernels.data.groups import groups_in_paths, with_groups
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Source, Split
@@ -122,17 +122,17 @@ def with_pixels(
     options: DataOptions,
     problems: Problems,
     note: Callable[[str], None],
-    may_measure: bool = True,
+    use: Use = Use.TRAIN,
 ) -> ImageSet:
     """What ``describe`` gave, with its image files decoded."""
     if identify(data) is not Source.IMAGE_FOLDER:
         return described
     shape, reader = described.images.shape[1:], options.reader()
-    decoded = cached_images(Path(data), described.names, shape, reader, may_measure, problems, note)
+    decoded = cached_images(Path(data), described.names, shape, reader, use, problems, note)
     images = replace(described, images=decoded.store, intensity_range=decoded.range)
     bad = {}
     for name, (reason, question) in decoded.unreadable.items():
-        if question and not options.before_records:
+        if question and use is not Use.SHOW and not options.before_records:
             problems.error(question, f"{name}: {reason}")
         else:
             bad[name] = reason
@@ -156,7 +156,7 @@ def read_without_labels(
     _check_options(data, source, options)
     if source is Source.IMAGE_FOLDER:
         side = options.image_size or FOLDER_IMAGE_SIZE
-        images = _read_image_files(Path(data), (3, side, side), options, note, may_measure=True)
+        images = _read_image_files(Path(data), (3, side, side), options, note, Use.TRAIN)
         held = folders.held_by_folders(images.names)
         return images, torch.tensor([row for row in range(len(images.names)) if row not in held])
     if source is Source.GENERATED:
@@ -177,6 +177,7 @@ def read_new_images(
     image_shape: Sequence[int],
     note: Callable[[str], None],
     options: DataOptions | None = None,
+    use: Use = Use.PREDICT,
 ) -> ImageSet:
     """Every image, with no label, prepared as for training at ``(channels, height, width)``."""
     channels, height, width = image_shape
@@ -196,7 +197,7 @@ def read_new_images(
 
     source = identify(folder_or_file)
     if source is Source.IMAGE_FOLDER:
-        return _read_image_files(path, shape, options, note, may_measure=False)
+        return _read_image_files(path, shape, options, note, use=use)
     if source is Source.GENERATED:
         data = describe(folder_or_file, DataOptions(), Problems(), note)
         parts = [batch.numpy() for batch in data.images.batches()]
@@ -212,12 +213,12 @@ def _read_image_files(
     shape: tuple[int, int, int],
     options: DataOptions,
     note: Callable[[str], None],
-    may_measure: bool,
+    use: Use,
 ) -> ImageSet:
     problems = Problems()
     names = folders.find_images(folder, problems, None, max(options.image_reader, 2))
     listed = folders.without_labels(names, shape)
-    images = with_pixels(folder, listed, options, problems, note, may_measure)
+    images = with_pixels(folder, listed, options, problems, note, use)
     problems.report(note)
     return images
 

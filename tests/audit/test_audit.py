@@ -7,7 +7,7 @@ from PIL import Image
 from simulated_votes import CLASSES, simulate
 
 from fuzzykernels import tables
-from fuzzykernels.audit import audit
+from fuzzykernels.audit import audit, run
 from fuzzykernels.cli import main
 from fuzzykernels.data import check
 from fuzzykernels.data.labels.text import clean
@@ -176,3 +176,18 @@ def test_what_is_too_large_is_refused_before_any_feature(tmp_path, monkeypatch, 
     rows = ([n, who, n % 4000] for n in range(9000) for who in "pqr"[:votes])
     with pytest.raises(UserError, match="merge classes"):
         audited(tmp_path, np.arange(9000.0)[:, None], ["image", "annotator", "label"], rows)
+
+
+def test_a_leftover_that_is_edited_during_the_audit_is_kept(crowd, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    audit(crowd.data, out, labels=crowd.file)
+    (out / "report.html").unlink()
+    describe = run.whole_graph
+
+    def edit_meanwhile(*arguments):
+        (out / "labels.csv").write_text("mine")
+        return describe(*arguments)
+
+    monkeypatch.setattr(run, "whole_graph", edit_meanwhile)
+    audit(crowd.data, out, labels=crowd.file)
+    assert "mine" in {path.read_text("utf-8") for path in out.iterdir()}

@@ -74,12 +74,12 @@ def test_a_tiff_whose_codec_is_missing_is_not_called_damaged(tmp_path):
         "import sys; sys.modules['imagecodecs'] = None; sys.stderr = sys.stdout\n"
         f"from fuzzykernels.cli import main; main(['check', {str(tmp_path)!r}])"
     )
-    assert "a.tif needs imagecodecs" in error
+    assert "a.tif: the encoding of this TIFF needs imagecodecs" in error
 
 
 def test_cached_images_are_shown_without_their_decoder(files, monkeypatch):
     check("tif", image_size=8)
     monkeypatch.setitem(sys.modules, "tifffile", None)
     options = DataOptions(image_size=8)
-    originals = Originals("tif", sources.read("tif", options, print), options.scaling())
+    originals = Originals("tif", sources.read("tif", options, print), options.reader())
     assert originals.picture(originals.data.images.hashes[0], 16).size == (8, 8)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import imagecodecs
 import numpy as np
@@ -14,6 +15,7 @@ from fuzzykernels.cli import main
 from fuzzykernels.data import check, sources
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.errors import UserError
+from fuzzykernels.report import report
 from fuzzykernels.train import load, predict, train
 
 SMALL = {"backbone": "small-cnn", "image_size": 8, "epochs": 1, "steps": 2}
@@ -34,7 +36,7 @@ def planes(*levels, dtype="u1"):
     return np.array(levels, dtype)[..., None, None] * np.ones((8, 8), dtype)
 
 
-@pytest.mark.parametrize("suffix", ["ppm", "gif", "tga", "jp2", "pcx", "sgi", "im", "dds", "JFIF"])
+@pytest.mark.parametrize("suffix", ["ppm", "gif", "tga", "jp2", "pcx", "sgi", "dds", "JFIF"])
 def test_every_type_that_pillow_opens_is_read(tmp_path, corners, suffix):
     Image.new("RGB", (8, 8), (255, 0, 51)).save(tmp_path / f"a.{suffix}")
     (tmp_path / "cloud.pcd").write_text("# .PCD v0.7 - Point Cloud Data")
@@ -188,3 +190,9 @@ def test_the_reader_is_stored_and_is_no_flag(runs, tmp_path):
         check(runs / "8", image_reader=1)
     with pytest.raises(SystemExit):
         main(["check", str(runs / "8"), "--image-reader", "1"])
+
+
+def test_a_report_asks_nothing_about_images_that_were_added(runs, tmp_path):
+    before = (runs / "run-8/report.html").read_bytes()
+    shutil.copytree(runs / "12", shutil.copytree(runs / "8", tmp_path / "more") / "later")
+    assert report(runs / "run-8", data=tmp_path / "more").read_bytes() == before

@@ -82,7 +82,8 @@ def _readings(
         if clocks and dates != clocks:
             texts = {n: f"{_day(text)} {rows[n][clocks[0]]}".strip() for n, text in texts.items()}
         title = table.header[sources[0]]
-        for order in _date_orders(file, sources):
+        has_two_orders = any(map(_DAY_OR_MONTH.match, texts.values()))
+        for order in _date_orders(file, sources) if has_two_orders else [""]:
             yield (
                 title,
                 order,

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fuzzykernels.data.cache import Use
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.originals import Originals
 from fuzzykernels.data.sources import read_new_images
@@ -36,7 +37,7 @@ def pictures_of(run: FinishedRun) -> Originals | None:
         return None  # a user's own features
     options, note = replace(run.settings, skip_unreadable=True), Progress().note
     try:
-        present = read_new_images(run.source, shape, note, options)
+        present = read_new_images(run.source, shape, note, options, Use.SHOW)
         found = Originals(run.source, present, options.reader())
         gone = sum(each not in found.rows for each in run.data.images.hashes)
         if gone == len(run.data.names):
