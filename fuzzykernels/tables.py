@@ -54,6 +54,11 @@ def _cell(value: Any) -> Any:
     return value
 
 
+def counted(count: int, noun: str) -> str:
+    """As "1 image" or "2,500 images"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def text_table(
     header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1, style: str = "markdown"
 ) -> str:

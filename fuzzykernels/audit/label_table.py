@@ -14,7 +14,7 @@ def write_labels(path: Path, found: Findings) -> None:
     counts, classes = found.people.counts(*found.posterior.shape), (*data.classes, "")
     cast, agreeing = counts.sum(1), counts.gather(1, label[:, None])[:, 0]
     facts, is_unanimous = handed_on(data), ((agreeing == cast) & (cast > 0)).tolist()
-    for row, number in enumerate(label.where(probability > 0, -1).tolist()):
+    for row, number in enumerate(found.label().tolist()):
         own, name = facts[row], classes[number]
         if name != own.label or (own.source == PEOPLE and not own.edited):
             source = PEOPLE if is_unanimous[row] else MODEL
@@ -25,5 +25,6 @@ def write_labels(path: Path, found: Findings) -> None:
         "doubt": found.doubt().tolist(),
         "given": [classes[number] for number in found.given.tolist()],
         "tied": [YES * each for each in found.is_tied.tolist()],
+        "image_model": [classes[number] for number in found.predicted.tolist()],
     }
     write_label_file(path, data, facts, more)

@@ -6,18 +6,16 @@ from typing import Any
 import torch
 
 import fuzzykernels as fk
-from fuzzykernels.audit import SETTINGS
+from fuzzykernels.audit import SETTINGS, habits
 from fuzzykernels.audit.findings import Findings
 from fuzzykernels.audit.label_table import write_labels
+from fuzzykernels.audit.page import write_page
 from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import UNKNOWN
 from fuzzykernels.data.originals import Originals
-from fuzzykernels.data.record import ANONYMOUS
 from fuzzykernels.data.splits import CROSS_VALIDATION, complete_splits
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import PARTIAL, is_output_of, outputs_of
-from fuzzykernels.report.page.images import describe_images
-from fuzzykernels.report.page.render import render
 from fuzzykernels.tables import write_csv
 from fuzzykernels.train.crowd.consensus import check_size
 from fuzzykernels.train.features.frozen import request_to_look, whole_graph
@@ -28,9 +26,18 @@ from fuzzykernels.train.runs.folder import write_skipped
 from fuzzykernels.train.runs.formats import write_json
 from fuzzykernels.train.seeds import derive
 
-_SHOWN, _MOST_NAMED = 300, 8
 _PAGE = "report.html"  # It is written last.
-_ANNOTATORS = ("annotator", "votes", "accuracy", "low", "high", "usual_confusions")
+_ANNOTATORS = (
+    "annotator",
+    "votes",
+    "accuracy",
+    "low",
+    "high",
+    "usual_confusions",
+    "others",
+    "chance",
+    "careless",
+)
 _CONFUSIONS = ("class", "other_class", "share", "swapped", "votes")
 
 
@@ -67,13 +74,15 @@ def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, A
     result: dict[str, Any] = {
         "images": len(images.names),
         "voted": int(is_voted.sum()),
-        "changed": int((found.posterior.argmax(1) != found.given)[is_voted].sum()),
+        "changed": int((found.label() != found.given)[is_voted].sum()),
         "expected_wrong": float(found.doubt().sum()),
         "image_model": {"backbone": backbone, **found.image_model()},
     }
     used = {name: getattr(settings, name) for name in (*SETTINGS, "input_size", "views")}
     summary = {"version": fk.__version__, "settings": used, **result}
-    result |= {"annotators": found.annotators(), "confusions": found.confusions()}
+    by_name = habits.tallies(found)
+    result["annotators"] = habits.annotators(by_name, images.classes)
+    result["confusions"] = habits.confusions(by_name, images.classes)
     for path in filter(_is_leftover, list(out.glob("*"))):
         path.unlink(missing_ok=True)
     with outputs_of("audit"):
@@ -82,10 +91,11 @@ def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, A
             write_csv(out / f"{name}.csv", header, (each.values() for each in result[name]))
         write_skipped(out / "skipped.csv", images, progress.note)
         write_json(out / "audit.json", summary)
-        content = _doubtful(found, Originals(data, images, request.reader()))
         names = [Path(each).resolve().name for each in (data, request.labels) if each]
         heading = {"title": f"Audit of {names[-1]}", "data": names[0]}
-        render("audit.html", out / _PAGE, content=content, **heading, **result)
+        write_page(
+            out / _PAGE, found, Originals(data, images, request.reader()), **heading, **result
+        )
     return result
 
 
@@ -98,21 +108,3 @@ def _check_folder(out: Path) -> None:
     paths = out.iterdir() if out.is_dir() else ()
     if out.is_file() or (out / _PAGE).exists() or not all(map(_is_leftover, paths)):
         raise UserError(f"{out} exists and is not an empty folder; choose another --out")
-
-
-def _doubtful(found: Findings, originals: Originals) -> dict[str, Any]:
-    """What the page's script reads."""
-    data, doubt = found.data, found.doubt()
-    rows = doubt.argsort(descending=True, stable=True)
-    rows = rows[found.given[rows] != UNKNOWN][:_SHOWN]
-    shown, votes = rows.tolist(), data.votes_on(rows)
-    facts = describe_images(data, originals, shown, found.posterior[rows].numpy())
-    for row in shown:
-        facts[row] |= {"given": int(found.given[row]), "doubt": round(float(doubt[row]), 2)}
-        facts[row] |= {"tied": bool(found.is_tied[row]), "voters": []}
-    each = (tensor.tolist() for tensor in (votes.rows, votes.voters, votes.labels))
-    for place, voter, label in zip(*each, strict=True):
-        named = facts[shown[place]]["voters"]
-        if votes.annotators[voter] != ANONYMOUS and len(named) < _MOST_NAMED:
-            named.append((votes.annotators[voter], label))
-    return {"classes": data.classes, "doubtful": shown, "images": facts}

@@ -23,15 +23,15 @@ def add_parser(commands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> int:
     found = audit(arguments.data, arguments.out, **given_flags(arguments, SETTINGS))
+    from fuzzykernels.audit.habits import carelessness  # It needs the train extra.
+
+    # A name from a file may hold codes that a terminal would obey.
+    quoted = [each | {"annotator": repr(each["annotator"])} for each in found["annotators"]]
+    print(*carelessness(quoted), sep="\n")
     line = "Of {voted:,} labelled images, about {expected_wrong:,.0f} have a wrong top vote"
     print(f"{line}; the consensus changes {{changed:,}}".format(**found))
     line = "The image model ({backbone}) predicts {agreement:.0%} of the top votes"
     print(f"{line}; the commonest class has {{commonest:.0%}}".format(**found["image_model"]))
-    if found["annotators"]:
-        print("The least reliable annotators, by their accuracy against the consensus:")
-    for each in found["annotators"][:_LISTED]:
-        line = "  {annotator!r}: {accuracy:.1%} ({low:.1%} to {high:.1%}, {votes:,} votes)"
-        print(line.format(**each))
     if found["confusions"]:
         print("The classes most often taken for each other:")
     for each in found["confusions"][:_LISTED]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from fuzzykernels.cli.flags import add_run
 from fuzzykernels.report import review
+from fuzzykernels.tables import counted
 
 
 def add_parser(commands: Any) -> None:
@@ -33,13 +34,15 @@ def _run(arguments: argparse.Namespace) -> int:
         clusters = ", ".join(map(str, result["without_class"]))
         print(f"Reviewed but given no class, so they label nothing: clusters {clusters}")
     if result["undecided"]:
-        print(f"The review is unfinished: {result['undecided']:,} clusters have no decision")
+        print(f"The review is unfinished: no decision on {counted(result['undecided'], 'cluster')}")
     print(f"New classes: {', '.join(map(repr, result['new_classes'])) or 'none'}")
     print(f"Sure labels changed: {result['sure_changed']:,}")
     if unseen := result["sure_unseen"]:
-        print(f"{unseen:,} more in the new classes' clusters were not shown, and keep their class")
-    counts = "{cluster:,} labels from clusters, {votes:,} from votes, {none:,} images with none"
-    counts += ", {model:,} labels from a model" * ("model" in result["labels"])
+        print(
+            f"Not shown in the new classes' clusters, and so kept: {counted(unseen, 'sure label')}"
+        )
+    counts = "labels from clusters: {cluster:,}; from people: {votes:,}; none: {none:,}"
+    counts += "; from a model: {model:,}" * ("model" in result["labels"])
     print(f"{arguments.out}: {counts.format(**result['labels'])}")
     return 0
 

@@ -45,7 +45,7 @@ def review(
 
     Example::
 
-        review("runs/first", "decisions.json", "reviewed.csv")
+        review("runs/first", "decisions-2026-05-04-143000.json", "reviewed.csv")
         train("foc", "my-images", "runs/second", labels="reviewed.csv", start_from="runs/first")
     """
     require_extra()

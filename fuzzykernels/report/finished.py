@@ -4,13 +4,16 @@ import csv
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet
+from fuzzykernels.data.record import Facts
+from fuzzykernels.data.rounds import handed_on
 from fuzzykernels.data.splits import scored_split
 from fuzzykernels.errors import UserError
 from fuzzykernels.tables import as_cell, read_csv
@@ -126,11 +129,10 @@ class FinishedRun:
                         found[places[cells[0]]] = cells[1:]
         return found
 
-    def sure_labels(self) -> np.ndarray:
-        """What people are sure of, even if ``--labeled`` hid it. Not the classes of test images."""
-        data = self.data
-        is_sure = data.within(Split.TRAIN, Split.VAL, Split.HOLDOUT, Split.EXCLUDED) & ~data.fuzzy
-        return data.truth.where(is_sure & ~data.where("is_by_machine"), UNKNOWN).numpy()
+    @cached_property
+    def facts(self) -> list[Facts]:
+        """Each image's, as a review finds them."""
+        return handed_on(self.data)
 
     def mapped_class(self, cluster: int) -> str | None:
         """The most common training label in ``cluster``."""

@@ -71,8 +71,8 @@ class Loop:
         network, method = state.network, state.method
         context.sync_modules(network, method)
         for epoch in track(epochs[len(state.history) :], "Epochs", len(epochs)):
-            started = time.perf_counter()
             self._choose_features(epoch, epochs)
+            started = time.perf_counter()
             with seeded(self.images.device, method.settings.seed, "epoch", epoch.in_run):
                 terms = self._train(epoch, f"{epoch.phase.name} {epoch.in_run + 1}/{len(epochs)}")
             with context.sync_errors():
@@ -107,7 +107,9 @@ class Loop:
         folder.write_history(state.history)
         self.progress.record(row)
         line = describe_epoch(row, epochs, state.network.architecture, *self._validated)
-        left = (epochs - row["epoch"]) * statistics.median(r["seconds"] for r in state.history[-3:])
+        # A phase's first epoch also builds its graph, so a slow one must not set the pace.
+        pace = statistics.median_low(each["seconds"] for each in state.history[-3:])
+        left = (epochs - row["epoch"]) * pace
         self.progress.note(line + f"  {time_left(left)}" * (row["epoch"] > 1 and left > 30))
 
     def _choose_features(self, epoch: Epoch, epochs: list[Epoch]) -> None:

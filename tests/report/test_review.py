@@ -116,7 +116,7 @@ def test_an_ecotaxa_export_keeps_its_object_ids(voted, tmp_path):
     ("changes", "cause"),
     [
         ({"run": "0" * 32}, "belongs to another run"),
-        ({"format": 2}, "has format 2"),
+        ({"format": 3}, "has format 3"),
         ({"format": "1"}, "damaged: its format is '1'"),
         ({"clusters": None}, "not a file of decisions"),
         ({"clusters": [7]}, "entry 1 has a field"),
@@ -124,7 +124,7 @@ def test_an_ecotaxa_export_keeps_its_object_ids(voted, tmp_path):
         ({"clusters": [{"cluster": 99}]}, "cluster 99, which has no images"),
         ({"clusters": [{"cluster": "N"}] * 2}, "entry 2 repeats"),
         ({"clusters": [{"cluster": "N", "struck": [-1]}]}, "image -1, which is not in"),
-        ({"clusters": [{"cluster": "N", "merged_into": "N"}]}, "merged into a merged one"),
+        ({"clusters": [{"cluster": "N", "merged_into": "N"}]}, "form a ring"),
     ],
 )
 def test_wrong_decisions_are_refused(voted, decide, tmp_path, changes, cause):
@@ -142,6 +142,23 @@ def test_a_cut_file_is_refused_and_no_file_is_replaced(voted, decide, tmp_path):
     path.write_text(path.read_text()[:-5])
     with pytest.raises(UserError, match="is damaged"):
         review(voted.run, path, tmp_path / "out.csv")
+
+
+def test_swapped_arguments_are_named(voted, decide, tmp_path):
+    with pytest.raises(UserError, match="give the run first"):
+        review(decide(), voted.run, tmp_path / "out.csv")
+
+
+@pytest.mark.parametrize(("version", "decided"), [(1, 0), (2, 2)])
+def test_only_in_format_2_does_a_merged_cluster_lend_its_class(
+    voted, decide, tmp_path, version, decided
+):
+    numbers = [each["number"] for each in voted.content["clusters"]]
+    path = decide(
+        {"cluster": numbers[0], "class": "new", "merged_into": numbers[1]}, format=version
+    )
+    result = review(voted.run, path, tmp_path / "out.csv")
+    assert len(numbers) - result["undecided"] == decided
 
 
 def test_a_wrong_file_is_refused_before_the_images_are_read(voted, decide, tmp_path):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fuzzykernels.data.cache import Use
-from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet
 from fuzzykernels.data.originals import Originals
 from fuzzykernels.data.sources import read_new_images
 from fuzzykernels.errors import UserError
@@ -16,9 +16,10 @@ from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.page import summary
 from fuzzykernels.report.page.clusters import describe_clusters
 from fuzzykernels.report.page.confusion import describe_confusion
-from fuzzykernels.report.page.images import describe_images
+from fuzzykernels.report.page.images import describe_images, tally_title
 from fuzzykernels.report.page.names import short_names
 from fuzzykernels.report.page.render import render
+from fuzzykernels.report.reviewing.labels import is_sure
 from fuzzykernels.train.progress import Progress
 from fuzzykernels.train.runs.folder import RunFolder
 
@@ -63,6 +64,7 @@ def write_page(run: FinishedRun, originals: Originals | None) -> Path:
         "size": len(run.data.names),
         "classes": classes,
         "short": short_names(classes),
+        "tally": tally_title(run.data),
         "doubtful": doubtful,
         "clusters": clusters,
         "cells": cells,
@@ -76,10 +78,32 @@ def write_page(run: FinishedRun, originals: Originals | None) -> Path:
 
 
 def _images(run: FinishedRun, originals: Originals | None, rows: list[int]) -> dict[int, Any]:
-    facts = describe_images(run.data, originals, rows, run.probabilities(rows))
-    sure = run.sure_labels()
-    for row, each in facts.items():
-        each |= {"label": int(sure[row]), "known": int(run.data.truth[row])}
+    found = describe_images(run.data, originals, rows, run.probabilities(rows))
+    is_folded = run.scored_table() == run.folder.out_of_fold
+    held_out = (
+        dict(zip(*(each.tolist() for each in run.scored()), strict=True)) if is_folded else {}
+    )
+    for row, each in found.items():
+        facts = run.facts[row]
+        each |= {"label": _label_in_words(run, row), "ruled_out": facts.strikes}
+        each["sure"] = facts.label if is_sure(facts) else ""
+        if run.data.cast is None:
+            each["votes"] = []
+        if row in held_out:
+            each["held_out"] = held_out[row]
         if run.cluster is not None:
             each["cluster"] = int(run.cluster[row]), round(float(run.cluster_confidence[row]), 2)
-    return facts
+    return found
+
+
+def _label_in_words(run: FinishedRun, row: int) -> str:
+    data, facts = run.data, run.facts[row]
+    if is_sure(facts):
+        return f"{facts.label}, a sure label"
+    if (known := int(data.truth[row])) == UNKNOWN:
+        return "none, as the votes are tied" if data.fuzzy[row] else "none from people"
+    if data.fuzzy[row]:
+        return f"{data.classes[known]} leads, but is not sure"
+    return f"{data.classes[known]}, " + (
+        "before the last review" if facts.is_by_machine else "kept for scoring"
+    )

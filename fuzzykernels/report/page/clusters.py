@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from fuzzykernels.data.image_set import UNKNOWN
 from fuzzykernels.data.rounds import has_learnt
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.page.cluster_map import arrange
+from fuzzykernels.report.reviewing.labels import is_sure
 
 _PER_KIND, _MOST_OTHERS, _MOST_IMAGES = 12, 36, 8192
 _MIX_CLASSES = 4
@@ -20,7 +20,9 @@ def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
     if (assigned := run.cluster) is None:
         return []
     # A scored image's votes must not reach the next round's labels through a suggestion.
-    sure, may_steer = run.sure_labels(), has_learnt(run.data).numpy()
+    sure, may_steer = np.array(list(map(is_sure, run.facts))), has_learnt(run.data)
+    if run.data.before_records:  # Such a run read a machine's label as a vote.
+        may_steer = may_steer & ~run.data.where("is_by_machine")
     numbers, sizes = np.unique(assigned, return_counts=True)
     by_sureness = np.lexsort((-run.cluster_confidence, assigned))
     room, random = _MOST_IMAGES // len(numbers), np.random.RandomState(0)
@@ -31,8 +33,8 @@ def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
         each = min(_PER_KIND, room // 2, -(-len(members) // 2))
         typical, rest = members[:each], members[each:][::-1]
         others = random.permutation(rest[each:])[: min(_MOST_OTHERS, room - 2 * each)]
-        mix = _vote_mix(run, members[may_steer[members]])
-        unsure = int((sure[members] == UNKNOWN).sum())
+        mix = _vote_mix(run, members[may_steer.numpy()[members]])
+        unsure = int((~sure[members]).sum())
         agreement = mix[0][1] if mix else 0 if run.data.classes else 1
         confidence = float(run.cluster_confidence[members].mean())
         guesses = np.bincount(run.predicted[members] + 1)  # UNKNOWN is counted first.
@@ -61,4 +63,8 @@ def _vote_mix(run: FinishedRun, members: np.ndarray) -> list[tuple[int, float]]:
     votes = data.targets(rows) if data.votes is None else data.votes[rows]
     totals = functional.normalize(votes, p=1).sum(0).numpy()
     leading = np.argsort(-totals, kind="stable")[:_MIX_CLASSES]
-    return [(int(at), round(float(totals[at] / totals.sum()), 3)) for at in leading if totals[at]]
+    return [
+        (int(at), round(float(totals[at] / totals.sum()), 3))
+        for at in leading
+        if totals[at] > 0.005 * totals.sum()
+    ]

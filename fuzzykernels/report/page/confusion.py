@@ -60,6 +60,7 @@ def describe_confusion(run: FinishedRun) -> tuple[dict[str, Any] | None, _Cells]
         }
     shown = {
         "errors": int((~is_right).sum()),
+        "kinds": len(errors),
         "classes": [
             {"name": name, "images": int(images), "scores": _scores(right, images, guessed)}
             for name, right, images, guessed in zip(classes, hits, true, claimed, strict=True)

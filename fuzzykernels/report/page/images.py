@@ -31,7 +31,9 @@ def describe_images(
                 "name": data.names[row],
                 "picture": _picture(originals, hashes[row], share) if originals else "",
                 "split": str(Split(int(data.splits[row]))),
-                "votes": [] if data.before_records and row in guesses else _leading(counts[place]),
+                "votes": []
+                if data.before_records and row in guesses
+                else _leading(counts[place], None),
                 "guess": guesses.get(row),
                 "probabilities": _leading(probabilities[place]),
             }
@@ -39,9 +41,17 @@ def describe_images(
         }
 
 
-def _leading(values: np.ndarray) -> list[tuple[int, float]]:
-    order = np.argsort(-values, kind="stable")[:_LISTED]
-    return [(int(at), round(float(values[at]), 2)) for at in order if values[at] >= 0.005]
+def tally_title(data: ImageSet) -> str:
+    """A folder's class is no vote, nor is a share that was generated or worked out."""
+    if data.cast is None:
+        return "Labels"
+    return "Votes" if bool((data.cast.weights % 1 == 0).all()) else "Label shares"
+
+
+def _leading(values: np.ndarray, most: int | None = _LISTED) -> list[tuple[int, float]]:
+    order = np.argsort(-values, kind="stable")[:most]
+    least = 0.005 if most else 0
+    return [(int(at), round(float(values[at]), 3)) for at in order if values[at] > least]
 
 
 def _picture(originals: Originals, content: bytes, most_bytes: int) -> str:

@@ -8,6 +8,7 @@ import jinja2
 
 import fuzzykernels as fk
 from fuzzykernels.files import write_bytes
+from fuzzykernels.tables import counted
 
 
 def render(template: str, path: Path, **variables: Any) -> None:
@@ -22,6 +23,7 @@ def render(template: str, path: Path, **variables: Any) -> None:
         lstrip_blocks=True,
     )
     templates.filters["count"] = "{:,}".format
+    templates.filters["counted"] = counted
     usual = {"day": date.today(), "release": fk.__version__}
     page = templates.get_template(template).render(usual | variables)
     write_bytes(path, page.encode("utf-8", "backslashreplace"))

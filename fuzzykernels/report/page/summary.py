@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fuzzykernels.options import flag
+from fuzzykernels.data.options import DataOptions
+from fuzzykernels.options import flag, flags_of
 from fuzzykernels.report.finished import FinishedRun
+from fuzzykernels.report.page.scores import describe_scores
 from fuzzykernels.train.config.request import PATHS
-from fuzzykernels.train.metrics.lines import score_lines, what_is_scored
+from fuzzykernels.train.config.settings import Settings
+from fuzzykernels.train.methods import FLAGS, OPTIONS
 from fuzzykernels.train.models.timm_models import without_folders
 from fuzzykernels.train.runs import formats
 
@@ -21,6 +24,33 @@ _FOR_LABELS = (
     *("warm_up", "alternate", "max_unlabeled", "mutual_information", "information_weight"),
     *("inverse_cross_entropy", "inverse_on_unlabeled", "normal_on_unlabeled", "propagation_weight"),
 )
+_MEANINGS = {
+    "loss": "All that training tries to lower.",
+    "cross_entropy": "How badly it fits the training labels. It should fall.",
+    "propagated_cross_entropy": "The same, for labels that were spread to alike images.",
+    "pseudo_cross_entropy": "The same, for its own confident answers.",
+    "spectral_cross_entropy": "How far the clusters are from those of the graph of alike images.",
+    "inverse_cross_entropy": "How much images of different classes share clusters. It should fall.",
+    "class_information": "How well two views of an image agree on its class. It should rise.",
+    "cluster_information": "How well two views of an image agree on its cluster. It should rise.",
+    "overcluster_information": "How well two views agree on the finer clusters. It should rise.",
+    "consistency": "How far its answers are from its earlier ones, or those for another view.",
+    "contrastive": "How poorly it tells an image's other view from other images.",
+    "entropy": "How evenly the clusters are used.",
+    "confident_share": "The share of unlabelled images whose answer is sure enough to learn from.",
+    "unsupervised_weight": "How much the unlabelled images count.",
+    "target_entropy": "How unsure its averaged earlier answers, the targets, are.",
+    "target_balance": "How evenly the targets use the classes; 1 is even.",
+    "target_largest_share": "The share of the targets that the commonest class has.",
+    "target_changed": "The share of the targets whose class changed.",
+    "val_accuracy": "On labelled images that are set aside to watch training.",
+    "val_macro_f1": "On the same images. It should level off.",
+    "val_clusters_used": "How many clusters those images fall in.",
+}
+_NO_LABELS = (
+    "This run has no scores, as no image has a label to hold its answers against. Give the "
+    "clusters below classes, or label some images, and train again with --labels."
+)
 
 
 def describe(run: FinishedRun) -> dict[str, Any]:
@@ -30,7 +60,8 @@ def describe(run: FinishedRun) -> dict[str, Any]:
     if not run.data.classes:
         columns.pop("unsupervised_weight", None)  # With no other term, there is nothing to weigh.
     phases = [list(rows) for _, rows in groupby(history, lambda row: row["phase"])]
-    scored = len(run.scored()[0])
+    warnings = metrics.get("warnings", [])
+    reasons = [each for each in warnings if each.startswith("there is no score")]
     return {
         "title": run.folder.path.resolve().name,
         "data": run.data_name,
@@ -39,8 +70,9 @@ def describe(run: FinishedRun) -> dict[str, Any]:
         "metrics": metrics,
         "images": len(run.data.names),
         "labelled": len(run.data.labelled_rows()),
-        "scores": score_lines({"images": scored} | metrics),
-        "basis": f"They rest on {scored:,} images: {what_is_scored(metrics)}.",
+        "warnings": [each for each in warnings if each not in reasons],
+        "scores": describe_scores(run, metrics),
+        "why_no_scores": f"T{reasons[0][1:]}." if reasons else _NO_LABELS,
         "phases": [_phase(rows, len(history)) for rows in phases],
         "curves": [
             _curve(phases, name, len(history))
@@ -71,15 +103,21 @@ def _curve(phases: list[list[dict[str, Any]]], name: str, epochs: int) -> dict[s
         down = 100 * (high - part[kept, 1]) / (high - low) if high > low else 0 * across + 50
         lines.append(" ".join(map("{:.1f},{:.1f}".format, across, down)))
     ends = {"low": low, "high": high, "last": values[-1]}
-    title = name.replace("val_", "validation_").replace("_", " ")
-    return {"name": title, "lines": lines, **{key: f"{end:.3g}" for key, end in ends.items()}}
+    title = name.replace("val_", "validation_").replace("_", " ").replace("macro f1", "macro-F1")
+    shown = {key: f"{end:.3g}" for key, end in ends.items()}
+    return {"name": title, "meaning": _MEANINGS.get(name, ""), "lines": lines, **shown}
 
 
-def _settings(run: FinishedRun) -> list[tuple[str, Any]]:
+def _settings(run: FinishedRun) -> list[tuple[str, list[tuple[str, Any, str]]]]:
     """The flags that the run used. Paths lose their folders, as the page may be passed on."""
     given = run.settings.given | {"backbone": without_folders(run.settings.given["backbone"])}
-    return [
-        (flag(name), Path(value).name if name in PATHS else value)
-        for name, value in given.items()
-        if run.data.classes or name not in _FOR_LABELS
-    ]
+    unused = {"method", *(() if run.data.classes else _FOR_LABELS)}
+    left = {name for name in given if name in FLAGS} - unused
+    groups = {"Data": flags_of(DataOptions), "Training": flags_of(Settings), "This method": FLAGS}
+    found = []
+    for title, names in groups.items():
+        own, left = sorted(left.intersection(names)), left.difference(names)
+        values = (Path(given[name]).name if name in PATHS else given[name] for name in own)
+        helps = (OPTIONS[name].metadata["help"] for name in own)
+        found += [(title, list(zip(map(flag, own), values, helps, strict=True)))] * bool(own)
+    return found

@@ -6,7 +6,7 @@ from typing import Any
 
 from fuzzykernels.data.labels.own_file import write_label_file
 from fuzzykernels.data.labels.text import one_spelling
-from fuzzykernels.data.record import CLUSTER, MODEL, SOURCES
+from fuzzykernels.data.record import MODEL, SOURCES
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import check_replaceable, outputs_of
 from fuzzykernels.report.finished import FinishedRun
@@ -36,7 +36,7 @@ def apply_review(
     labels = list(reviewed_labels(run, decisions))
     facts = [each.facts for each in labels]
     sources = Counter(each.source for each in facts)
-    given = {each.label for each in facts if each.source == CLUSTER}
+    given = {each.label for each in decisions.values()} - {""}
     decided = {number for number, each in decisions.items() if each.label or each.rejected}
     assert run.cluster is not None
     result: dict[str, Any] = {

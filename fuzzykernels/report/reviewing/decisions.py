@@ -11,6 +11,8 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.train.runs import formats
 
+FORMAT = 2
+
 _MAX_BYTES = 16 * 2**20
 _DEFAULTS: dict[str, Any] = {
     "name": "",
@@ -19,6 +21,7 @@ _DEFAULTS: dict[str, Any] = {
     "merged_into": None,
     "shown": [],
     "struck": [],
+    "history": {},  # for the page, which joins two people's files by it
 }
 
 
@@ -36,16 +39,19 @@ class Decision:
 
 def read_export(path: Path) -> dict[str, Any]:
     """The file's content, checked as far as it can be without its run."""
+    if not path.is_file():
+        cure = "; give the run first, and then the exported file" if path.is_dir() else ""
+        raise UserError(f"the decisions are {path}, which is no file{cure}")
     if path.stat().st_size > _MAX_BYTES:
         raise UserError(f"{path} is past the limit of {_MAX_BYTES // 2**20} MiB for decisions")
-    content = formats.read_json(path)
+    content = formats.read_json(path, FORMAT)
     if "run" not in content or not isinstance(content.get("clusters"), list):
         raise UserError(f"{path} is not a file of decisions; export one from the report")
     return content
 
 
 def parse_decisions(content: dict[str, Any], path: Path, run: FinishedRun) -> dict[int, Decision]:
-    """By cluster. A merged one has the name, class and rejection of the one that it joined."""
+    """By cluster, with the name, class and rejection that its links give it."""
     if run.cluster is None:
         raise UserError(f"{run.folder.path} has no clusters to review; train foc or foc-light")
     if content["run"] != run.identity:
@@ -62,7 +68,7 @@ def parse_decisions(content: dict[str, Any], path: Path, run: FinishedRun) -> di
         except ValueError as error:
             raise UserError(f"{path} is damaged: entry {place} {error}") from error
         found[number] = decision
-    return {number: _resolved(number, found, path) for number in sorted(found)}
+    return _linked(found, path, lends=content["format"] > 1)
 
 
 def _parse(entry: Any, assigned: np.ndarray, in_use: set[int]) -> tuple[int, Decision]:
@@ -75,6 +81,7 @@ def _parse(entry: Any, assigned: np.ndarray, in_use: set[int]) -> tuple[int, Dec
             "merged_into": int() | None as target,
             "shown": list(shown),
             "struck": list(struck),
+            "history": dict(),
             **unknown,
         } if not unknown:
             pass
@@ -86,15 +93,30 @@ def _parse(entry: Any, assigned: np.ndarray, in_use: set[int]) -> tuple[int, Dec
         if type(row) is not int or not 0 <= row < len(assigned) or assigned[row] != number:
             raise ValueError(f"names image {row!r}, which is not in cluster {number}")
     name, label = (one_spelling(text).strip() for text in (name, label))
-    seen = frozenset(shown + struck)
-    return number, Decision(name, label, rejected, target, seen, frozenset(struck))
+    return number, Decision(name, label, rejected, target, frozenset(shown), frozenset(struck))
 
 
-def _resolved(number: int, found: dict[int, Decision], path: Path) -> Decision:
-    own = found[number]
-    if own.merged_into is None:
-        return own
-    ruling = found.get(own.merged_into, Decision())
-    if ruling.merged_into is not None:
-        raise UserError(f"{path} is damaged: cluster {number} is merged into a merged one")
-    return replace(own, name=ruling.name, label=ruling.label, rejected=ruling.rejected)
+def _linked(found: dict[int, Decision], path: Path, lends: bool) -> dict[int, Decision]:
+    """The cluster that the links end at rules. Where it says nothing, the nearest merged one does.
+
+    In format 1, none ``lends`` it anything.
+    """
+    targets = {each.merged_into for each in found.values() if each.merged_into is not None}
+    found, links = dict.fromkeys(targets, Decision()) | found, {}
+    for number in sorted(found):
+        links[number] = passed = [number]
+        while (target := found[passed[-1]].merged_into) is not None:
+            if len(passed) > len(found):
+                raise UserError(f"{path} is damaged: the merges of cluster {number} form a ring")
+            passed.append(target)
+    rulings: dict[int, Decision] = {}
+    for number in sorted(links, key=lambda each: len(links[each])):
+        own = found[number] if lends or len(links[number]) == 1 else Decision()
+        ruling = rulings.get(leader := links[number][-1], Decision(rejected=own.rejected))
+        label = ruling.label or ("" if ruling.rejected or own.rejected else own.label)
+        rulings[leader] = replace(ruling, name=ruling.name or own.name, label=label)
+    linked = {
+        number: replace(rulings[passed[-1]], shown=found[number].shown, struck=found[number].struck)
+        for number, passed in links.items()
+    }
+    return {number: each for number, each in linked.items() if each != Decision()}

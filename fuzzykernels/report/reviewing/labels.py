@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fuzzykernels.data.record import CLUSTER, NONE, PEOPLE, YES, Facts
-from fuzzykernels.data.rounds import handed_on
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.reviewing.decisions import Decision
 
@@ -19,6 +18,11 @@ class Label(NamedTuple):
     is_unseen_in_split: bool  # It would have been replaced, had it been shown.
 
 
+def is_sure(facts: Facts) -> bool:
+    """Whether people agree on its label, even if ``--labeled`` hid it. Test images are apart."""
+    return facts.source == PEOPLE and not facts.is_dubious and facts.split != "test"
+
+
 def reviewed_labels(run: FinishedRun, decisions: dict[int, Decision]) -> Iterator[Label]:
     """What a person has judged changes only if it was shown.
 
@@ -26,20 +30,20 @@ def reviewed_labels(run: FinishedRun, decisions: dict[int, Decision]) -> Iterato
     """
     assert run.cluster is not None
     known, undecided = set(run.data.classes), Decision()
-    images = zip(run.cluster.tolist(), handed_on(run.data), strict=True)
+    images = zip(run.cluster.tolist(), run.facts, strict=True)
     for row, (cluster, facts) in enumerate(images):
         decision, mapped = decisions.get(cluster, undecided), run.mapped_class(cluster)
         new, is_shown = "" if decision.rejected else decision.label, row in decision.shown
-        is_sure = facts.source == PEOPLE and not facts.is_dubious
+        was_sure = is_sure(facts)
         is_judged = facts.source == PEOPLE or facts.shown or facts.exported_status in JUDGED
-        if row in decision.struck:
+        if is_struck := row in decision.struck:
             facts = _struck(facts, new or (facts.label if facts.is_by_machine else mapped or ""))
-        applies = bool(new) and facts.split != "test" and new not in facts.strikes
-        applies &= not is_sure or (new not in known and facts.label == mapped)
+        applies = bool(new) and not is_struck and facts.split != "test" and new not in facts.strikes
+        applies &= not was_sure or (new not in known and facts.label == mapped)
         is_news = new != facts.label or facts.is_by_machine
         if applies and (is_shown or not is_judged) and is_news:
             facts = facts._replace(label=new, source=CLUSTER, shown=YES * is_shown, edited="")
-        yield Label(facts, is_sure and applies and is_shown, is_sure and applies and not is_shown)
+        yield Label(facts, was_sure and applies and is_shown, was_sure and applies and not is_shown)
 
 
 def _struck(facts: Facts, ruled_out: str) -> Facts:

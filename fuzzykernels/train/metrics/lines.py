@@ -22,17 +22,18 @@ class Score(NamedTuple):
     value: float
     interval: list[float] | None
     images: int | None
-    is_distance: bool = False  # so that lower is better
-
-    @property
-    def reads_answers(self) -> bool:
-        """Whether it names each cluster after the very images that it is scored on."""
-        return self.name.endswith("mapped on this split")
 
     def basis(self) -> str:
         """What it rests on."""
         parts = [] if self.interval is None else ["{:.1f} to {:.1f}".format(*self.interval)]
         return ", ".join(parts + ([] if self.images is None else [f"{self.images:,} images"]))
+
+
+def score_of(name: str, within: dict[str, Any], key: str, scale: int = 1) -> Score:
+    """From a part of the metrics. A ``scale`` of 100 makes percent of a share."""
+    interval = within.get("intervals", {}).get(key)
+    interval = interval and [scale * each for each in interval]
+    return Score(name, scale * within[key], interval, within.get("images"))
 
 
 def what_is_scored(metrics: dict[str, Any]) -> str:
@@ -45,11 +46,8 @@ def score_lines(metrics: dict[str, Any]) -> list[Score]:
     if metrics["split"] is None:
         return []
 
-    def score(name: str, within: dict[str, Any], key: str, is_distance: bool = False) -> Score:
-        scale, interval = 100 if is_distance else 1, within.get("intervals", {}).get(key)
-        images = within.get("images", metrics.get("images"))
-        interval = interval and [scale * each for each in interval]
-        return Score(name, scale * within[key], interval, images, is_distance)
+    def score(name: str, within: dict[str, Any], key: str, scale: int = 1) -> Score:
+        return score_of(name, {"images": metrics.get("images")} | within, key, scale)
 
     lines = [score("accuracy", metrics, "accuracy"), score("macro-F1", metrics, "macro_f1")]
     for name, simple in metrics.get("baselines", {}).items():
@@ -62,8 +60,8 @@ def score_lines(metrics: dict[str, Any]) -> list[Score]:
     lines += [score(name, clusters, key) for key, name in _OF_CLUSTERS.items() if key in clusters]
     for key, where in (("votes", "the votes"), ("fuzzy", "the votes on fuzzy images")):
         if far := metrics.get(key):
-            lines.append(score(f"total variation from {where}", far, "total_variation", True))
-            lines.append(score(f"KL from {where}, 100 × nats", far, "kl_divergence", True))
+            lines.append(score(f"total variation from {where}", far, "total_variation", 100))
+            lines.append(score(f"KL from {where}, 100 × nats", far, "kl_divergence", 100))
     if lowest := metrics.get("lowest_loss"):
         name = f"accuracy at the lowest training loss (epoch {lowest['epoch']})"
         lines.append(score(name, lowest, "accuracy"))

@@ -36,10 +36,10 @@ def write_json(path: Path, content: dict[str, Any], indent: int | None = 2) -> N
     write_bytes(path, (json.dumps({"format": FORMAT, **content}, indent=indent) + "\n").encode())
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """What ``write_json`` wrote, version included."""
+def read_json(path: Path, newest: int = FORMAT) -> dict[str, Any]:
+    """What ``write_json`` wrote, or a file of a format up to ``newest``; version included."""
     with parsing(path):
-        return _versioned(path, path.read_bytes())
+        return _versioned(path, path.read_bytes(), newest)
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
@@ -66,12 +66,12 @@ def _checksum(tensors: dict[str, Tensor], description: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps([description, sorted(facts.items())]).encode())
 
 
-def _versioned(path: Path, text: str | bytes) -> dict[str, Any]:
+def _versioned(path: Path, text: str | bytes, newest: int = FORMAT) -> dict[str, Any]:
     content = json.loads(text)
-    if (version := content["format"]) == FORMAT:
+    if (version := content["format"]) in range(1, newest + 1):
         return content
     if type(version) is not int:
         raise UserError(f"{path} is damaged: its format is {version!r}, and not a whole number")
     raise UserError(
-        f"{path} has format {version}, and this release reads {FORMAT}; upgrade fuzzykernels"
+        f"{path} has format {version}, and this release reads {newest}; upgrade fuzzykernels"
     )

@@ -1,13 +1,16 @@
-"""A real Chromium, with the network cut off."""
+"""A real Chromium and a real Firefox, with the network cut off."""
 
+import json
 import shutil
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from browsers import Chromium, Firefox
 from pages import content_of
 from PIL import Image
 
+from fuzzykernels.report import review
 from fuzzykernels.train import train
 
 LONG = "Crustacea Maxillopoda Copepoda Calanoida Metridinidae Pleuromamma abdominalis"
@@ -20,6 +23,27 @@ def browser():
         pytest.skip("needs chromium on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture(scope="session")
+def firefox(tmp_path_factory):
+    if not shutil.which("firefox-esr"):
+        pytest.skip("needs firefox-esr on PATH")
+    marionette = pytest.importorskip("marionette_driver")
+    yield (found := Firefox(marionette, tmp_path_factory.mktemp("firefox")))
+    found.close()
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def person(request, tmp_path):
+    """At either browser. Any message on the console fails."""
+    if request.param == "firefox":
+        found = request.getfixturevalue("firefox")
+    else:
+        found = Chromium(request.getfixturevalue("browser"), tmp_path)
+        request.addfinalizer(found.close)
+    yield found
+    assert found.errors() == []
 
 
 @pytest.fixture
@@ -56,4 +80,19 @@ def varied(tmp_path_factory):
     network = {"backbone": "small-cnn", "image_size": 8, "clusters": 50, "augmentation": "none"}
     settings = {"epochs": 3, "steps": 30, "warm_up": True, "spectral_weight": 1, "device": "cpu"}
     train("foc", root / "images", run := root / "run", **network | settings)
+    return SimpleNamespace(run=run, content=content_of(run / "report.html"))
+
+
+@pytest.fixture(scope="session")
+def second_round(voted, tmp_path_factory):
+    """After a review of ``voted`` that saw a few images of a cluster, and made a class of them."""
+    root = tmp_path_factory.mktemp("second-round")
+    first = max(voted.content["clusters"], key=lambda each: each["unsure"])
+    shown = first["typical"][::3]
+    entry = {"cluster": first["number"], "class": "tuft", "shown": shown, "struck": shown[:1]}
+    content = {"format": 2, "run": voted.content["run"], "clusters": [entry]}
+    (root / "d.json").write_text(json.dumps(content))
+    review(voted.run, root / "d.json", labels := root / "labels.csv")
+    settings = {"labels": labels, "start_from": voted.run, "clusters": 6, "epochs": 1, "steps": 4}
+    train("foc", voted.images, run := root / "run", **settings, device="cpu")
     return SimpleNamespace(run=run, content=content_of(run / "report.html"))

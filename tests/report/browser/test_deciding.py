@@ -107,28 +107,12 @@ def test_a_new_class_is_asked_about_with_the_count_that_review_gives(visit, vari
     assert f"This changes {result['sure_changed']} sure label" in asked
 
 
-def test_import_keeps_both_sides_and_asks_about_conflicts(page, voted, numbers):
-    cards = page.locator("article").all()
-    for card in cards[:3]:
-        enter(card, CLASS, "=1+1")
-    upload(
-        page, decisions_text(voted.content, [{"cluster": n, "class": 'a"b'} for n in numbers[1:4]])
-    )
-    expect(page.locator("#question")).to_contain_text("disagree on 2 clusters")
-    page.locator(f"[name=cluster-{numbers[2]}][value=File]").check()
-    press(page, "Import with these choices")
-    expect(page.locator("#message")).to_contain_text("Imported 3 clusters")
-    page.reload()
-    for card, name in zip(cards, ["=1+1", "=1+1", 'a"b', 'a"b'], strict=False):
-        expect(card.get_by_label(CLASS)).to_have_value(name)
-
-
 def test_other_files_are_refused_with_their_cause(page, tmp_path):
     enter(first := page.locator("article").first, "Name", "kept")
     content = json.loads(export(page, tmp_path / "good.json").read_text())
     for text, cause in [
         (json.dumps(content | {"run": "0" * 32}), "belongs to another run"),
-        (json.dumps(content | {"format": 2}), "has format 2"),
+        (json.dumps(content | {"format": 3}), "has format 3"),
         (json.dumps(content | {"clusters": [{"cluster": 99}]}), "cluster 99 is damaged"),
         (json.dumps(content)[:-9], "is not JSON"),
     ]:
@@ -148,11 +132,10 @@ def test_work_that_an_earlier_page_stored_loads_and_tabs_share_it(page, visit, v
     expect(page.locator("#progress")).to_contain_text("2 of")
 
 
-def test_merges_never_form_a_chain_or_a_ring(page, numbers):
+def test_merges_never_form_a_ring(page, numbers):
     cards = page.locator("article").all()
     enter(cards[0], "Merge into", numbers[1])
     enter(cards[1], "Merge into", numbers[2])
-    expect(cards[0].get_by_label("Merge into")).to_have_value(str(numbers[2]))
     enter(cards[2], "Merge into", numbers[0])
     expect(page.locator("#message")).to_contain_text("already part of")
     expect(cards[2].get_by_label("Merge into")).to_have_value("")

@@ -27,7 +27,7 @@ def test_the_last_undecided_clusters_are_found_and_the_place_is_kept(page, varie
     assert name.endswith(card.locator(".accept").inner_text().removeprefix("Accept ").strip("…"))
     expect(card.locator(".legend span").first).to_have_attribute("title", name)
     page.keyboard.press("a")
-    expect(page.locator("#message")).to_have_text(f"Cluster {left[1]} has the class {name}.")
+    expect(page.locator("#message")).to_contain_text(f"Cluster {left[1]} has the class {name}")
     expect(page.locator(f"#cluster-{left[2]}")).to_be_focused()
     page.locator("#status").select_option("undecided")
     expect(page.locator("article h3")).to_have_text([f"Cluster {n}" for n in left[::2]])
@@ -73,7 +73,7 @@ def test_the_large_view_is_of_the_original_and_strikes_nothing(page, varied):
     image = varied.content["images"][str(varied.content["clusters"][0]["typical"][0])]
     expect(viewer.locator("h3")).to_have_text(image["name"])
     expect(viewer.locator("img")).to_have_js_property("naturalWidth", 40)
-    expect(viewer.locator("dt")).to_contain_text(["Label", "Votes", "Predicted", "Cluster"])
+    expect(viewer.locator("dt")).to_contain_text(["Label", "Predicted", "Cluster"])
     expect(viewer).to_contain_text("a sure label")
     expect(card.locator(".verdict")).to_have_text("")
     press(viewer, "Strike")

@@ -1,88 +1,189 @@
-"""Whatever a person does, the page ends where a simple model of the decisions does."""
+"""Whatever two reviewers do, their label file is what a plain model of the decisions gives."""
 
 import json
 import random
 
-from pages import decisions_text, enter, export, press, upload
+import pytest
 
-BLANK = {"name": "", "class": "", "rejected": False, "merged_into": None, "struck": []}
+from fuzzykernels.report import review
 
-
-def merge(state, number, other):
-    own, target = state[number], state[other]["merged_into"]
-    target = other if target is None else target
-    if target == number:
-        return None
-    state = {
-        n: e | {"merged_into": target} if n == number or e["merged_into"] == number else e
-        for n, e in state.items()
-    }
-    is_open = not state[target]["class"] and not state[target]["rejected"]
-    if own["merged_into"] is None and own["class"] and not own["rejected"] and is_open:
-        state[target] = state[target] | {
-            "class": own["class"],
-            "name": state[target]["name"] or own["name"],
-        }
-    return state
+# A verdict is the class, whether it is rejected, and the cluster that it is merged into.
+BLANK = {"verdict": ("", False, None), "name": "", "struck": False, "seen": False}
 
 
-def act(page, content, state, chance):
-    """Does one thing, and returns the state that it should lead to; None if it is no step."""
-    cluster, other = chance.sample(content["clusters"][:5], 2)
-    number, name = cluster["number"], chance.choice(content["classes"])
-    own, card = state[number], page.locator(f"#cluster-{number}")
-    kinds = ["strike", "merge", "import"] + ["class", "name", "reject"] * (
-        own["merged_into"] is None
+def depth_and_leader(state, number):
+    target = state[number]["verdict"][2]
+    depth, leader = (-1, number) if target is None else depth_and_leader(state, target)
+    return depth + 1, leader
+
+
+def class_of(state, number):
+    leader = depth_and_leader(state, number)[1]
+    members = sorted(
+        (depth_and_leader(state, n)[0], n) for n in state if depth_and_leader(state, n)[1] == leader
     )
-    match chance.choice(kinds):
-        case "merge" if own["merged_into"] is None:
-            enter(card, "Merge into", other["number"])
-            return merge(state, number, other["number"])
-        case "merge":
-            enter(card, "Merge into", "")
-            change = {"merged_into": None}
-        case "strike":
-            card.locator(".typical .strike").first.click()
-            change = {"struck": [] if own["struck"] else cluster["typical"][:1]}
-        case "class" if name != own["class"]:
-            enter(card, "Class, old or new", name)
-            change = {"class": name, "rejected": False}
-        case "reject":
-            press(card, "Reject")
-            change = {"rejected": not own["rejected"]}
-        case "name":
-            enter(card, "Name", text := f"name {chance.random()}")
-            change = {"name": text}
-        case "import" if name != own["class"]:
-            upload(page, decisions_text(content, [{"cluster": number, "class": name}]))
-            if own["class"] or own["rejected"] or own["merged_into"] is not None:
-                press(page, answer := chance.choice(["Take all from the file", "Cancel"]))
-                if answer == "Cancel":
-                    return None
-            change = {"class": name, "rejected": False, "merged_into": None}
-        case _:
-            return None
-    return state | {number: own | change}
+    verdicts = [state[n]["verdict"] for _, n in members]
+    offered = [label for label, rejected, _ in verdicts if label and not rejected]
+    return "" if verdicts[0][1] or not offered else offered[0]
 
 
-def test_the_export_is_what_the_model_predicts(visit, voted, tmp_path):
-    page, chance = visit(voted.run), random.Random(1)
-    states, at = [{each["number"]: BLANK for each in voted.content["clusters"]}], 0
-    for _ in range(60):
-        match chance.choices(["act", "undo", "redo", "reload"], [12, 4, 2, 1])[0]:
-            case "undo":
-                page.keyboard.press("Control+z")
-                at = max(at - 1, 0)
-            case "redo":
-                page.keyboard.press("Control+y")
-                at = min(at + 1, len(states) - 1)
+class Reviewer:
+    """Acts at the browser, and keeps the states that Undo and Redo should pass through."""
+
+    def __init__(self, person, content, chance):
+        self.person, self.content, self.chance, self.stored = person, content, chance, {}
+        self.start({each["number"]: BLANK for each in content["clusters"]})
+
+    def start(self, state):
+        self.states, self.at = [state], 0
+
+    @property
+    def state(self):
+        return self.states[self.at]
+
+    def step(self):
+        person, number = self.person, self.chance.choice(list(self.state)[:4])
+        match self.chance.choices(["act", "undo", "redo", "reload", "type"], [12, 3, 2, 1, 2])[0]:
+            case "undo" if self.at:
+                person.press("Control+z")
+                self.at -= 1
+            case "redo" if self.at + 1 < len(self.states):
+                person.click("#redo")
+                self.at += 1
             case "reload":
-                page.reload()
-            case _ if after := act(page, voted.content, states[at], chance):
-                states, at = [*states[: at + 1], after], at + 1
-        page.evaluate("queue")  # Actions finish in turn.
-    found = dict.fromkeys(states[0], BLANK)
-    for entry in json.loads(export(page, tmp_path / "decisions.json").read_text())["clusters"]:
-        found[entry["cluster"]] = {key: entry[key] for key in BLANK}
-    assert at > 10
-    assert found == states[at]
+                person.reload()
+            case "type":
+                is_free = self.state[number]["verdict"][2] is None
+                person.type(f"#cluster-{number} .{'class' if is_free else 'merge'}", "99")
+                way = self.chance.choice(["Escape", "Control+z", "#undo"])
+                person.click(way) if way == "#undo" else person.press(way)
+            case "act":
+                self.do(number)
+
+    def do(self, number, kind=None):
+        """A ``kind`` that is given is also confirmed."""
+        if (change := self.act(number, kind)) and self.confirms(kind):
+            is_seen = change.pop("looks", False) or not class_of(self.state, number)
+            own = self.state[number] | change | ({"seen": True} if is_seen else {})
+            self.states = [*self.states[: self.at + 1], self.state | {number: own}]
+            self.at += 1
+
+    def act(self, number, kind):
+        person, card, own = self.person, f"#cluster-{number}", self.state[number]
+        label, rejected, target = own["verdict"]
+        earlier = list(self.state)[: list(self.state).index(number)]
+        name = self.chance.choice([*self.content["classes"][:2], "puff", "spike"])
+        name = "last" if kind else name
+        kinds = ["strike", "merge"] + ["class", "class", "name", "reject"] * (target is None)
+        match kind or self.chance.choice(kinds):
+            case "strike":
+                person.click(f"{card} .typical .strike")
+                return {"struck": not own["struck"]}
+            case "merge" if target is not None or earlier:  # Only to earlier ones, so never a ring.
+                target = self.chance.choice(earlier) if target is None else None
+                person.enter(f"{card} .merge", "" if target is None else target)
+                return {"verdict": (label, rejected, target), "looks": target is not None}
+            case "class" if name != class_of(self.state, number):
+                person.enter(f"{card} .class", name)
+                return {"verdict": (name, False, None), "looks": True}
+            case "name":
+                person.enter(f"{card} .name", text := str(self.chance.randrange(1000, 10**6)))
+                return {"name": text}
+            case "reject":
+                person.click(f"{card} .reject")
+                return {"verdict": (label, not rejected, None)}
+
+    def confirms(self, surely):
+        if not self.person.is_asked():
+            return True
+        way = "yes" if surely else self.chance.choice(["Escape", "Back", "outside", *["yes"] * 4])
+        self.person.click("#question .primary") if way == "yes" else self.person.leave(way)
+        return way == "yes"
+
+    def take(self, path, theirs, base):
+        """Returns how many conflicts there were."""
+        person, state, conflicts = self.person, {}, 0
+        takes_theirs = self.chance.random() < 0.5
+        for number, own in self.state.items():
+            state[number] = own | {"seen": own["seen"] or theirs[number]["seen"]}
+            for part in ("verdict", "name", "struck"):
+                mine, other, old = own[part], theirs[number][part], base[number][part]
+                conflicts += (is_conflict := len({mine, other, old}) == 3)
+                if mine == old or (is_conflict and takes_theirs):
+                    state[number][part] = other
+        person.take(path)
+        assert len(person.all("#question[open] fieldset")) == conflicts
+        if conflicts:
+            person.answer(
+                "Take the file's for all" if takes_theirs else "Import with these choices"
+            )
+        if person.is_asked():
+            person.click("#question .primary")
+        self.start(state)
+        return conflicts
+
+
+def expected_label(row, new, is_seen, is_struck, mapped, known):
+    """``row`` is of the label file that a review with no decision gives."""
+    label, is_by_cluster = row["label"], row["source"] == "cluster"
+    if is_struck:
+        return "" if is_by_cluster and (new in ("", label) or not row["shown"]) else label
+    if not new or new in json.loads(row["struck"] or "[]"):
+        return label
+    if row["source"] == "votes":
+        return new if is_seen and new not in known and label == mapped else label
+    return label if row["shown"] and not is_seen else new
+
+
+@pytest.mark.parametrize(
+    ("person", "run"), [("chromium", "second_round"), ("firefox", "voted")], indirect=["person"]
+)
+def test_the_label_file_is_what_the_model_predicts(person, request, run, read_labels, tmp_path):
+    run, chance = request.getfixturevalue(run), random.Random(request.node.name)
+    content, top = run.content, run.content["clusters"][0]["number"]
+    review(run.run, person.open(run.run).export(), tmp_path / "before.csv")
+    first, second = (Reviewer(person, content, chance) for _ in range(2))
+    for _ in range(2):
+        base = first.state
+        for _ in range(16):
+            first.step()
+        first.do(top, "name")
+        sent = person.export()
+        first.stored = person.become(second.stored)
+        for _ in range(16):
+            second.step()
+        second.do(top, "name")
+        assert second.take(sent, first.state, base)
+        sent = person.export()
+        second.stored = person.become(first.stored)
+        assert first.take(sent, second.state, first.state) == 0
+    first.do(top, "class")
+    state, result = first.state, review(run.run, person.export(), tmp_path / "after.csv")
+    before, after = (read_labels(tmp_path / f"{name}.csv") for name in ("before", "after"))
+    assert before != after
+
+    clusters = {each["number"]: each for each in content["clusters"]}
+    for name, row in before.items():
+        cluster = clusters[number := int(row["cluster"])]
+        shown = [
+            content["images"][str(at)]["name"] for at in cluster["typical"] + cluster["borderline"]
+        ]
+        looks = (
+            state[number]["seen"] and name in shown,
+            state[number]["struck"] and name == shown[0],
+        )
+        new = class_of(state, number)
+        assert after[name]["label"] == expected_label(
+            row, new, *looks, cluster["mapped"], content["classes"]
+        )
+    changed = sum(row["source"] == "votes" != after[name]["source"] for name, row in before.items())
+    assert result["sure_changed"] == changed
+    assert person.get("#exported").startswith(
+        f"Exported; changes {changed} sure" if changed else "Exported"
+    )
+    assert person.get("#progress").startswith(f"{len(clusters) - result['undecided']} of")
+    unsure = [
+        sum(r["source"] != "votes" for r in before.values() if int(r["cluster"]) == n)
+        for n in clusters
+    ]
+    assert [int(each.split()[2]) for each in person.all(".facts")] == unsure

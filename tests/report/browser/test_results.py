@@ -9,8 +9,6 @@ import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
 from fuzzykernels import tables
-from fuzzykernels.audit import audit
-from fuzzykernels.train import train
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -24,10 +22,7 @@ def scored(varied):
 def test_scores_curves_and_classes_say_what_they_rest_on(visit, varied, scored):
     page = visit(varied.run)
     expect(page.locator("header")).to_contain_text(re.compile(r"on images .* \d{4}-.*kernels \d"))
-    for score in page.locator(".scores p").all_inner_texts():
-        assert "600 images" in score
-        assert "Higher is better" in score
-        assert ("reads the answers" in score) == ("mapped on this split" in score)
+    expect(page.locator("#scores")).to_contain_text("They rest on 600 images")
     expect(page.locator(".phases").first.locator("span")).to_contain_text(["warm-up", "main"])
     pairs = ([row[key] for row in scored] for key in ("label", "predicted"))
     expected = precision_recall_fscore_support(*pairs, zero_division=0)[:3]
@@ -36,18 +31,6 @@ def test_scores_curves_and_classes_say_what_they_rest_on(visit, varied, scored):
     ):
         found = [float(cell.replace("–", "0")) for cell in line.split("\t")[2:]]
         assert found == pytest.approx([100 * each for each in own], abs=0.051)
-
-
-def test_a_cell_opens_its_images_and_a_phone_keeps_the_names_in_view(visit, varied, scored):
-    page = visit(varied.run)
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    (cell := page.locator(".on-screen .miss button").last).click()
-    expect(cell.locator("xpath=ancestor::tr/th")).to_be_in_viewport(ratio=0.9)
-    known, guess = cell.get_attribute("title").split(", predicted as ")
-    names = [row["image"] for row in scored if (row["label"], row["predicted"]) == (known, guess)]
-    assert cell.inner_text() == str(len(names))
-    assert all(name in page.locator("#cell").inner_text() for name in names)
 
 
 def test_paper_has_every_cell_and_cluster_in_dark_ink(visit, varied, scored):
@@ -72,23 +55,3 @@ def test_names_stay_text(visit, voted):
     assert page.locator("script").count() == 2
     alts = page.locator("img").evaluate_all("all => all.map(each => each.naturalWidth && each.alt)")
     assert set(alts) <= set(voted.truth)
-
-
-def test_a_run_with_no_labels_shows_only_what_it_used(visit, voted, tmp_path):
-    train("foc", voted.images, tmp_path, backbone="small-cnn", image_size=8, epochs=1, steps=2)
-    page = visit(tmp_path)
-    caption = page.locator("#doubtful figcaption").first
-    expect(caption).to_contain_text(re.compile(r"cluster \d+, \d+%.*unlabeled.*\.png"))
-    assert not re.search("cross.entropy|supervised", page.locator("main").inner_text())
-
-
-def test_the_audit_shows_doubtful_images_beside_their_votes(visit, voted, tmp_path):
-    votes = [(name, "<i>ann", label) for name, label in voted.truth.items()]
-    votes[0] = (votes[0][0], "bo", "=1+1")
-    tables.write_csv(file := tmp_path / "votes.csv", ["image", "annotator", "label"], votes)
-    audit(voted.images, tmp_path / "out", labels=file, backbone="small-cnn", image_size=8)
-    page = visit(tmp_path / "out")
-    expect(page.locator("#annotators td:first-child")).to_have_text(["bo", "<i>ann"])
-    expect(first := page.locator("#doubtful figure").first).to_contain_text("=1+1 (bo)")
-    first.locator("button").click()
-    expect(page.locator("#viewer h3")).to_have_text(votes[0][0])

@@ -11,51 +11,65 @@ const inTurn = (work) => (queue = queue.then(work).catch(reportError));
 async function propose(after, text, cluster, typed) {
   const answer = await confirmed(review.decisions, after, typed);
   if (answer === true) review.commit(after, text, cluster);
-  if (answer === false) review.changed("Nothing has changed.");
+  if (answer === null) review.changed("Nothing has changed.");
   return answer;
 }
 
-// `shown` has the images on the card, which count as seen once a decision is made there.
-function actionsOn(number, shown) {
-  const own = () => entryOf(review.decisions, number);
-  const changed = (changes, decisions = review.decisions) =>
-    withChanges(decisions, number, { ...changes, shown: union(own().shown, shown()) });
-  const decide = (changes, text, typed) => propose(changed(changes), `Cluster ${number} ${text}`, number, typed);
+function stayingInWords(decisions, cluster) {
+  const { length } = sureLabels(decisions, cluster).staying;
+  return length ? `${counted(length, "sure label")} of another class ${length === 1 ? "stays" : "stay"}` : "";
+}
+
+// `onCard` gives the images there. They count as seen with a verdict, as that may change their labels.
+function actionsOn(number, onCard) {
+  const [own, ruling] = [() => entryOf(review.decisions, number), () => rulingOf(review.decisions, number)];
+  const decide = (changes, text, typed) => {
+    const isSeen = !ruling().class || changes.class || Number.isInteger(changes.merged_into);
+    const after = withChanges(review.decisions, number, { ...changes, shown: union(own().shown, isSeen ? onCard() : []) });
+    const isVerdict = !("name" in changes || "struck" in changes);
+    const staying = isVerdict && stayingInWords(after, number);
+    return propose(after, `Cluster ${number} ${text(rulingOf(after, number))}${staying ? `; ${staying}` : ""}`, number, typed);
+  };
+  const lent = (what) => review.changed(`That ${what} comes from a cluster that is merged into this one. Type another, or clear that merge.`);
 
   const classify = async (name) => {
-    const text = (name ? `has the class ${name}` : "has no class") + (name && own().rejected ? ", and is no longer rejected" : "");
+    if (!name && !own().class) return lent("class");
+    const text = (now) => {
+      if (name) return `has the class ${name}${own().rejected ? ", and is no longer rejected" : ""}`;
+      return now.class ? `has the class ${now.class} of cluster ${now.giver}` : "has no class";
+    };
     const answer = await decide({ class: name, rejected: own().rejected && !name }, text, name);
     return typeof answer === "string" ? classify(answer) : answer;
   };
 
   const merge = (text) => {
-    if (text === "") return decide({ merged_into: null }, "is no longer merged");
-    if (!/^\d+$/.test(text) || !clusterOf.has(Number(text))) return review.changed(`There is no cluster ${text}.`);
-    const [from, target] = [own(), rulingOf(review.decisions, Number(text))];
-    if (target.cluster === number) return review.changed(`Cluster ${text} is already part of cluster ${number}.`);
-    let [decisions, outcome] = [review.decisions, ""];
-    if (from.merged_into === null && from.class && !from.rejected && !isDecided(target)) {
-      decisions = withChanges(decisions, target.cluster, { class: from.class, name: target.name || from.name });
-      outcome = `, which takes its class ${from.class}`;
-    } else if (isDecided(from) && inWords({ ...from, merged_into: null }) !== inWords(target)) {
-      outcome = `, so “${inWords({ ...from, merged_into: null })}” gives way to “${inWords(target)}”`;
-    }
-    const after = changed({ merged_into: target.cluster }, decisions);
-    return propose(after, `Cluster ${number} is merged into ${target.cluster}${outcome}`, number);
+    if (text === "") return decide({ merged_into: null }, (now) => `is no longer merged (${inWords(now)})`);
+    const [target, before] = [Number(text), ruling()];
+    if (!/^\d+$/.test(text) || !clusterOf.has(target)) return review.changed(`There is no cluster ${text}.`);
+    if (linksFrom(review.decisions, target).includes(number)) return review.changed(`Cluster ${text} is already part of cluster ${number}.`);
+    const outcome = (now) => {
+      if (now.class && !isDecided(rulingOf(review.decisions, target))) return `, which takes its class ${now.class}`;
+      return isDecided(before) && inWords(before) !== inWords(now) ? `, so “${inWords(before)}” gives way to “${inWords(now)}”` : "";
+    };
+    return decide({ merged_into: target }, (now) => `is merged into ${target}${outcome(now)}`);
   };
 
   const actions = {
     class: classify,
     merge,
-    name: (name) => decide({ name }, name ? `is named ${name}` : "has no name"),
-    reject: () => decide({ rejected: !own().rejected }, own().rejected ? "is no longer rejected" : "is rejected"),
+    name: (name) => (name || own().name ? decide({ name }, (now) => (now.name ? `is named ${now.name}` : "has no name")) : lent("name")),
+    reject: () => decide({ rejected: !own().rejected }, (now) => (now.rejected ? "is rejected" : "is no longer rejected")),
     strike: (row) => {
       const [{ struck }, { name }] = [own(), content.images[row]];
-      if (struck.includes(row)) return decide({ struck: struck.filter((each) => each !== row) }, `has ${name} back`);
-      return decide({ struck: [...struck, row] }, `has ${name} struck`);
+      if (struck.includes(row)) return decide({ struck: struck.filter((each) => each !== row) }, () => `has ${name} back`);
+      return decide({ struck: [...struck, row] }, () => `has ${name} struck`);
     },
   };
-  return (name, value) => inTurn(() => actions[name](value));
+  return (name, value) => {
+    typing?.field.finish?.();
+    typing = null; // A search that was typed is no longer the last thing done.
+    return inTurn(() => actions[name](value));
+  };
 }
 
 async function importFile(file) {
@@ -65,18 +79,21 @@ async function importFile(file) {
   } catch (error) {
     return say(`${file.name} was not imported: ${error.message}.`);
   }
-  const yielded = await settled(review.decisions, theirs, conflicts(review.decisions, theirs));
-  if (!yielded) return say(`${file.name} was not imported.`);
-  const after = joined(review.decisions, theirs, yielded);
-  const opened = [...theirs.keys()].filter((cluster) =>
-    after.get(cluster).merged_into === null && !isDecided(after.get(cluster)) &&
-    [theirs, review.decisions].some((each) => entryOf(each, cluster).merged_into !== null));
-  const rings = opened.map((cluster) => `; merges formed a ring, so cluster ${cluster} now leads it`).join("");
-  return propose(after, `Imported ${counted(theirs.size, "cluster")} from ${file.name}${rings}`, null);
+  const mine = review.decisions;
+  let { both, conflicts } = joined(mine, theirs);
+  // Where each side has merged the other way round, they disagree on which cluster rules.
+  while (conflicts.length || ringIn(both)) {
+    if (!conflicts.length) conflicts = [{ clusters: ringIn(both), part: "verdict" }];
+    const sides = await chosenSides(mine, theirs, conflicts);
+    if (!sides) return say(`${file.name} was not imported.`);
+    [both, conflicts] = [resolved(both, mine, theirs, conflicts, sides), []];
+  }
+  const differs = ([cluster, entry], own = entryOf(mine, cluster)) => partsOf(own, entry).some((part) => valueOf(own, part) !== valueOf(entry, part));
+  const changed = [...both].filter((pair) => differs(pair)).length;
+  return propose(both, `Imported ${file.name}, which changes ${counted(changed, "cluster")}`, null);
 }
 
 function exportFile() {
-  const href = URL.createObjectURL(new Blob([decisionsText(review.decisions)], { type: "application/json" }));
-  make("a", { href, download: "decisions.json" }).click();
-  review.markExported();
+  const [download, text] = review.export();
+  make("a", { href: URL.createObjectURL(new Blob([text], { type: "application/json" })), download }).click();
 }

@@ -1,16 +1,27 @@
 // A cluster's card. It draws the decisions, and leaves changing them to actions.js.
-const ARROWS = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 };
+const labelsWord = content.tally.toLowerCase();
 const FIELDS = ["name", "class", "merge"];
+
+// The tile that an arrow key leads to: the next in order, or the nearest in the next row.
+function tileBeside(tiles, from, key) {
+  const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[key];
+  if (key === "ArrowLeft" || key === "ArrowRight") return tiles[tiles.indexOf(from) + step];
+  const { left, top } = from.getBoundingClientRect();
+  const away = (tile, box = tile.getBoundingClientRect()) => [step * (box.top - top), Math.abs(box.left - left)];
+  return tiles.filter((tile) => away(tile)[0] > 1).sort((a, b) => away(a)[0] - away(b)[0] || away(a)[1] - away(b)[1])[0];
+}
 
 function describe(card, cluster) {
   const unsure = cluster.unsure.toLocaleString("en");
   find(".facts", card).textContent = `${counted(cluster.size, "image")}; ${unsure} without a sure label`;
-  for (const [number, share] of cluster.mix.filter(([, share]) => share >= 0.005)) {
+  for (const [number, share] of cluster.mix) {
     find(".mix", card).append(make("span", { style: `width: ${100 * share}%; background: ${colour(number)}` }));
     const key = { style: `--class: ${colour(number)}`, title: content.classes[number] };
     find(".legend", card).append(make("span", key, `${percent(share)} ${content.short[number]}`));
   }
-  if (!cluster.mix.length && content.classes.length) find(".legend", card).append("No votes; the class is the model's guess.");
+  const rest = 1 - cluster.mix.reduce((sum, [, share]) => sum + share, 0);
+  if (cluster.mix.length && rest >= 0.005) find(".legend", card).append(make("span", { style: "--class: var(--line)" }, `${percent(rest)} others`));
+  if (!cluster.mix.length && content.classes.length) find(".legend", card).append(`No ${labelsWord}; the class is the model's guess.`);
 }
 
 function verdict(own, ruling) {
@@ -39,9 +50,8 @@ function makeCard(cluster, goTo) {
       image.tabIndex = tiles.size ? -1 : 0;
       image.addEventListener("keyup", (event) => event.key === " " && event.preventDefault());
       image.onkeydown = (event) => {
-        const rows = [...tiles.keys()];
-        if (event.key === " ") striking.toggle(row);
-        else if (event.key in ARROWS) tiles.get(rows[rows.indexOf(row) + ARROWS[event.key]])?.firstChild.focus();
+        if (event.key === " ") event.repeat || striking.toggle(row);
+        else if (event.key.startsWith("Arrow")) tileBeside([...tiles.values()], tiles.get(row), event.key)?.firstChild.focus();
         else return;
         event.preventDefault();
       };
@@ -70,28 +80,17 @@ function makeCard(cluster, goTo) {
   Object.assign(part("accept"), { hidden: suggested === undefined, textContent, title: suggested });
   part("accept").onclick = () => act("class", suggested);
   part("reject").onclick = () => act("reject");
-  for (const name of FIELDS) {
-    const field = part(name);
-    // `isTyped` marks text that is no decision yet.
-    field.oninput = () => (field.isTyped = true);
-    field.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && field.finish());
-    field.onblur = () => document.activeElement !== field && field.finish(); // not for another window
-    field.finish = () => {
-      if (!field.isTyped) return;
-      field.isTyped = false;
-      const text = field.value.trim().normalize();
-      if (text !== field.decided) act(name, text);
-    };
-  }
+  for (const name of FIELDS) decidesWith(part(name), (text) => act(name, text));
 
   card.refresh = () => {
     const [own, ruling] = [entryOf(review.decisions, number), rulingOf(review.decisions, number)];
-    if (own.shown.includes(cluster.others[0])) showOthers();
+    if (cluster.others.some((row) => own.shown.includes(row) || own.struck.includes(row))) showOthers();
     find("h3", card).textContent = `Cluster ${number}${ruling.name ? `: ${ruling.name}` : ""}`;
     part("verdict").textContent = verdict(own, ruling);
+    part("stays").textContent = stayingInWords(review.decisions, number);
     for (const [name, value] of [["name", ruling.name], ["class", ruling.class], ["merge", own.merged_into ?? ""]]) {
       part(name).decided = String(value);
-      if (!part(name).isTyped) part(name).value = value;
+      if (!isTyped(part(name)) && part(name).value !== String(value)) part(name).value = value;
     }
     part("reject").setAttribute("aria-pressed", ruling.rejected);
     for (const name of ["name", "class", "accept", "reject"]) part(name).disabled = own.merged_into !== null;
@@ -104,7 +103,8 @@ function makeCard(cluster, goTo) {
     for (const [other, text] of similar) {
       const its = rulingOf(review.decisions, other);
       const guess = content.short[clusterOf.get(other).suggested];
-      text.textContent = `${other}: ${its.name || (isDecided(its) || !guess ? inWords(its) : `${guess}?`)}`;
+      const label = content.short[content.classes.indexOf(its.class)] ?? its.class;
+      text.textContent = `${other}: ${its.name || label || (its.rejected || !guess ? inWords(its) : `${guess}?`)}`;
     }
   };
   card.refresh();

@@ -20,15 +20,22 @@ const storage = {
   },
 };
 
+// What a label file would follow from.
+const substance = (decisions) => decisionsText(new Map([...decisions].map(([cluster, entry]) => [cluster, { ...entry, history: {} }])));
+
 class Review {
   decisions = new Map();
-  done = []; // Each step has its `text` and `cluster`, and `[number, before, after]` for its entries.
+  done = []; // Each step has its `text` and `cluster`, and `[before, after]` for its entries.
   undone = [];
-  exported = null; // the text of the last export
+  exported = null; // the last export's file `name` and `substance`
 
   // `changed` gets a message, or an empty text.
   constructor(changed) {
     this.changed = changed;
+  }
+
+  get isExported() {
+    return substance(this.decisions) === (this.exported?.substance ?? substance(new Map()));
   }
 
   load() {
@@ -41,17 +48,17 @@ class Review {
       if (stored) storage.write("unreadable", stored);
       message = `Stored work cannot be read (${error.message}). Export before you close the page.`;
     }
-    // An earlier release's page stores decisions, and knows nothing of these steps.
+    // An earlier release's page stores decisions, and steps of another shape.
     const steps = storage.read("steps", {});
-    [this.done, this.undone] = stored && steps.after === stored ? [steps.done, steps.undone] : [[], []];
-    this.exported = storage.read("exported", null);
+    [this.done, this.undone] = stored && steps.leadTo === stored ? [steps.done, steps.undone] : [[], []];
+    this.exported = storage.read("export", null);
     this.changed(message);
   }
 
   commit(decisions, text, cluster) {
     const entries = [...decisions]
-      .map(([number, after]) => [number, this.decisions.get(number) ?? null, after])
-      .filter(([, before, after]) => JSON.stringify(before) !== JSON.stringify(after));
+      .map(([number, after]) => [entryOf(this.decisions, number), after])
+      .filter(([before, after]) => JSON.stringify(before) !== JSON.stringify(after));
     if (!entries.length) return this.changed("Nothing has changed.");
     this.done = [...this.done, { text, cluster, entries }].slice(-MOST_STEPS);
     this.undone = [];
@@ -59,35 +66,42 @@ class Review {
   }
 
   undo() {
-    return this.move(this.done, this.undone, 1, "Took back");
+    return this.move(this.done, this.undone, 0, "Took back");
   }
 
   redo() {
-    return this.move(this.undone, this.done, 2, "Did again");
+    return this.move(this.undone, this.done, 1, "Did again");
   }
 
   move(from, to, side, verb) {
     const step = from.pop();
-    if (!step) return this.changed(`There is nothing to ${side === 1 ? "undo" : "redo"}.`);
+    if (!step) return this.changed(`There is nothing to ${side ? "redo" : "undo"}.`);
     const decisions = new Map(this.decisions);
-    for (const entry of step.entries) entry[side] ? decisions.set(entry[0], entry[side]) : decisions.delete(entry[0]);
+    for (const pair of step.entries) {
+      const { cluster } = pair[side];
+      decisions.set(cluster, broughtBack(pair[side], pair[1 - side], entryOf(decisions, cluster)));
+    }
     to.push(step);
     this.store(decisions, `${verb}: ${step.text}.`);
     return step;
   }
 
-  markExported() {
-    storage.write("exported", (this.exported = decisionsText(this.decisions)));
-    this.changed("Exported decisions.json.");
+  // The file's name and text. A name used twice would be changed by the browser, unseen by the page.
+  export() {
+    const time = Math.max(Date.now(), (this.exported?.time ?? 0) + 1000);
+    const name = `decisions-${new Date(time).toLocaleString("sv").replaceAll(":", "").replace(" ", "-")}.json`;
+    storage.write("export", (this.exported = { name, time, substance: substance(this.decisions) }));
+    this.store(stamped(this.decisions), `Exported ${name}.`);
+    return [name, decisionsText(this.decisions)];
   }
 
   store(decisions, message) {
     this.decisions = decisions;
-    const after = decisionsText(decisions);
+    const leadTo = decisionsText(decisions);
     try {
       localStorage.removeItem(`${STORAGE_KEY}-steps`); // If room is short, the decisions get it.
-      localStorage.setItem(STORAGE_KEY, after);
-      storage.write("steps", { after, done: this.done, undone: this.undone });
+      localStorage.setItem(STORAGE_KEY, leadTo);
+      storage.write("steps", { leadTo, done: this.done, undone: this.undone });
       storage.works = true;
     } catch {
       storage.works = false;

@@ -1,8 +1,21 @@
 // Images, by their position in the data, and what is known of them in words.
 const tally = (pairs, shown = String) =>
   pairs.map(([number, value]) => `${content.classes[number]}: ${shown(value)}`).join(", ");
-const voters = (image) =>
-  image.voters?.map(([name, number]) => `${content.classes[number]} (${name})`).join(", ");
+
+// The leading classes, and what the others have together.
+function shares(pairs) {
+  const rest = 1 - pairs.reduce((sum, [, share]) => sum + share, 0);
+  return tally(pairs, percent) + (pairs.length && rest >= 0.015 ? `, others: ${percent(rest)}` : "");
+}
+
+// Every vote, class by class, with its annotator where the page has those.
+function votesInWords(image, withNames) {
+  const line = ([number, count]) => {
+    const names = (withNames ? image.voters ?? [] : []).filter(([, label]) => label === number).map(([name]) => name);
+    return `${content.classes[number]}: ${count}${names.length ? ` (${names.join(", ")})` : ""}`;
+  };
+  return image.votes.map(line).join("; ");
+}
 
 function picture(row) {
   const { name, picture } = content.images[row];

@@ -12,7 +12,7 @@ function drawMap() {
     const [x, y] = [8 + 144 * cluster.position[0], 8 + 84 * cluster.position[1]];
     const radius = Math.min(Math.max(scale * Math.sqrt(cluster.size), 0.7), 7.5);
     const [title, circle] = [shape("title"), shape("circle", { cx: x, cy: y, r: radius })];
-    const text = radius >= 1.6 ? [shape("text", { x, y }, cluster.number)] : [];
+    const text = radius >= 1.8 ? [shape("text", { x, y }, cluster.number)] : [];
     const link = shape("a", { href: `#cluster-${cluster.number}`, tabindex: -1 }, title, circle, ...text);
     link.onclick = (event) => (event.preventDefault(), goTo(cluster.number));
     return { cluster, link, title, circle };
@@ -28,11 +28,11 @@ function drawMap() {
       used.add(number);
       circle.style.fill = byClass ? (number < 0 ? GREY : colour(number)) : mixed === null ? GREY : mixColour(mixed);
       link.classList.toggle("decided", isDecided(ruling));
-      title.textContent = `Cluster ${cluster.number}, ${inWords(ruling)}: ${counted(cluster.size, "image")}. ${tally(cluster.mix, percent)}`;
+      title.textContent = `Cluster ${cluster.number}, ${inWords(ruling)}: ${counted(cluster.size, "image")}. ${shares(cluster.mix)}`;
     }
     const keys = byClass
       ? [...used].sort((a, b) => a - b).map((number) => (number < 0 ? [GREY, "no class"] : [colour(number), content.short[number] ?? names[number]]))
-      : [[mixColour(0), "all votes agree"], [mixColour(0.5), "three in four"], [mixColour(1), "half or fewer"], [GREY, "no votes"]];
+      : [[mixColour(0), `all ${labelsWord} agree`], [mixColour(0.5), "three in four"], [mixColour(1), "half or fewer"], [GREY, `no ${labelsWord}`]];
     const spans = keys.map(([tint, text]) => make("span", { style: `--class: ${tint}` }, text));
     find("#map .legend").replaceChildren(...spans, "Decided clusters have an outline.");
   };

@@ -16,7 +16,7 @@ function passes({ number, suggested }) {
 function showFrom(place) {
   first = Math.max(place - (place % CARDS_AT_ONCE), 0);
   const page = listed.slice(first, first + CARDS_AT_ONCE);
-  if (document.activeElement.isTyped) document.activeElement.finish();
+  typing?.field.finish?.();
   find("#cards").replaceChildren(...page.map((cluster) => makeCard(cluster, goTo)));
   find("#earlier").disabled = !first;
   find("#further").disabled = first + page.length >= listed.length;
@@ -45,25 +45,29 @@ function goTo(number) {
   mark(card);
 }
 
+// A card can be judged if most of its typical images are in view. No key decides any other.
 function isInView(card) {
-  const { top, bottom } = card.getBoundingClientRect();
-  return bottom > find(".toolbar").getBoundingClientRect().bottom + 60 && top < innerHeight - 60;
+  const { top, bottom, height } = find(".typical", card).getBoundingClientRect();
+  return Math.min(bottom, innerHeight) - Math.max(top, find(".toolbar").getBoundingClientRect().bottom) > 0.6 * height;
 }
 
-// No key decides a card that cannot be seen.
-const cardInView = () => cards().filter(isInView).find((card, _, all) => card.number === current || !all.some((each) => each.number === current));
+function cardInView() {
+  const seen = cards().filter(isInView);
+  return seen.find((card) => card.number === current) ?? seen[0];
+}
 
+// A merged cluster is decided on the card that its links lead to.
 function goToUndecided() {
-  const isOpen = ({ number }) => !isDecided(rulingOf(review.decisions, number));
-  const order = listed.some(isOpen) ? listed : content.clusters;
+  const isOpen = ({ number }, ruling = rulingOf(review.decisions, number)) => ruling.leader === number && !isDecided(ruling);
+  const order = listed.some((each) => isOpen(each)) ? listed : content.clusters;
   const after = order.findIndex(({ number }) => number === current) + 1;
-  const next = [...order.slice(after), ...order.slice(0, after)].find(isOpen);
+  const next = [...order.slice(after), ...order.slice(0, after)].find((each) => isOpen(each));
   next ? goTo(next.number) : say("Every cluster is decided.");
 }
 
 function keepPlace() {
-  const field = document.activeElement;
-  const typed = field.isTyped ? [field.closest(".cluster").number, field.className, field.value] : null;
+  const field = typing?.field;
+  const typed = field?.finish ? [field.closest(".cluster").number, field.className, field.value] : null;
   storage.write("place", { filters: FILTERS.map((each) => each.value), cluster: cardInView()?.number, typed });
 }
 
@@ -77,7 +81,11 @@ function restorePlace() {
   const order = content.clusters.slice(content.clusters.indexOf(clusterOf.get(cluster)));
   const place = typed?.[0] ?? (order.find((each) => listed.includes(each)) ?? listed[0])?.number;
   if (place !== undefined) goTo(place);
-  if (typed) Object.assign(find(`#cluster-${place} .${typed[1]}`), { value: typed[2], isTyped: true }).focus();
+  if (!typed) return;
+  const field = Object.assign(find(`#cluster-${place} .${typed[1]}`), { value: typed[2] });
+  typing = { field, before: field.decided };
+  field.focus();
+  find("#undo").disabled = false;
 }
 
 FILTERS.forEach((each) => (each.oninput = applyFilters));
@@ -87,8 +95,12 @@ find("#next").onclick = () => inTurn(goToUndecided);
 find("#jump").onkeydown = ({ key, target }) => {
   if (key !== "Enter") return;
   const text = target.value.trim();
-  /^\d+$/.test(text) && clusterOf.has(Number(text)) ? goTo(Number(text)) : say(`There is no cluster ${text}.`);
+  if (!/^\d+$/.test(text) || !clusterOf.has(Number(text))) return void say(`There is no cluster ${text}.`);
+  [typing, target.value] = [null, ""];
+  goTo(Number(text));
 };
+// The mark shows which card the keys would decide.
+addEventListener("scroll", () => cardInView() && mark(cardInView()), { passive: true });
 for (const name of ["focusin", "pointerdown"]) {
   find("#cards").addEventListener(name, ({ target }) => target.closest(".cluster") && mark(target.closest(".cluster")));
 }

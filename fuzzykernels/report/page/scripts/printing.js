@@ -7,11 +7,11 @@ addEventListener("beforeprint", () => {
   const lines = content.clusters.map(({ number, size, mix, typical }) => {
     const [own, ruling] = [entryOf(review.decisions, number), rulingOf(review.decisions, number)];
     const title = `Cluster ${number}${ruling.name ? `: ${ruling.name}` : ""}`;
-    const facts = `${counted(size, "image")}. ${tally(mix, percent)}`;
+    const facts = `${counted(size, "image")}. ${shares(mix)}`;
     return line("td", [title, verdict(own, ruling) || "Undecided", facts, typical.slice(0, each).map(picture)]);
   });
-  const head = make("thead", {}, line("th", ["Cluster", "Decision", "Size and votes", "Typical"]));
+  const head = make("thead", {}, line("th", ["Cluster", "Decision", `Size and ${labelsWord}`, "Typical"]));
   const note = `All ${counted(lines.length, "cluster")}, each with up to ${counted(each, "image")}. The page has more images.`;
-  find("#printed").replaceChildren(make("p", { className: "quiet" }, note), make("table", { className: "list" }, head, ...lines));
+  find("#printed").replaceChildren(make("p", { className: "quiet" }, note), make("table", { className: "list" }, head, make("tbody", {}, ...lines)));
 });
 addEventListener("afterprint", () => find("#printed").replaceChildren());

@@ -1,7 +1,7 @@
 // The images behind the results: the doubtful ones, and those of each cell of the matrix.
 showFigures(find("#doubtful .figures"), content.doubtful, (image) => [
   content.classes.length ? tally(image.probabilities.slice(0, 1), percent) : `cluster ${image.cluster[0]}, ${percent(image.cluster[1])}`,
-  `${image.known < 0 ? "no known class" : `known as ${content.classes[image.known]}`}; ${image.split}`,
+  `${content.classes.length ? `label: ${image.label}; ` : ""}${image.split}`,
 ]);
 
 find("#confusion")?.addEventListener("click", ({ target }) => {
@@ -13,5 +13,5 @@ find("#confusion")?.addEventListener("click", ({ target }) => {
   showFigures(find(".figures", dialog), cell.rows, () => []);
   const others = [...cell.names, ...(unnamed ? [`${counted(unnamed, "more image")} in ${content.table}`] : [])];
   find("p", dialog).textContent = others.length ? `Not pictured: ${others.join(", ")}.` : "";
-  dialog.showModal();
+  showDialog(dialog, find(".primary", dialog));
 });

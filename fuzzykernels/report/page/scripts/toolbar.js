@@ -1,16 +1,14 @@
 // The toolbar and the keys, and the start of the review.
-const isUnexported = () => review.decisions.size > 0 && review.exported !== decisionsText(review.decisions);
-
 listeners.push(() => {
   const done = content.clusters.filter(({ number }) => isDecided(rulingOf(review.decisions, number))).length;
-  const sure = sureChanges(review.decisions).size;
+  const [sure, { isExported, exported }] = [sureChanges(review.decisions).size, review];
   find("#progress").textContent = `${done} of ${clusterOf.size} decided`;
-  const saved = !review.decisions.size ? "" : isUnexported() ? "Not exported" : "Exported";
+  const saved = !isExported ? "Not exported" : exported ? "Exported" : "";
   find("#exported").textContent = saved + (sure ? `; changes ${counted(sure, "sure label")}` : "");
-  find("#exported").classList.toggle("warning", isUnexported());
-  for (const [name, steps] of [["#undo", review.done], ["#redo", review.undone]]) {
-    Object.assign(find(name), { disabled: !steps.length, title: steps.at(-1)?.text ?? "" });
-  }
+  find("#exported").classList.toggle("warning", !isExported);
+  find("#file-name").textContent = exported?.name ?? "EXPORTED.json";
+  Object.assign(find("#undo"), { disabled: !review.done.length && !typing, title: review.done.at(-1)?.text ?? "" });
+  Object.assign(find("#redo"), { disabled: !review.undone.length, title: review.undone.at(-1)?.text ?? "" });
   const [names, chosen] = [classesIn(review.decisions), find("#of-class").value];
   find("#class-names").replaceChildren(...names.map((value) => make("option", { value })));
   const options = union([""], names, [chosen]).map((value) => make("option", { value }, value || "any"));
@@ -19,11 +17,9 @@ listeners.push(() => {
 });
 
 function travel(direction) {
-  const field = document.activeElement;
-  if (field.isTyped && direction === "undo") {
-    field.isTyped = false;
-    return review.changed("Took back your typing.");
-  }
+  if (typing && direction === "undo") return takeBackTyping();
+  if (typing?.field.finish) return say("There is nothing to redo.");
+  typing = null;
   inTurn(() => {
     const number = review[direction]()?.cluster ?? null;
     const card = find(`#cluster-${number}`);
@@ -31,39 +27,41 @@ function travel(direction) {
   });
 }
 
-find("#undo").onclick = () => travel("undo");
-find("#redo").onclick = () => travel("redo");
+for (const direction of ["undo", "redo"]) {
+  find(`#${direction}`).onmousedown = (event) => event.preventDefault(); // Leaving a field would decide its text.
+  find(`#${direction}`).onclick = () => travel(direction);
+}
 find("#export").onclick = () => inTurn(exportFile);
 find("#import").onclick = () => find("#file").click();
 find("#file").onchange = ({ target }) => {
   const [file] = target.files;
+  typing?.field.finish?.();
+  typing = null;
   inTurn(() => importFile(file)).then(() => (target.value = ""));
 };
 
 addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   if ((event.ctrlKey || event.metaKey) && !event.altKey && ["z", "y"].includes(key)) {
-    event.preventDefault(); // The browser's own undo would change another card's text.
+    event.preventDefault();
     if (!question.open) travel(key === "y" || event.shiftKey ? "redo" : "undo");
   }
-  const isTyping = event.target.matches("input, select") || find("dialog[open]");
-  if (isTyping || event.ctrlKey || event.metaKey || event.altKey || event.repeat) return;
+  const isBusy = event.target.matches("input") || find("dialog[open]");
+  if (isBusy || event.ctrlKey || event.metaKey || event.altKey || !["n", "r", "a"].includes(key)) return;
+  event.preventDefault(); // A list that has the focus would pick an option by the letter.
+  if (event.repeat) return;
+  if (key === "n") return inTurn(goToUndecided);
   const card = cardInView();
-  const canUse = (name) => card && !find(name, card).matches(":disabled, [hidden]");
-  if (key === "n") inTurn(goToUndecided);
-  if (key === "r" && canUse(".reject")) mark(card), card.act("reject");
-  if (key === "a" && canUse(".accept")) mark(card), card.act("class", card.suggested).then(() => inTurn(goToUndecided));
+  if (!card) return say("No card's typical images are in view, so nothing is decided.");
+  mark(card);
+  if (find(key === "r" ? ".reject" : ".accept", card).matches(":disabled, [hidden]")) return say(`That key does not apply to cluster ${card.number}.`);
+  if (key === "r") card.act("reject");
+  else card.act("class", card.suggested).then((isDone) => isDone && inTurn(goToUndecided));
 });
-// The same from the browser's menu.
-addEventListener("beforeinput", (event) => {
-  if (!event.inputType.startsWith("history")) return;
-  event.preventDefault();
-  travel(event.inputType === "historyUndo" ? "undo" : "redo");
-});
-addEventListener("beforeunload", (event) => !storage.works && isUnexported() && event.preventDefault());
+addEventListener("beforeunload", (event) => !storage.works && !review.isExported && event.preventDefault());
 addEventListener("storage", ({ key }) => {
-  if (![STORAGE_KEY, `${STORAGE_KEY}-steps`, `${STORAGE_KEY}-exported`].includes(key)) return;
-  if (question.open) question.close(-1); // It was about decisions that another tab has changed.
+  if (![STORAGE_KEY, `${STORAGE_KEY}-steps`, `${STORAGE_KEY}-export`].includes(key)) return;
+  question.close(""); // It was about decisions that another tab has changed.
   review.load();
 });
 

@@ -2,15 +2,14 @@
 const viewer = find("#viewer");
 
 function factsOf(image) {
-  const sure = content.classes[image.label];
-  const known = content.classes[image.known];
-  const unsure = known === undefined ? "none" : `${known}, not a sure label`;
+  const isFolded = "held_out" in image;
+  const model = "doubt" in image ? "Consensus" : isFolded ? "Predicted by the final model, which has seen its label" : "Predicted";
   return [
-    ["Label", "label" in image && (sure === undefined ? unsure : `${sure}, a sure label`)],
+    ["Label", image.label],
     [`From a ${image.guess?.[1]}`, image.guess?.[0]],
-    ["Votes", tally(image.votes)],
-    ["Who voted", voters(image)],
-    ["doubt" in image ? "Consensus" : "Predicted", tally(image.probabilities, percent)],
+    [content.tally, votesInWords(image, true)],
+    ["Predicted when it was held out and scored", content.classes[image.held_out]],
+    [model, shares(image.probabilities)],
     ["Cluster", image.cluster && `${image.cluster[0]}, ${percent(image.cluster[1])} sure`],
     ["Split", "label" in image && image.split],
   ].filter(([, text]) => text);
@@ -32,7 +31,6 @@ function view(rows, row, striking) {
   viewer.refresh();
   strike.hidden = !striking;
   strike.onclick = () => striking.toggle(row);
-  if (viewer.open) return;
-  viewer.showModal();
-  find(".primary", viewer).focus();
+  viewer.scrollTop = 0;
+  if (!viewer.open) showDialog(viewer, find(".primary", viewer));
 }
