@@ -19,7 +19,7 @@ _CALIBRATION = "How far its confidence is from how often it is right. Lower is b
 _DISTANCES = {
     "total_variation": (
         "Total variation",
-        "The share of its probability that would have to move to match the votes.",
+        "The share of its probability that would have to move to match the labels' shares.",
     ),
     "kl_divergence": (
         "KL divergence",
@@ -68,10 +68,10 @@ def _further(metrics: dict[str, Any]) -> list[dict[str, Any]]:
             (score_of("Calibration error", metrics, "calibration_error", 100), _CALIBRATION)
         )
     if disputed := metrics.get("disputed"):
-        meaning = "Against the class with most votes, where people disagree."
+        meaning = "Against the leading class, where an image's labels disagree."
         found.append((score_of("Accuracy on disputed images", disputed, "accuracy"), meaning))
     explained = set()
-    for part, where in (("votes", "all voted images"), ("fuzzy", "disputed images")):
+    for part, where in (("votes", "all labelled images"), ("fuzzy", "disputed images")):
         for key, (name, meaning) in _DISTANCES.items() if metrics.get(part) else ():
             score = score_of(f"{name} on {where}", metrics[part], key, 100)
             found.append((score, f"{meaning} Lower is better." * (key not in explained)))

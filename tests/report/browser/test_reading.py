@@ -109,7 +109,7 @@ def test_the_audits_figures_follow_from_its_tables(person, request, crowd):
         row = labels[image]
         assert f": {row['given']}, " in given and " 0% likely" not in given
         assert rival.startswith(
-            "No one" if row["label"] == row["given"] else f"Likelier: {row['label']}"
+            "Still" if row["label"] == row["given"] else f"Likelier: {row['label']}"
         )
         shown = re.findall(r"(<i>class \d): (\d+) \((.*?)\)", tally)
         expected = {(label, str(len(who)), ", ".join(who)) for label, who in cast[image].items()}
@@ -143,7 +143,9 @@ def facts(person):
 def test_the_large_view_says_what_was_scored(person, small_runs):
     person.open(small_runs.folded).click(".on-screen .miss button")
     person.click("#cell .enlarge")
-    rows = {row["image"]: row for row in tables.read_csv(small_runs.folded / "cross-validation.csv")}
+    rows = {
+        row["image"]: row for row in tables.read_csv(small_runs.folded / "cross-validation.csv")
+    }
     row = rows[tables.as_cell(person.get("#viewer h3"))]
     assert (
         facts(person)["Predicted when it was held out and scored"]
@@ -225,7 +227,7 @@ def printed(person):
 def test_paper_keeps_headings_and_captions_with_their_pictures(person, voted, lone):
     for folder, heading, caption in (
         (voted.run, "Doubtful images", r"label: "),
-        (lone / "out", "Labels most likely wrong", r"likely wrong(?= Likelier| No one)"),
+        (lone / "out", "Labels most likely wrong", r"Likelier:|Still the"),
     ):
         pages, smallest = printed(person.open(folder))
         assert smallest > 7.9

@@ -9,7 +9,7 @@ showFigures(find("#doubtful .figures"), content.doubtful, (image) => {
   const given = image.tied ? "A tie, taken as" : image.votes.length || !image.guess ? "Given" : `From a ${image.guess[1]}`;
   return [
     `${given}: ${content.classes[image.given]}, ${percent(image.doubt)} likely wrong`,
-    isLikeliest ? `No one class is likelier${rival && `; next is ${rival}`}` : `Likelier: ${rival}`,
-    image.votes.length && `${content.tally}: ${votesInWords(image, fits)}${fits ? "" : ". The large view has the names"}`,
+    isLikeliest ? `Still the likeliest class${rival && `; next is ${rival}`}` : `Likelier: ${rival}`,
+    image.votes.length && `${content.tally}:\n${votesInWords(image, fits)}${fits ? "" : "\nThe large view has the names"}`,
   ];
 });

@@ -14,7 +14,7 @@ function votesInWords(image, withNames) {
     const names = (withNames ? image.voters ?? [] : []).filter(([, label]) => label === number).map(([name]) => name);
     return `${content.classes[number]}: ${count}${names.length ? ` (${names.join(", ")})` : ""}`;
   };
-  return image.votes.map(line).join("; ");
+  return image.votes.map(line).join("\n");
 }
 
 function picture(row) {
