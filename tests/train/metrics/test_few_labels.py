@@ -1,11 +1,14 @@
 """Scores and probabilities where labels are too few to set any aside."""
 
+import time
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from fuzzykernels.cli import main
-from fuzzykernels.train import assemble, progress, train
+from fuzzykernels.train import assemble, loop, progress, train
 from fuzzykernels.train.metrics.calibration import calibration_error, fit_temperature
 from fuzzykernels.train.metrics.scores import with_intervals
 
@@ -69,3 +72,14 @@ def test_piped_progress_gives_the_time_left(monkeypatch, capsys):
     monkeypatch.setattr(progress.time, "monotonic", iter(range(0, 10**4, 60)).__next__)
     list(progress.Progress().track(range(11), "Caching", 11))
     assert "Caching: 1 of 11, about 10 min left" in capsys.readouterr().err
+
+
+def test_an_hour_of_caching_is_not_charged_to_the_epochs(tmp_path, monkeypatch, capsys, read_csv):
+    hours, cache = [], loop.CachedFeatures.__init__
+    clock = SimpleNamespace(perf_counter=lambda: time.perf_counter() + 3600 * len(hours))
+    monkeypatch.setattr(loop, "time", clock)
+    monkeypatch.setattr(loop.CachedFeatures, "__init__", lambda *a: hours.append(1) or cache(*a))
+    data, labels = noise(tmp_path, "ab" * 15)
+    train("supervised", data, tmp_path / "run", labels=labels, epochs=3, steps=1)
+    assert hours and "min left" not in capsys.readouterr().err
+    assert max(float(row["seconds"]) for row in read_csv(tmp_path / "run/history.csv")) < 3600
