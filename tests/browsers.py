@@ -10,19 +10,27 @@ import subprocess
 import time
 
 _SETTLED = "new Promise((go) => setTimeout(() => requestAnimationFrame(() => setTimeout(go))))"
-# Null if it had to be scrolled to, as a browser may yet scroll back to its caret.
-_CENTRE = f"""async (selector) => {{
+# Firefox scrolls to its caret some frames late, so a click may miss. It is then kept from the page.
+_AIM = f"""async (selector) => {{
   const element = document.querySelector(selector);
   const centre = () => {{
     const {{ x, y, width, height }} = element.getBoundingClientRect();
     const point = [Math.round(x + width / 2), Math.round(y + height / 2)];
     return element.contains(document.elementFromPoint(...point)) ? point : null;
   }};
-  if (centre()) return centre();
-  element.scrollIntoView({{ block: "center" }});
-  await {_SETTLED};
-  await {_SETTLED};
-  return null;
+  if (!centre()) {{
+    element.scrollIntoView({{ block: "center" }});
+    await {_SETTLED};
+  }}
+  const [point, {{ dataset }}] = [centre(), document.documentElement];
+  dataset.hit = "";
+  for (const name of point ? ["mousedown", "click"] : []) {{
+    addEventListener(name, (event) => {{
+      if (name === "mousedown") dataset.hit = element.contains(event.target) ? "yes" : "";
+      if (!dataset.hit) event.preventDefault(), event.stopPropagation();
+    }}, {{ capture: true, once: true }});
+  }}
+  return point;
 }}"""
 
 
@@ -70,8 +78,12 @@ class Person:
         return self.js(script, selector)
 
     def click(self, selector, count=1):
-        self.point(*self.until(lambda: self.js(_CENTRE, selector)), count)
-        self.settle()
+        def hits():
+            if point := self.js(_AIM, selector):
+                self.point(*point, count)
+            return self.js(f"() => {_SETTLED}.then(() => document.documentElement.dataset.hit)")
+
+        self.until(hits)
 
     def press(self, *keys):
         for key in keys:

@@ -60,7 +60,11 @@ def open_image(file: Path | BinaryIO, reader: Reader) -> Image.Image | Unread:
 def measure(file: Path | BinaryIO, reader: Reader) -> Extent | None:
     """The values of an image of more than 8 bits. None for any other, and for a bad file."""
     found = _reading(file, lambda opened: samples.read_samples(opened, reader))
-    return intensity.extent(found.colour) if isinstance(found, Samples) and found.is_deep else None
+    return (
+        intensity.extent(found.colour, found.no_data)
+        if isinstance(found, Samples) and found.is_deep
+        else None
+    )
 
 
 def read_one(image: Path | Image.Image, shape: Shape, reader: Reader) -> np.ndarray:
@@ -93,7 +97,7 @@ def _file_of(image: Image.Image) -> Path | BinaryIO | None:
 
 def _in_memory(image: Image.Image, reader: Reader, needs_check: bool) -> Image.Image:
     deep = samples.deep_samples(image)
-    if deep is None and reader.range not in (None, (0, 65535), (0, 1)):
+    if deep is None and reader.range is not None:
         raise UserError(
             "the run has a range for images of more than 8 bits, and Pillow may have cut this one "
             "to 8; pass its path, or what Image.open gives, unchanged"

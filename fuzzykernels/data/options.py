@@ -43,7 +43,10 @@ class DataOptions:
         str, "its column that says which of an annotator's votes is the newest, or none", None
     )
     date_order: str | None = option(
-        str, "how it writes dates such as 01/02/2024", None, choices=("day-first", "month-first")
+        str,
+        "how it writes dates such as 01/02/2024",
+        None,
+        choices=("day-first", "month-first", "year-first"),
     )
     sheets: str | None = option(
         str, "the sheets of a workbook to read (default: all with labels)", None, metavar="A,B,..."

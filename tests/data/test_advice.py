@@ -72,12 +72,35 @@ CASES = {
         0,
         {"a": {"cat": 1, "dog": 9}},
     ),
-    "words for counts": (
-        "image,label,n\na,cat,1\na,cat,2\nb,dog,1.200",
+    "words for counts": ("image,label,n\na,cat,1\nb,dog,1.200", {}, "--count-column", 0, ONE_EACH),
+    "animals": (
+        "image,label,count\na,deer,2\na,fox,1\nb,empty,0",
         {},
         "--count-column",
+        1,
+        {"a": {"deer": 1, "fox": 1}, "b": {"empty": 1}},
+    ),
+    "Excel's errors": ("image,label\na,cat\nb,dog\nc,#REF!", {}, "--no-label", 0, ONE_EACH),
+    "year first": (
+        REVOTED.format("date", "24-06-01", "23-12-15"),
+        {},
+        "--date-order",
+        2,
+        {"a": {"cat": 1}},
+    ),
+    "another language": (
+        REVOTED.format("wann", "7. Januar 2024", "1. Juni 2024"),
+        {},
+        "--time-column",
         0,
-        {"a": {"cat": 2}, "b": {"dog": 1}},
+        {"a": {"dog": 1}},
+    ),
+    "milliseconds": (
+        REVOTED.format("time_ms", 5300, 1200),
+        {},
+        "--time-column",
+        1,
+        {"a": {"dog": 1}},
     ),
     "day first": (
         REVOTED.format("date", "01/02/2024", "02/01/2024"),
@@ -223,6 +246,7 @@ def test_labels_that_a_list_of_classes_leaves_out(read_labels, tallies):
         ("image,annotator,label\nb,x,dog", ONE_EACH),
         ("image,x,y\nb,cat,dog", None),
         ("b.png,dog", None),
+        ("image,species,length\nb,carp,3", None),
     ],
 )
 def test_a_sheet_of_another_layout(read_labels, advised, tallies, workbook, other, both):
@@ -256,6 +280,7 @@ def test_the_order_of_a_count_matrix(read_labels, advised, tallies, occurrence, 
     [
         (["2013", "2014"], 1),
         (["Kiel", "Nice"], 1),
+        (["2019_spring", "2020_spring"], 1),
         (["Kiel/2013", "Nice/2014", "Nice/2013", "Kiel/2014"], 2),
         (["train/fold1", "train/fold2", "test/fold1"], 1),
         (["2013/training", "2014/training", "2014/testing"], 1),

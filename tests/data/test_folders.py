@@ -99,7 +99,12 @@ def test_classes_that_only_resemble_places_or_splits_are_read(tmp_path, tops, in
 
 @pytest.mark.parametrize("path", ["{split}/{name}", "{name}/{split}"])
 @pytest.mark.parametrize(
-    "splits", [("training", "validation", "testing"), ("Train_set", "dev", "Test Data")]
+    "splits",
+    [
+        ("training", "validation", "testing"),
+        ("Train_set", "dev", "Test Data"),
+        ("seg_train", "seg_val", "seg_test"),
+    ],
 )
 def test_splits_are_read_however_they_are_spelt_and_nested(tmp_path, path, splits):
     expected = {
@@ -122,6 +127,7 @@ def test_class_folders_that_differ_by_case_or_spacing_are_one(tmp_path):
     ("names", "message"),
     [
         (["notes.txt"], "holds no images"),
+        (["a/train/1.png", "a/val/2.png", "b/train/3.png", "b/4.png"], r"outside.*\n  b/4.png"),
         (["a/1.png"], "at least two classes"),
         (["a/1.png", "b/2.png", "3.png"], r"in no class folder.*\n.*3.png"),
         (["train/a/1.png", "train/b/2.png", "val/3.png"], r"in no class folder.*\n.*3.png"),

@@ -196,3 +196,36 @@ def test_a_report_asks_nothing_about_images_that_were_added(runs, tmp_path):
     before = (runs / "run-8/report.html").read_bytes()
     shutil.copytree(runs / "12", shutil.copytree(runs / "8", tmp_path / "more") / "later")
     assert report(runs / "run-8", data=tmp_path / "more").read_bytes() == before
+
+
+@pytest.mark.parametrize(("dtype", "extra"), [("u2", 2), ("u1", 0)])
+def test_a_fourth_channel_is_not_taken_for_transparency(tmp_path, corners, dtype, extra):
+    values = planes(10, 20, 30, 40, dtype=dtype).transpose(1, 2, 0)
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="rgb", extrasamples=[extra])
+    with pytest.raises(UserError, match="--channels"):
+        corners()
+    assert corners(channels="4,1,2", intensity_range="0,255") == [[40, 10, 20]]
+
+
+def test_channels_with_a_palette_and_grey_frames_as_channels(tmp_path, corners):
+    palette = np.tile(np.arange(256, dtype="u2") * 257, (3, 1)) * [[1], [0], [0]]
+    how = {"imagej": True, "metadata": {"axes": "CYX"}, "colormap": palette.astype("u2")}
+    tifffile.imwrite(tmp_path / "b.tif", planes(10, 200, 30), **how)
+    assert corners() == [[10, 200, 30]]
+    save_stack(tmp_path, "L gif")
+    assert corners(stack="channels") == [[10, 200, 30]] * 2
+
+
+def test_16_bit_colour_in_ppm_and_jpeg_2000(tmp_path, corners):
+    values = planes(0, 200, 1000, dtype="u2").transpose(1, 2, 0).copy()
+    (tmp_path / "a.ppm").write_bytes(b"P6 8 8 65535\n" + values.astype(">u2").tobytes())
+    (tmp_path / "b.jp2").write_bytes(imagecodecs.jpeg2k_encode(values, reversible=True))
+    assert corners() == [[0, 51, 255]] * 2
+
+
+def test_a_declared_mark_for_no_data_does_not_count(tmp_path, corners):
+    for number in range(6):
+        values = np.full((8, 8), 100 + 10 * (number % 2), "u2")
+        values[:2] = 65535
+        tifffile.imwrite(tmp_path / f"{number}.tif", values, extratags=[(42113, "s", 0, "65535")])
+    assert corners() == [[0] * 3, [255] * 3] * 3

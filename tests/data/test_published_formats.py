@@ -142,6 +142,8 @@ def test_camtrap_dp(make_images, tallies, given):
         ("v.jsonl", '"a.png"', "line 1: expected an object"),
         ("v.jsonl", '{"image": "a", "label": ["x", "y"]}', "not one class"),
         ("v.txt", "a.png 1 2 3 4", "not a path and one label"),
+        ("v.txt", "image label count\na.png cat 9", "over two columns"),
+        ("v.txt", "a.png cat train", "not a path and one label"),
         ("v.txt", "a.png cat 0.93", "not a path and one label"),
         ("v.csv", "a.png,x,cat", "not a path and one label"),
         ("v.txt", "a.png cat\nb.png dog\nc dog", "line 3"),
@@ -152,3 +154,14 @@ def test_camtrap_dp(make_images, tallies, given):
 def test_a_bad_file_is_refused_with_its_cause(read_labels, name, content, message):
     with pytest.raises(UserError, match=message):
         read_labels(content, name=name)
+
+
+def test_categories_of_one_name_and_rejected_offers(read_labels, tallies):
+    content = json.loads(coco([("a", 1, {}), ("b", 2, {})]))
+    for each, parent in zip(content["categories"], ("none", "bird", "fish"), strict=True):
+        each |= {"name": "other", "supercategory": parent}
+    assert read_labels(json.dumps(content), name="v.json").classes == ("other<bird", "other<fish")
+    rows = [{"image": "a", "label": "fox", "answer": answer} for answer in ("accept", "reject")]
+    assert tallies(read_labels("\n".join(map(json.dumps, rows)), name="v.jsonl")) == {
+        "a": {"fox": 1}
+    }

@@ -5,9 +5,11 @@ import io
 import json
 
 import numpy as np
+import openpyxl
 import pytest
 
 from fuzzykernels.data import sources
+from fuzzykernels.data.image_set import Split
 from fuzzykernels.data.labels.own_file import write_label_file
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.rounds import handed_on
@@ -24,6 +26,8 @@ def test_a_column_of_counts_holds_the_votes(read_labels, tallies, header):
 
 
 def test_a_count_of_animals_takes_no_label_away(read_labels, tallies):
+    votes = read_labels("image,label,n_votes\na,cat,3\na,cat,3\na,dog,3")
+    assert tallies(votes) == {"a": {"cat": 2, "dog": 1}}
     data = read_labels("image,label,count\na,fox,3\nb,empty,0")
     assert tallies(data) == {"a": {"fox": 1}, "b": {"empty": 1}}
 
@@ -44,6 +48,14 @@ def history(title, june, january):
         ("date", "6/6/2024", "1/1/2024"),
         ("done", "Sat Jun 01 08:00:00 PDT 2024", "Sun Jan 07 09:00:00 PST 2024"),
         ("done", "1 June 2024", "7 January 2024"),
+        ("shot", "2024:06:01 09:00:00", "2024:01:01 17:00:00"),
+        ("stamp", "20240601_090000", "20240101_170000"),
+        ("saved", "2024-06-01_09-00-00", "2024-01-01_17-00-00"),
+        ("js", "Sat Jun 01 2024 09:00:00 GMT-0200 (Zone)", "Sat Jun 01 2024 12:00:00 GMT+0200 (Z)"),
+        ("labeled_at", "1717228800", "999999999"),
+        ("response_date", "2024-06-01", "2024-01-07"),
+        ("created_at,updated_at", "2024-06-01,NULL", "2024-01-01,2024-01-07"),
+        ("candidate_id,validated,ts", "1,0,1717228800", "2,1,999999999"),
         ("time", "1717228800", "999999999"),
         ("date,time", "2024-06-01,08:00", "2024-01-07,09:00"),
         ("date,time", "2024-06-01,10:00", "2024-06-01,9:00"),
@@ -104,6 +116,8 @@ def test_a_class_may_be_named_like_a_description(read_labels, name, extra):
 
 
 def test_two_classes_may_both_be_named_like_descriptions(read_labels, tallies):
+    data = read_labels("image,date,fig\na,5,0\nb,4,1\nc,3,2")
+    assert data.votes.tolist() == [[5, 0], [4, 1], [3, 2], [0, 0]]
     data = read_labels("image,date,note\na,5,0\nb,1,4\nc,0,5")
     assert tallies(data) == {"a": {"date": 5}, "b": {"date": 1, "note": 4}, "c": {"note": 5}}
 
@@ -215,3 +229,26 @@ def test_a_row_of_counts_is_not_taken_for_a_header(read_labels, tallies):
 def test_repeated_rows_are_votes_beside_notes_too(read_labels, tallies):
     data = read_labels("image,species,notes\na,cat,\na,dog,blurred")
     assert tallies(data) == {"a": {"cat": 1, "dog": 1}}
+
+
+def test_sheets_keep_their_splits_and_merged_cells_hold_for_each_row(read_labels, workbook):
+    sheets = {"Train": "image,label\na,cat\nb,\nc,dog", "test": "image,label\nd,dog"}
+    book = openpyxl.load_workbook(io.BytesIO(workbook(sheets)))
+    book["Train"].merge_cells("B2:B3")
+    book.save(file := io.BytesIO())
+    data = read_labels(file.getvalue(), name="v.xlsx")
+    assert data.truth.tolist() == [0, 0, 1, 1] and data.splits[3] == Split.TEST
+
+
+def test_a_missing_annotator_or_split_is_none(read_labels, tallies):
+    data = read_labels("image,annotator,label,split\na,NA,cat,NA\na,NA,cat,NA\na,NA,dog,NA")
+    assert tallies(data) == {"a": {"cat": 2, "dog": 1}}
+
+
+def test_a_label_file_survives_a_round_trip_through_r(read_labels, tmp_path):
+    data = read_labels("image,annotator,label\na,x,cat\nb,x,dog\nc,x,dog\nc,y,cat")
+    write_label_file(tmp_path / "own.csv", data, handed_on(data), {})
+    rows = csv.reader((tmp_path / "own.csv").read_text().splitlines())
+    csv.writer(text := io.StringIO()).writerows([cell or "NA" for cell in row] for row in rows)
+    again = read_labels(text.getvalue(), no_label="NA")
+    assert again.votes.equal(data.votes) and again.labels.equal(data.labels)

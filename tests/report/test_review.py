@@ -149,14 +149,11 @@ def test_swapped_arguments_are_named(voted, decide, tmp_path):
         review(decide(), voted.run, tmp_path / "out.csv")
 
 
-@pytest.mark.parametrize(("version", "decided"), [(1, 0), (2, 2)])
-def test_only_in_format_2_does_a_merged_cluster_lend_its_class(
-    voted, decide, tmp_path, version, decided
-):
+@pytest.mark.parametrize(("link", "decided"), [({}, 0), ({"lends": True}, 2)])
+def test_a_merged_cluster_lends_its_class_if_it_says_so(voted, decide, tmp_path, link, decided):
     numbers = [each["number"] for each in voted.content["clusters"]]
-    path = decide(
-        {"cluster": numbers[0], "class": "new", "merged_into": numbers[1]}, format=version
-    )
+    entry = {"cluster": numbers[0], "class": "new", "merged_into": numbers[1]} | link
+    path = decide(entry, format=1 + len(link))
     result = review(voted.run, path, tmp_path / "out.csv")
     assert len(numbers) - result["undecided"] == decided
 

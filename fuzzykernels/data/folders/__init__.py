@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import torch
 
-from fuzzykernels.data.folders.levels import Folders, check_class_level, split_level
+from fuzzykernels.data.folders.levels import Folders, check_class_level, split_level, splits_named
 from fuzzykernels.data.folders.walk import walk
-from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, split_named, training_labels
+from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, training_labels
 from fuzzykernels.data.labels import spellings
 from fuzzykernels.data.labels.text import listed
 from fuzzykernels.data.options import DataOptions
@@ -70,7 +70,8 @@ def held_by_folders(names: Sequence[str]) -> dict[int, Split]:
     """By position, the images under a folder such as val/ or test/, unless those are all."""
     parents = [name.rpartition("/")[0] for name in names]
     held = {Split.VAL, Split.TEST, Split.HOLDOUT}
-    named = {each: held.intersection(map(split_named, each.split("/"))) for each in set(parents)}
+    splits = splits_named({name for each in set(parents) for name in each.split("/")})
+    named = {each: held.intersection(map(splits.get, each.split("/"))) for each in set(parents)}
     found = {row: max(named[each]) for row, each in enumerate(parents) if named[each]}
     return found if len(found) < len(names) else {}
 
@@ -124,21 +125,19 @@ def _splits(
     paths: set[Folders], before_records: bool
 ) -> dict[Folders, tuple[Split | None, Folders]]:
     """Each path's split, or None if it is beside the splits, and its other folders."""
-
-    def named(name: str) -> Split | None:
-        is_read = not before_records or _SPLITS_BEFORE_RECORDS.fullmatch(name)
-        return split_named(name) if is_read else None
-
-    level = split_level(paths)
+    splits = splits_named({name for path in paths for name in path})
+    level = split_level(paths, splits)
     if before_records:
-        level = 0 if any(each and named(each[0]) == Split.TRAIN for each in paths) else None
+        splits = {n: each for n, each in splits.items() if _SPLITS_BEFORE_RECORDS.fullmatch(n)}
+        level = 0 if any(each and splits.get(each[0]) == Split.TRAIN for each in paths) else None
 
     def place(path: Folders) -> tuple[Split | None, Folders]:
-        if path and named(path[0]) == Split.UNLABELED:
-            return Split.UNLABELED, path[1:]
+        for at, name in enumerate(path[: 1 if before_records else None]):
+            if splits.get(name) == Split.UNLABELED and (at == 0 or level is None):
+                return Split.UNLABELED, path[:at] + path[at + 1 :]
         if level is None:
             return Split.TRAIN, path
-        return named(path[level]) if path[level:] else None, path[:level] + path[level + 1 :]
+        return splits.get(path[level]) if path[level:] else None, path[:level] + path[level + 1 :]
 
     return {path: place(path) for path in paths}
 

@@ -5,28 +5,43 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from fuzzykernels.data.image_set import Split, split_named
+from fuzzykernels.data.labels.spellings import folded
 from fuzzykernels.data.problems import Problems
 
 Folders = tuple[str, ...]  # from the top down to an image
 
-_DATE = r"d?(19|20)\d\d([\W_]?\d\d){0,2}(t\d+)?"
+_DATE = r"d?(19|20)\d\d([\W_]?\d\d){0,2}(t\d+)?(_.*)?"
 _PLACE = "site|station|cruise|batch|day|plate|sample|patient|cam(era)?|run|year|part|fold|split"
 # "SiteA" and "site a" are places, and "party" is not.
 _NO_CLASS = re.compile(
     rf"{_DATE}|({_PLACE})([\W_]*\d+|[\W_]+[a-z]|(?-i:(?<=[a-z])[A-Z]))", re.IGNORECASE
 )
+_SPLIT_WORD = re.compile(r"(?<![a-z])((train|test)(ing)?|val(id|idation)?)(?![a-z])", re.IGNORECASE)
 _SHOWN = 4
 
 
-def split_level(paths: Collection[Folders]) -> int | None:
-    """The position of the folders that name splits, if one of those is for training."""
-    paths = [each for each in paths if each and split_named(each[0]) != Split.UNLABELED]
+def splits_named(folders: Collection[str]) -> dict[str, Split]:
+    """The splits that folders stand for. seg_train and train2017 do beside seg_test and val2017."""
+    found = {name: split for name in folders if (split := split_named(name)) is not None}
+    alike = defaultdict[str, dict[str, Split]](dict)
+    for name in folders:
+        if (word := _SPLIT_WORD.search(name)) and (split := split_named(word[0])) is not None:
+            alike[_SPLIT_WORD.sub("/", name, 1)][name] = split
+    for each in alike.values():
+        found |= each if Split.TRAIN in each.values() and len({*each.values()}) > 1 else {}
+    return found
+
+
+def split_level(paths: Collection[Folders], splits: dict[str, Split]) -> int | None:
+    """The position of the folders that name ``splits``, if one of those is for training."""
+    paths = [each for each in paths if each and splits.get(each[0]) != Split.UNLABELED]
     for level in range(max(map(len, paths), default=0)):
-        named = {each: split_named(each[level]) if len(each) > level else None for each in paths}
+        named = {each: splits.get(each[level]) if len(each) > level else None for each in paths}
         training = [each for each, split in named.items() if split == Split.TRAIN]
         # Beside bus/ and car/, a train/ with no folders in it is a class.
         has_classes = level == 0 and any(len(each) > 1 for each in training)
-        if training and (has_classes or None not in named.values()):
+        has_others = level > 0 and len({*named.values()} - {None}) > 1
+        if training and (has_classes or has_others or None not in named.values()):
             return level
     return None
 
@@ -35,7 +50,9 @@ def check_class_level(paths: Collection[Folders], problems: Problems) -> None:
     """Ask, where the first folders of the labelled images may be years, sites or splits."""
     inner = defaultdict[str, set[str]](set)
     for folders in filter(None, paths):
-        inner[folders[0]].update([name for name in folders[1:] if not _is_no_class(name)][:1])
+        inner[folders[0]].update(
+            [folded(name) for name in folders[1:] if not _is_no_class(name)][:1]
+        )
     spread = Counter(name for names in inner.values() for name in names)
     shared = [name for name, count in spread.items() if count > 1]
     # Among other numbers, 2019 is one more class.

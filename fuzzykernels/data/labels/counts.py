@@ -46,21 +46,23 @@ def count_column(file: LabelFile, label: int, annotator: int | None) -> int | No
     unnamed = [at for at in others if not headings.NO_COUNT.fullmatch(table.headings[at])]
     if not (columns := named or (unnamed if annotator is None else [])):
         return None
-    seen: dict[tuple[str, str], tuple[set[str], list[str]]] = {}
-    differing, is_repeated, has_none = set[int](), False, False
+    seen: dict[tuple[str, str], tuple[list[str], list[str]]] = {}
+    differing = set[int]()
     for _, cells in table.rows(Problems()):
         key = cells[image], "" if annotator is None else cells[annotator]
         counts = [cells[at] for at in columns]
-        labels, first = seen.setdefault(key, (set(), counts))
+        labels, first = seen.setdefault(key, ([], counts))
         if cells[label] in labels and not named:  # Then each vote has a row of its own.
             return None
-        is_repeated |= bool(labels)
-        has_none |= bool(cells[label]) and not number(counts[0]) >= 1
         differing |= {at for at, a, b in zip(columns, first, counts, strict=True) if a != b}
-        labels.add(cells[label])
-    if len(named) == 1 and annotator is None:
-        # An image's only row has a label, so a 0 beside it counts something else, as animals.
-        return named[0] if is_repeated or not has_none else None
+        labels.append(cells[label])
+    # Votes that are counted have one row for an image's class, and a lone row has at least one.
+    is_tally = all(
+        len(set(labels)) == len(labels) and (labels[1:] or not labels[0] or number(first[0]) >= 1)
+        for labels, first in seen.values()
+    )
+    if len(named) == 1 and annotator is None and is_tally and not table.numbers_its_rows(named[0]):
+        return named[0]
     if doubtful := [at for at in sorted(differing) if named or not table.numbers_its_rows(at)]:
         raise table.question(
             f"the numbers under {table.titles(doubtful)} may say how many votes a row stands for",

@@ -21,10 +21,10 @@ NUMBERED_ANNOTATOR = re.compile(
     rf"({'|'.join(ANNOTATOR)}|reader|observer|reviewer|vote|label)(\d+|[a-r])"
 )
 COUNT = re.compile(
-    r"counts?|n|freq(uency)?|tally|(vote|label)s?count|(n|num|numberof|noof)?(votes|annotations)"
+    r"counts?|n|times(chosen|voted)|freq(uency)?|tally|(vote|label)s?count|(n|num|numberof|noof)?(votes|annotations)"
 )
 NO_COUNT = re.compile(
-    r"|unnamed:\d+|index|row|.*id|.*(time|date).*|[xy](min|max|[012])?|width|height"
+    r"|unnamed:\d+|index|row|.*id|.*(time|date|stamp)|[xy](min|max|[012])?|width|height"
 )
 # In a wide table these describe a row, though the first kind may also count a class of that name.
 ALSO_A_WORD = re.compile(r"index|id|path|usage|split|comments?|notes?|remarks?|date|time|total|sum")

@@ -86,7 +86,7 @@ class LabelFile:
         if self.suffix != ".xlsx":
             table = read_delimited(self.path, flags.encoding, given)
         elif flags.before_records:
-            sheets, _ = read_sheets(self.path)
+            sheets, _ = read_sheets(self.path, fills_merged=False)
             table = sheet_table(self.path, next(iter(sheets)), sheets, given)
         else:
             chosen = self.listed("sheets")
@@ -232,7 +232,7 @@ class LabelFile:
     def image_of(self, ballots: Ballots, cells: list[str], line: int) -> int | None:
         """``Ballots.image`` for a row of the table."""
         text = "" if self.split_column is None else cells[self.split_column]
-        if (split := split_named(text) if text else "") is None:
+        if (split := "" if self.is_blank(text) else split_named(text)) is None:
             self.problems.error(
                 "Cells that name no split; write train, val or test, or rename their column",
                 f"{ballots.place(line)}: {text!r}",
@@ -241,7 +241,8 @@ class LabelFile:
         return ballots.image(cells[self.image_column], line, group=group, split=named)
 
     def group_of(self, cells: list[str]) -> str:
-        return "" if self.group_column is None else cells[self.group_column]
+        group = "" if self.group_column is None else cells[self.group_column]
+        return "" if self.is_blank(group) else group
 
 
 class LabelFormat(NamedTuple):

@@ -15,6 +15,7 @@ from fuzzykernels.tables import write_csv
 
 # Who voted for what, and a copy of the label, against which an edit shows.
 _VOTERS, _WRITTEN = "voters", "as_written"
+_OF_CLASSES = {_WRITTEN, "exported_label"}
 
 
 def write_label_file(
@@ -54,11 +55,15 @@ class OwnRows:
         names = {*Facts._fields, _VOTERS, _WRITTEN} - {"label", "split", "group"}
         self._columns = {name: at for name in names if (at := file.table.column(name)) is not None}
         self._ballots, self._restores_votes = ballots, not file.flags.before_records
+        self._is_blank, self._no_label = file.is_blank, file.listed("no_label")
         self._seen, self._added = set[int](), defaultdict[int, set[str]](set)
 
     def is_vote(self, image: int, label: str, cells: list[str], line: int) -> bool:
         """Take in a row, and say whether its label is one more vote."""
         ballots, said = self._ballots, {name: cells[at] for name, at in self._columns.items()}
+        # R writes NA into every column that was empty, but a class may have that name too.
+        said |= {n: "" for n in said.keys() - _OF_CLASSES if self._is_blank(said[n])}
+        said |= {n: "" for n in said.keys() & _OF_CLASSES if said[n] in self._no_label}
         source, is_vote = said.pop("source").lower(), True
         is_bare = not any(said.values())
         if is_bare and (source not in SOURCES or (source == PEOPLE and image in self._seen)):

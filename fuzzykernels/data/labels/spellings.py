@@ -11,7 +11,9 @@ from fuzzykernels.data.labels.text import as_flag
 from fuzzykernels.data.problems import Problems
 
 # What R, pandas, Excel, databases and people write in place of nothing.
-_MARKS = re.compile(r"(?i:#?n/?a|n\.a\.|<na>|nan|null|missing|unlabell?ed)|None|\\N|-+|[?.—–]")
+_MARKS = re.compile(
+    r"(?i:#?n/?a|n\.a\.|<na>|nan|null|missing|unlabell?ed)|#[A-Z/0]+[!?]|None|\\N|-+|[?.—–]"
+)
 _WHOLE_AS_FLOAT = re.compile(r"(0|-?[1-9]\d*)[.,]0")
 
 

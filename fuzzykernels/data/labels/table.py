@@ -46,7 +46,7 @@ class Table:
         self.path, self.header, self.place = path, header, place
         self.headings = [heading(cell) for cell in header]
         self.before_records = False  # as in ``DataOptions``
-        self._records = records
+        self.records = records
 
     @staticmethod
     def joined(path: File, parts: list["Table"], problems: Problems) -> "Table":
@@ -82,7 +82,7 @@ class Table:
 
     def renamed(self, header: list[str]) -> "Table":
         """The same rows under another header."""
-        return Table(self.path, header, self._records, self.place)
+        return Table(self.path, header, self.records, self.place)
 
     @classmethod
     def of_dicts(cls, path: File, records: list[tuple[int, dict[str, Any]]], unit: str) -> Self:
@@ -145,7 +145,7 @@ class Table:
         values = [number(cells[column]) for cells in self._sample]
         if not values or len({each for each in values if each.is_integer()}) < len(values):
             return False
-        return len(values) >= 10 or max(values) - min(values) == len(values) - 1
+        return len(values) >= 10 or values == [values[0] + at for at in range(len(values))]
 
     def says_the_same(self, first: int, second: int) -> bool:
         """Whether, in the first rows, ``second`` is empty or only renames what ``first`` holds."""
@@ -162,7 +162,7 @@ class Table:
         marks = {title for title in titles if heading(title) in headings.IMAGE} or titles
         marks = titles if self.before_records else marks
         order: list[int | None] | None = None
-        for line, cells in self._records():
+        for line, cells in self.records():
             if not any(cells):
                 continue
             # Joined files repeat the header, and may order its columns differently.

@@ -50,7 +50,7 @@ def read_votes(
     ballots.columns = {role: table.titles([at]) for role, at in roles.items() if at is not None}
     if len(set(roles.values()) - {None}) < len(ballots.columns):
         raise table.question("one column is named for two roles", "flags that name different ones")
-    own, is_withdrawn = file.is_own and OwnRows(file, ballots), _withdrawal(table)
+    own, is_withdrawn = file.is_own and OwnRows(file, ballots), _withdrawal(table, label)
     is_predicted = headings.OF_A_MODEL.fullmatch(table.headings[label])
     if not (is_export or own):
         file.note_unread(label, annotator, count)
@@ -74,7 +74,7 @@ def read_votes(
         if is_predicted and text and not own:
             ballots.tell(image, label=text, source=MODEL)
             is_vote = False
-        person = "" if annotator is None else cells[annotator]
+        person = "" if annotator is None or file.is_blank(cells[annotator]) else cells[annotator]
         weight = (
             1.0 if count is None else 0.0 if file.is_blank(cells[count]) else number(cells[count])
         )
@@ -88,13 +88,15 @@ def read_votes(
     return ballots
 
 
-def _withdrawal(table: Table) -> Callable[[list[str]], bool]:
+def _withdrawal(table: Table, label: int) -> Callable[[list[str]], bool]:
     statuses = [at for at, name in enumerate(table.headings) if _STATUS.fullmatch(name)]
     cancelled = table.column("was_cancelled")
     # MTurk's reviewers write their reason here, and then upload the file.
     reason = None if table.column("AssignmentStatus") is None else table.column("Reject")
+    answer = table.column("answer")  # Prodigy's, to the label that it offered
     return lambda cells: (
-        any(cells[at].lower() in _WITHDRAWN for at in statuses)
+        (answer is not None and answer != label and cells[answer] in ("reject", "ignore"))
+        or any(cells[at].lower() in _WITHDRAWN for at in statuses)
         or (cancelled is not None and cells[cancelled].lower() in ("true", "1"))
         or (reason is not None and cells[reason] != "")
     )

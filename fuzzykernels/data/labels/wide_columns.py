@@ -127,7 +127,8 @@ class WideColumns:
         places = [
             at
             for at in range(len(columns))
-            if not self._numeric or any(own[at] < rest for rest, own in rows)
+            if any(own[at] < rest or not self._numeric for rest, own in rows)
+            or len({rest + own[at] for rest, own in rows}) == 1
         ]
         totals = {round(rest + sum(own[at] for at in places), 1) for rest, own in rows}
         if len({round(rest, 1) for rest, _ in rows}) == 1 and self._numeric:

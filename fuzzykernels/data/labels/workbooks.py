@@ -1,16 +1,18 @@
 """The visible sheets of an .xlsx workbook that hold labels, as one table."""
 
+import re
 import warnings
 import zipfile
 import zlib
 from collections.abc import Collection
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
+from fuzzykernels.data.image_set import split_named
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.match import is_file_name
 from fuzzykernels.data.labels.spreadsheets import HEADER_WITHIN, find_header, trimmed
-from fuzzykernels.data.labels.table import Places, Table
+from fuzzykernels.data.labels.table import Places, Rows, Table
 from fuzzykernels.data.labels.text import as_flag, check_size, heading
 from fuzzykernels.data.packages import require
 from fuzzykernels.data.problems import Problems
@@ -21,7 +23,7 @@ _BAD_WORKBOOK = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeE
 Sheets = dict[str, list[list[str]]]
 
 
-def read_sheets(path: Path) -> tuple[Sheets, list[str]]:
+def read_sheets(path: Path, fills_merged: bool = True) -> tuple[Sheets, list[str]]:
     """Each sheet's rows, with the values that its formulas last had, and which are visible."""
     require(f"reading {path}", "openpyxl")
     import openpyxl
@@ -38,6 +40,8 @@ def read_sheets(path: Path) -> tuple[Sheets, list[str]]:
                     trimmed("" if value is None else str(value) for value in row)
                     for row in sheet.iter_rows(values_only=True)
                 ]
+                if fills_merged:  # A sheet that is read as a stream does not list its merges.
+                    _fill_merged(sheets[sheet.title], sheet._get_source().read())
     except UserError:
         raise
     except _BAD_WORKBOOK as error:
@@ -45,6 +49,18 @@ def read_sheets(path: Path) -> tuple[Sheets, list[str]]:
             f"{path} is damaged, or is no .xlsx workbook ({error}); save the sheet as CSV"
         ) from error
     return sheets, [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+
+
+def _fill_merged(rows: list[list[str]], source: bytes) -> None:
+    """A cell that is merged down over several rows holds for each."""
+    from openpyxl.utils import range_boundaries
+
+    for span in re.findall(rb'mergeCell ref="(\w+:\w+)"', source):
+        column, first, _, last = range_boundaries(span.decode())
+        value = rows[first - 1][column - 1 : column] if first <= len(rows) else []
+        for row in filter(None, rows[first:last] if value else ()):
+            row += [""] * (column - len(row))
+            row[column - 1] = value[0]
 
 
 def sheet_table(path: Path, name: str, sheets: Sheets, wanted: Collection[str]) -> Table:
@@ -86,7 +102,19 @@ def read_workbook(
         )
     if unread := [name for name in sheets if name not in read and any(sheets[name])]:
         problems.note(f"Reading the sheets {', '.join(read)}, and not {', '.join(unread)}")
-    return Table.joined(path, [each.named_as(main) for each in read.values()], problems)
+    joined = [each.named_as(main) for each in read.values()]
+    if len(read) > 1 and None not in map(split_named, read) and "split" not in main.table.headings:
+        joined = [*map(_with_split, joined, read)]
+    return Table.joined(path, joined, problems)
+
+
+def _with_split(table: Table, name: str) -> Table:
+    """Sheets called train and test keep those splits."""
+
+    def rows() -> Rows:
+        return ((line, [name, *cells]) for line, cells in table.records())
+
+    return Table(table.path, ["split", *table.header], rows, table.place)
 
 
 class _Sheet:
@@ -106,10 +134,19 @@ class _Sheet:
         return None not in (self.image, self.label, main.label) and self._roles() == main._roles()
 
     def may_label(self, main: "_Sheet") -> bool:
-        """Facts about the images, such as their sites, share no word with the labels."""
+        """Facts about the same images, such as their sites, share no word with the labels."""
+        if self.image is None:  # A legend of the classes has other titles.
+            return len(set(self.table.headings) & {*main.table.headings} - {""}) > 1 or (
+                self.label is not None and main.image is None
+            )
         words = main._words(main.others if main.label is None else [main.label])
         is_labelled = self.label is not None or len(self.others) == 1
-        return self.image is not None and (is_labelled or bool(words & self._words(self.others)))
+        is_apart = main.image is not None and self._stems().isdisjoint(main._stems())
+        return is_labelled or is_apart or bool(words & self._words(self.others))
+
+    def _stems(self) -> set[str]:
+        cells = (cells[self.image or 0] for _, cells in self.table.rows(Problems()))
+        return {PureWindowsPath(cell).stem for cell in cells}
 
     def named_as(self, main: "_Sheet") -> Table:
         header, label = list(self.table.header), self.label

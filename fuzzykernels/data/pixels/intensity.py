@@ -30,11 +30,11 @@ def white(dtype: np.dtype) -> float:
     return 1.0 if dtype.kind == "f" else float(np.iinfo(dtype).max)
 
 
-def extent(values: np.ndarray) -> Extent | None:
+def extent(values: np.ndarray, no_data: float = np.nan) -> Extent | None:
     """Without marks for no data, and lone pixels far outside the others, as a camera's hot ones."""
-    low, high = float(values.min()), float(values.max())
-    if low in _NO_DATA or max(-low, high) > _HUGE:
-        is_data = ~np.isin(values, _NO_DATA) & (np.abs(values, dtype=np.float64) <= _HUGE)
+    low, high, marks = float(values.min()), float(values.max()), (*_NO_DATA, no_data)
+    if low in marks or high in marks or max(-low, high) > _HUGE:
+        is_data = ~np.isin(values, marks) & (np.abs(values, dtype=np.float64) <= _HUGE)
         if not is_data.any():
             return None
         values = values[is_data][None]
@@ -67,7 +67,8 @@ def check_type_range(extents: Collection[Extent]) -> None:
     """For a run with no range: refuse images whose type's range is plainly not their own."""
     lows, highs, whites = np.array(list(extents)).T
     is_outside = (lows < -0.1 * whites) | (highs > 1.1 * whites)
-    if 2 * is_outside.sum() > len(lows) or (highs.any() and (highs <= _DIMMEST * whites).all()):
+    is_dim = (highs > 0) & (highs <= _DIMMEST * whites)
+    if 2 * (is_outside | is_dim).sum() > len(lows):
         raise UserError(
             f"the run learnt from 8-bit images, and these have more bits, with values from "
             f"{lows.min():g} to {highs.max():g}; give the values of black and white as "

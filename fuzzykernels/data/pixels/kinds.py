@@ -49,7 +49,7 @@ def suffixes(usual: bool = False) -> tuple[str, ...]:
     """Those of the types that are read. A ``usual`` one has a media type, and so no other use."""
     from PIL import Image
 
-    read = [name for name in formats() if name in Image.MIME or not usual]
+    read = [name for name in (*formats(), "MPO") if name in Image.MIME or not usual]
     return tuple(each for each, name in Image.registered_extensions().items() if name in read)
 
 

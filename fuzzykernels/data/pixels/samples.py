@@ -7,8 +7,10 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
+from PIL.ImageFile import ImageFile
 
 from fuzzykernels.data.packages import require
+from fuzzykernels.data.pixels.intensity import white
 from fuzzykernels.data.pixels.kinds import formats
 from fuzzykernels.data.pixels.reader import STACKS, Reader
 
@@ -19,7 +21,8 @@ _PNG, _PNG_DEPTH, _JPEG = b"\x89PNG", 24, b"\xff\xd8"
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)
 _ALPHA = (1, 2)  # among a TIFF's extra samples
-_ORIENTATION = 0x0112
+_ORIENTATION, _GDAL_NODATA = 0x0112, 42113
+_CODESTREAM, _FIRST_DEPTH = b"\xff\x4f\xff\x51", 42  # of JPEG 2000
 
 
 class Unsupported(ValueError):
@@ -36,6 +39,7 @@ class Samples(NamedTuple):
     colour: np.ndarray  # (height, width, 1 to 3)
     alpha: np.ndarray | None
     orientation: int | None  # as EXIF numbers it; None if Pillow is to be asked
+    no_data: float = math.nan  # the value that the file says is no measurement
 
     @property
     def is_deep(self) -> bool:
@@ -68,7 +72,27 @@ def read_samples(file: BinaryIO, reader: Reader) -> Samples | None:
         if (frames := getattr(image, "n_frames", 1) if is_whole else 1) > 1:
             return _frames(image, list(range(frames)), reader)
         check_pixels(*image.size)
-        return deep_samples(image)
+        return _deep_colour(image, file) if image.mode == "RGB" else deep_samples(image)
+
+
+def _deep_colour(image: ImageFile, file: BinaryIO) -> Samples | None:
+    """Of PPM and JPEG 2000 files, whose colour Pillow cuts to 8 bits."""
+    if image.format == "PPM":
+        decoder, _, offset, arguments = image.tile[0]
+        if decoder == "ppm" and isinstance(arguments, tuple) and (top := arguments[-1]) > 255:
+            file.seek(offset)
+            values = np.frombuffer(file.read(6 * image.width * image.height), ">u2")
+            values = (values * (65535 / top)).round().astype(np.uint16)  # as Pillow does in grey
+            return Samples(values.reshape(image.height, image.width, 3), None, 1)
+    elif image.format == "JPEG2000":
+        file.seek(0)
+        content = file.read()
+        if (bits := content[content.index(_CODESTREAM) + _FIRST_DEPTH] + 1) in range(9, 17):
+            require("a JPEG 2000 of more than 8 bits", "imagecodecs")
+            import imagecodecs
+
+            return Samples(imagecodecs.jpeg2k_decode(content) << (16 - bits), None, 1)
+    return None
 
 
 def deep_samples(image: Image.Image) -> Samples | None:
@@ -126,7 +150,9 @@ def _frames(image: Image.Image, frames: list[int], reader: Reader) -> Samples:
         image.seek(frames[number])
         check_pixels(*image.size, len(frames))
         deep = deep_samples(image)
-        return np.asarray(opaque(image)) if deep is None else deep.colour
+        values = np.asarray(opaque(image)) if deep is None else deep.colour
+        is_grey = reader.stack == "channels" and (values == values[..., :1]).all()
+        return values[..., :1] if is_grey else values
 
     return Samples(_flattened(len(frames), plane, reader), None, None)
 
@@ -158,15 +184,19 @@ def _tiff(file: BinaryIO, reader: Reader) -> Samples | None:
         parts = _pictures(tiff.series) if reader.version > 2 else [tiff.pages.first]
         page = parts[0].keyframe
         pages = [math.prod(part.shape) // math.prod(part.keyframe.shape) for part in parts]
-        has_alpha = any(each in _ALPHA for each in page.extrasamples)
+        # tifffile calls a fourth sample alpha, unless it is told otherwise.
+        has_alpha = any(each in _ALPHA for each in page.extrasamples) and not reader.channels
+        shown = (1, 3) if page.photometric == _RGB else (1,)
         is_plain = page.dtype in (np.uint8, np.bool_) and (
-            page.photometric == _RGB or page.samplesperpixel - has_alpha == 1
+            page.samplesperpixel - has_alpha in shown
+            or (page.photometric == _RGB and reader.version < 3)
         )
         is_lone = sum(pages) == page.imagedepth == 1 and page is tiff.pages.first
         is_for_pillow = page.photometric not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
         if is_lone and (is_plain or is_for_pillow):
             return None
-        if is_for_pillow:
+        # ImageJ's palette is only how it shows the values.
+        if is_for_pillow and not (tiff.is_imagej and "C" in parts[0].axes):
             file.seek(0)
             frames = [each.index for part in parts for each in part.pages if each is not None]
             return _frames(Image.open(file, formats=["TIFF"]), frames, reader)
@@ -175,12 +205,20 @@ def _tiff(file: BinaryIO, reader: Reader) -> Samples | None:
         for part in parts:
             check_pixels(part.keyframe.imagewidth, part.keyframe.imagelength, sum(pages))
         planes = [plane for part in parts for plane in _planes(part)]
+        if has_alpha and reader.version > 2 and _is_a_measurement(planes[0][..., -1]):
+            has_alpha = False
         channels = slice(-1 if has_alpha else None)
         colour = _flattened(len(planes), lambda at: planes[at][..., channels], reader)
         alpha = None
         if has_alpha:  # A stack is as opaque as its most opaque plane.
             alpha = np.max([each[..., -1] for each in planes if each.shape == planes[0].shape], 0)
-        return Samples(colour, alpha, int(page.tags.valueof(_ORIENTATION, 1)))
+        no_data = float(page.tags.valueof(_GDAL_NODATA, math.nan))
+        return Samples(colour, alpha, int(page.tags.valueof(_ORIENTATION, 1)), no_data)
+
+
+def _is_a_measurement(alpha: np.ndarray) -> bool:
+    """True alpha is opaque somewhere, and never more."""
+    return float(alpha.max()) not in (0, white(alpha.dtype))
 
 
 def _pictures(series: list[Any]) -> list[Any]:

@@ -19,6 +19,7 @@ _DEFAULTS: dict[str, Any] = {
     "class": "",
     "rejected": False,
     "merged_into": None,
+    "lends": False,
     "shown": [],
     "struck": [],
     "history": {},  # for the page, which joins two people's files by it
@@ -33,6 +34,7 @@ class Decision:
     label: str = ""
     rejected: bool = False
     merged_into: int | None = None
+    lends: bool = False  # whether that link hands its class and name on
     shown: frozenset[int] = field(default_factory=frozenset)
     struck: frozenset[int] = field(default_factory=frozenset)
 
@@ -68,7 +70,7 @@ def parse_decisions(content: dict[str, Any], path: Path, run: FinishedRun) -> di
         except ValueError as error:
             raise UserError(f"{path} is damaged: entry {place} {error}") from error
         found[number] = decision
-    return _linked(found, path, lends=content["format"] > 1)
+    return _linked(found, path)
 
 
 def _parse(entry: Any, assigned: np.ndarray, in_use: set[int]) -> tuple[int, Decision]:
@@ -79,6 +81,7 @@ def _parse(entry: Any, assigned: np.ndarray, in_use: set[int]) -> tuple[int, Dec
             "class": str(label),
             "rejected": bool(rejected),
             "merged_into": int() | None as target,
+            "lends": bool(lends),
             "shown": list(shown),
             "struck": list(struck),
             "history": dict(),
@@ -93,14 +96,13 @@ def _parse(entry: Any, assigned: np.ndarray, in_use: set[int]) -> tuple[int, Dec
         if type(row) is not int or not 0 <= row < len(assigned) or assigned[row] != number:
             raise ValueError(f"names image {row!r}, which is not in cluster {number}")
     name, label = (one_spelling(text).strip() for text in (name, label))
-    return number, Decision(name, label, rejected, target, frozenset(shown), frozenset(struck))
+    return number, Decision(
+        name, label, rejected, target, lends, frozenset(shown), frozenset(struck)
+    )
 
 
-def _linked(found: dict[int, Decision], path: Path, lends: bool) -> dict[int, Decision]:
-    """The cluster that the links end at rules. Where it says nothing, the nearest merged one does.
-
-    In format 1, none ``lends`` it anything.
-    """
+def _linked(found: dict[int, Decision], path: Path) -> dict[int, Decision]:
+    """The cluster that the links end at rules. Where it says nothing, the nearest that lends."""
     targets = {each.merged_into for each in found.values() if each.merged_into is not None}
     found, links = dict.fromkeys(targets, Decision()) | found, {}
     for number in sorted(found):
@@ -111,7 +113,7 @@ def _linked(found: dict[int, Decision], path: Path, lends: bool) -> dict[int, De
             passed.append(target)
     rulings: dict[int, Decision] = {}
     for number in sorted(links, key=lambda each: len(links[each])):
-        own = found[number] if lends or len(links[number]) == 1 else Decision()
+        own = found[number] if all(found[at].lends for at in links[number][:-1]) else Decision()
         ruling = rulings.get(leader := links[number][-1], Decision(rejected=own.rejected))
         label = ruling.label or ("" if ruling.rejected or own.rejected else own.label)
         rulings[leader] = replace(ruling, name=ruling.name or own.name, label=label)

@@ -75,6 +75,13 @@ def test_undo_takes_back_typing_first(person, voted):
         assert person.get(field, "value") == "" and person.get("#progress").startswith("1 of")
     person.press("Control+z")
     assert person.get("#progress").startswith("0 of")
+    person.type(f"{SECOND} .class", "=1+1")
+    person.press("Control+z", "Control+y")
+    assert person.get(f"{SECOND} .class", "value") == "=1+1"
+    person.reload()  # Text from an earlier visit waits for Enter.
+    assert person.get(f"{SECOND} .class", "value") == "=1+1"
+    person.click(f"{SECOND} h3")
+    assert person.get("#progress").startswith("0 of")
 
 
 def test_keys_decide_no_card_that_shows_only_its_foot(person, voted):
@@ -87,6 +94,11 @@ def test_keys_decide_no_card_that_shows_only_its_foot(person, voted):
     person.js("() => scrollTo(0, 0)")
     person.press("a")
     assert person.get("#progress").startswith("1 of")
+    person.click(f"{SECOND} .reject")
+    person.js("() => scrollTo(0, 0)")
+    person.settle()
+    person.press(" ")
+    assert person.get("#progress").startswith("0 of")
 
 
 def test_a_merge_is_a_link_that_can_be_removed(person, voted):
@@ -95,6 +107,9 @@ def test_a_merge_is_a_link_that_can_be_removed(person, voted):
     person.enter(f"{THIRD} .merge", numbers[0])
     person.enter(f"{FIRST} .merge", numbers[1])
     assert person.all(".class", "value")[:3] == ["=1+1"] * 3
+    person.enter("article:nth-child(4) .class", 'a"b')
+    person.enter("article:nth-child(4) .merge", numbers[1])
+    assert person.all(".class", "value")[:4] == ["=1+1"] * 4
     person.enter(f"{FIRST} .merge", "")
     assert person.all(".class", "value")[:3] == ["=1+1", "", "=1+1"]
     assert person.all(".merge", "value")[:3] == ["", "", str(numbers[0])]
@@ -270,3 +285,47 @@ def test_an_older_file_that_may_withdraw_something_is_asked_about(person, voted,
     person.take(tmp_path / "old.json")
     person.answer("Take the file's for all")
     assert person.all(".verdict")[:3] == ["", f"Merged into {c}", ""]
+
+
+def test_a_colleagues_like_decision_and_its_withdrawal_erase_nothing(person, colleagues):
+    def change_their_mind():
+        person.click(f"{FIRST} .reject")
+        person.export()
+        person.click("#undo")
+
+    theirs = colleagues(person.export(), change_their_mind)
+    person.click(f"{FIRST} .reject")
+    person.export()
+    person.take(theirs)
+    person.answer("Import with these choices")
+    assert person.get(".verdict") == "Rejected" and person.get("#exported") == "Not exported"
+
+
+def test_an_undo_past_an_import_withdraws_what_was_exported_since(person, colleagues):
+    person.take(colleagues(person.export(), lambda: person.enter(f"{FIRST} .class", "=1+1")))
+    person.click(f"{FIRST} .reject")
+    colleagues(person.export(), lambda: None)
+    person.press("Control+z", "Control+z")
+    person.take(colleagues(person.export(), lambda: None))
+    assert person.get(".verdict") == ""
+
+
+def test_a_class_that_came_through_a_merge_is_not_overruled_unasked(person, colleagues, voted):
+    theirs = colleagues(person.export(), lambda: person.enter(f"{SECOND} .class", 'a"b'))
+    person.enter(f"{FIRST} .class", "=1+1")
+    person.enter(f"{FIRST} .merge", voted.content["clusters"][1]["number"])
+    person.take(theirs)
+    person.leave("Escape")
+    person.take(theirs)
+    person.answer("Import with these choices")
+    assert person.all(".class", "value")[:2] == ["=1+1"] * 2
+
+
+def test_work_that_an_earlier_page_stored_can_be_withdrawn(person, voted):
+    entry = {"cluster": voted.content["clusters"][0]["number"], "rejected": True}
+    stored = {f"fuzzykernels-review-{voted.content['run']}": decisions_text(voted.content, [entry])}
+    person.open(voted.run, stored).click(f"{FIRST} .reject")
+    theirs = person.export()
+    person.become(stored)
+    person.take(theirs)
+    assert person.get(".verdict") == "" and not person.is_asked()

@@ -2,29 +2,36 @@
 
 import json
 import random
+import re
 
 import pytest
 
 from fuzzykernels.report import review
 
-# A verdict is the class, whether it is rejected, and the cluster that it is merged into.
+# A verdict is the class, whether it is rejected, and any merge: its target and whether it lends.
 BLANK = {"verdict": ("", False, None), "name": "", "struck": False, "seen": False}
 
 
-def depth_and_leader(state, number):
-    target = state[number]["verdict"][2]
-    depth, leader = (-1, number) if target is None else depth_and_leader(state, target)
-    return depth + 1, leader
+def links(state, number):
+    merge = state[number]["verdict"][2]
+    return [] if merge is None else [merge, *links(state, merge[0])]
+
+
+def leader_of(state, number):
+    return [(number,), *links(state, number)][-1][0]
 
 
 def class_of(state, number):
-    leader = depth_and_leader(state, number)[1]
-    members = sorted(
-        (depth_and_leader(state, n)[0], n) for n in state if depth_and_leader(state, n)[1] == leader
-    )
-    verdicts = [state[n]["verdict"] for _, n in members]
+    leader = leader_of(state, number)
+    members = [n for n in sorted(state) if leader_of(state, n) == leader]
+    lenders = [n for n in members if all(lends for _, lends in links(state, n))]
+    verdicts = [state[n]["verdict"] for n in sorted(lenders, key=lambda n: len(links(state, n)))]
     offered = [label for label, rejected, _ in verdicts if label and not rejected]
     return "" if verdicts[0][1] or not offered else offered[0]
+
+
+def is_decided(state, number):
+    return bool(class_of(state, number)) or state[leader_of(state, number)]["verdict"][1]
 
 
 class Reviewer:
@@ -82,7 +89,8 @@ class Reviewer:
             case "merge" if target is not None or earlier:  # Only to earlier ones, so never a ring.
                 target = self.chance.choice(earlier) if target is None else None
                 person.enter(f"{card} .merge", "" if target is None else target)
-                return {"verdict": (label, rejected, target), "looks": target is not None}
+                merge = None if target is None else (target, not is_decided(self.state, target))
+                return {"verdict": (label, rejected, merge), "looks": target is not None}
             case "class" if name != class_of(self.state, number):
                 person.enter(f"{card} .class", name)
                 return {"verdict": (name, False, None), "looks": True}
@@ -112,11 +120,16 @@ class Reviewer:
                 if mine == old or (is_conflict and takes_theirs):
                     state[number][part] = other
         person.take(path)
-        assert len(person.all("#question[open] fieldset")) == conflicts
+        titles = person.all("#question[open] legend")
+        assert len([each for each in titles if " and " not in each]) == conflicts
         if conflicts:
             person.answer(
                 "Take the file's for all" if takes_theirs else "Import with these choices"
             )
+        if titles := person.all("#question[open] legend"):  # Merged clusters got different classes.
+            for number in map(int, re.findall(r"\d+", " ".join(titles))):
+                state[number]["verdict"] = self.state[number]["verdict"]
+            person.answer("Import with these choices")
         if person.is_asked():
             person.click("#question .primary")
         self.start(state)

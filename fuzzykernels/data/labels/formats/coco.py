@@ -28,6 +28,7 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
 def _table(file: LabelFile) -> Table:
     try:
         images, names = (_by_id(file, part) for part in ("images", "categories"))
+        classes = _class_names(names)
         found = defaultdict[str, dict[str, None]](dict)
         for position, each in enumerate(file.json.get("annotations", []), 1):
             if each["image_id"] not in images or each["category_id"] not in names:
@@ -38,7 +39,7 @@ def _table(file: LabelFile) -> Table:
                     "A model's annotations, which are no votes", f"annotation {position}"
                 )
             else:
-                found[each["image_id"]][names[each["category_id"]]["name"]] = None
+                found[each["image_id"]][classes[each["category_id"]]] = None
         rows = [
             (position, image | {"file_name": image["file_name"], "category": category})
             for position, (key, image) in enumerate(images.items(), 1)
@@ -50,6 +51,20 @@ def _table(file: LabelFile) -> Table:
             "file_name, categories with an id and a name, and annotations with the ids of both"
         ) from error
     return Table.of_dicts(file.path, rows or [(0, {"file_name": "", "category": ""})], "image")
+
+
+def _class_names(categories: dict[str, Any]) -> dict[str, str]:
+    """Two of one name get their parents', unless one is the other's, as in Roboflow's export."""
+    parents = defaultdict(set)
+    for each in categories.values():
+        parents[each["name"]].add(each.get("supercategory"))
+    return {
+        key: f"{name}<{each['supercategory']}"
+        if len(parents[name] - {name, None, "none"}) > 1
+        else name
+        for key, each in categories.items()
+        for name in [each["name"]]
+    }
 
 
 def _by_id(file: LabelFile, part: str) -> dict[str, Any]:

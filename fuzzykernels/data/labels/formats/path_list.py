@@ -9,11 +9,13 @@ from fuzzykernels.data.labels.label_file import LabelFile, LabelFormat
 from fuzzykernels.data.labels.match import names_a_file
 from fuzzykernels.data.labels.spreadsheets import HEADER_WITHIN
 from fuzzykernels.data.labels.text import clean, heading, open_lines
+from fuzzykernels.errors import UserError
 
 _END_OF_A_PATH = re.compile(r'\.\w+"?(?=[\s,;|]|$)')
 _SEPARATOR = re.compile(r"[,;|\t]")
-# Several numbers are a box or several classes, and a decimal after a word is a score.
-_MORE_THAN_A_LABEL = re.compile(r"[-\d.]+( +[-\d.]+)+|.* \d*\.\d+")
+# Several numbers are a box or several classes, and a word may be followed by a score or a split.
+_MORE_THAN_A_LABEL = re.compile(r"[-\d.]+( +[-\d.]+)+|.* \d*\.\d+|.* (train|val|test)")
+_CURE = "save the file as CSV under a header such as image,annotator,label"
 
 
 def _split(text: str) -> tuple[str, str] | None:
@@ -48,12 +50,16 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
     ballots = Ballots(file.problems)
     with open_lines(file.path, file.flags.encoding) as lines:
         texts = [(n, text) for n, text in enumerate(lines, 1) if text.strip(" \t\r\n,;")]
+    by_line = dict(texts)
     rows = {line: _split(text) for line, text in texts if not text.startswith("# ")}
     if not any(rows.values()):
         stems = ((line, text.rsplit(None, 1)) for line, text in texts)
         rows = {line: (cells[0], "".join(cells[1:])) for line, cells in stems}
     for line, row in rows.items():
         if row is None and not ballots.names:
+            words = [*map(heading, by_line[line].split())]
+            if len(words) > 2 and words[0] in headings.IMAGE and set(words) & set(headings.LABEL):
+                raise UserError(f"{file.path}, line {line}: {_CURE}, as it has over two columns")
             continue
         is_quoted = row is not None and re.fullmatch(r'"[^"]*"', row[1])
         if row is None or (
@@ -61,8 +67,7 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
             and (_MORE_THAN_A_LABEL.fullmatch(row[1]) or re.search(r'\t|"|[,;|]', row[1]))
         ):
             file.problems.error(
-                "Lines that are not a path and one label; mend them, or save the file as CSV "
-                "under a header such as image,annotator,label",
+                f"Lines that are not a path and one label; mend them, or {_CURE}",
                 f"line {line}: {' '.join(row or ())}",
             )
         elif (image := ballots.image(clean(row[0]), line)) is not None:

@@ -43,15 +43,16 @@ function actionsOn(number, onCard) {
   };
 
   const merge = (text) => {
-    if (text === "") return decide({ merged_into: null }, (now) => `is no longer merged (${inWords(now)})`);
+    if (text === "") return decide({ merged_into: null, lends: false }, (now) => `is no longer merged (${inWords(now)})`);
     const [target, before] = [Number(text), ruling()];
     if (!/^\d+$/.test(text) || !clusterOf.has(target)) return review.changed(`There is no cluster ${text}.`);
     if (linksFrom(review.decisions, target).includes(number)) return review.changed(`Cluster ${text} is already part of cluster ${number}.`);
+    const lends = !isDecided(rulingOf(review.decisions, target));
     const outcome = (now) => {
-      if (now.class && !isDecided(rulingOf(review.decisions, target))) return `, which takes its class ${now.class}`;
+      if (now.class && lends) return `, which takes its class ${now.class}`;
       return isDecided(before) && inWords(before) !== inWords(now) ? `, so “${inWords(before)}” gives way to “${inWords(now)}”` : "";
     };
-    return decide({ merged_into: target }, (now) => `is merged into ${target}${outcome(now)}`);
+    return decide({ merged_into: target, lends }, (now) => `is merged into ${target}${outcome(now)}`);
   };
 
   const actions = {
@@ -81,15 +82,22 @@ async function importFile(file) {
   }
   const mine = review.decisions;
   let { both, conflicts } = joined(mine, theirs);
-  // Where each side has merged the other way round, they disagree on which cluster rules.
-  while (conflicts.length || ringIn(both)) {
-    if (!conflicts.length) conflicts = [{ clusters: ringIn(both), part: "verdict" }];
+  let [isAnswered, hasSeenLoans] = [false, false];
+  for (;;) {
+    // Where each side has merged the other way round, they disagree on which cluster rules.
+    if (!conflicts.length && ringIn(both)) conflicts = [{ clusters: ringIn(both), part: "verdict" }];
+    if (!conflicts.length && !hasSeenLoans) [conflicts, hasSeenLoans] = [overruledLoans(both, mine, theirs), true];
+    if (!conflicts.length) break;
     const sides = await chosenSides(mine, theirs, conflicts);
     if (!sides) return say(`${file.name} was not imported.`);
-    [both, conflicts] = [resolved(both, mine, theirs, conflicts, sides), []];
+    [both, conflicts, isAnswered] = [resolved(both, mine, theirs, conflicts, sides), [], true];
   }
-  const differs = ([cluster, entry], own = entryOf(mine, cluster)) => partsOf(own, entry).some((part) => valueOf(own, part) !== valueOf(entry, part));
-  const changed = [...both].filter((pair) => differs(pair)).length;
+  const shownIn = (each, number) => {
+    const [{ merged_into, struck }, { leader, giver, ...ruling }] = [entryOf(each, number), rulingOf(each, number)];
+    return JSON.stringify([merged_into, ascending(struck), ruling]);
+  };
+  const changed = content.clusters.filter(({ number }) => shownIn(mine, number) !== shownIn(both, number)).length;
+  if (isAnswered) review.markAnswered();
   return propose(both, `Imported ${file.name}, which changes ${counted(changed, "cluster")}`, null);
 }
 

@@ -1,7 +1,7 @@
 // Decisions as plain data: a Map from a cluster's number to its entry, never changed in place.
 // report/reviewing/decisions.py reads the same file, and follows the same links.
 const FORMAT = 2;
-const UNDECIDED = { name: "", class: "", rejected: false, merged_into: null, shown: [], struck: [], history: {} };
+const UNDECIDED = { name: "", class: "", rejected: false, merged_into: null, lends: false, shown: [], struck: [], history: {} };
 const clusterOf = new Map(content.clusters.map((cluster) => [cluster.number, cluster]));
 
 const union = (...lists) => [...new Set(lists.flat())];
@@ -18,7 +18,7 @@ function linksFrom(decisions, cluster) {
 }
 
 // A merge copies nothing. The cluster that the links end at rules, and where it says nothing, the
-// nearest of those merged into it. `giver` is the cluster that the class comes from.
+// nearest whose link `lends`, as one to an undecided cluster does. The class is the `giver`'s.
 const rulings = new WeakMap();
 function rulingOf(decisions, cluster) {
   if (!rulings.has(decisions)) {
@@ -27,8 +27,9 @@ function rulingOf(decisions, cluster) {
     for (const path of paths.sort((a, b) => a.length - b.length)) {
       const [own, leader] = [entryOf(decisions, path[0]), path.at(-1)];
       const ruling = found.get(leader) ?? { leader, name: "", class: "", rejected: own.rejected };
-      ruling.name ||= own.name;
-      if (!isDecided(ruling) && !own.rejected) Object.assign(ruling, { class: own.class, giver: own.cluster });
+      const lends = path.slice(0, -1).every((number) => entryOf(decisions, number).lends);
+      if (lends) ruling.name ||= own.name;
+      if (lends && !isDecided(ruling) && !own.rejected) Object.assign(ruling, { class: own.class, giver: own.cluster });
       found.set(own.cluster, ruling);
     }
     rulings.set(decisions, found);
@@ -77,24 +78,18 @@ function parseDecisions(text) {
       clusterOf.has(each.cluster) && !found.has(each.cluster) &&
       Object.keys(each).length === Object.keys(UNDECIDED).length + 1 &&
       typeof each.name === "string" && typeof each.class === "string" &&
-      typeof each.rejected === "boolean" && isRows(each.shown) && isRows(each.struck) && isHistory(each.history) &&
+      typeof each.rejected === "boolean" && typeof each.lends === "boolean" &&
+      isRows(each.shown) && isRows(each.struck) && isHistory(each.history) &&
       (each.merged_into === null || clusterOf.has(each.merged_into));
     refuseUnless(isWhole, `its entry for cluster ${each.cluster} is damaged`);
     found.set(each.cluster, { ...each, name: asName(each.name), class: asName(each.class) });
   }
   const ring = ringIn(found);
   refuseUnless(!ring, `its merges of clusters ${ring?.join(", ")} form a ring`);
-  if (file.format === 1) found.forEach((entry, cluster) => found.set(cluster, asInFormat1(entry, found)));
-  return found;
+  return Object.assign(found, { isOlder: file.format === 1 });
 }
 
 const asName = (text) => text.normalize().replaceAll("\u00a0", " ").trim();
-
-// There a merged cluster lent nothing to the one that it joined.
-function asInFormat1(entry, decisions) {
-  const leader = entryOf(decisions, entry.merged_into ?? entry.cluster);
-  return { ...entry, name: leader.name && entry.name, class: isDecided(leader) ? entry.class : "" };
-}
 
 function ringIn(decisions) {
   const paths = [...decisions.keys()].map((cluster) => linksFrom(decisions, cluster));

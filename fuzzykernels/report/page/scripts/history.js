@@ -44,6 +44,7 @@ class Review {
     try {
       stored = localStorage.getItem(STORAGE_KEY);
       this.decisions = stored ? parseDecisions(stored) : new Map();
+      if (this.decisions.isOlder) this.decisions = stamped(this.decisions); // Colleagues may have it.
     } catch (error) {
       if (stored) storage.write("unreadable", stored);
       message = `Stored work cannot be read (${error.message}). Export before you close the page.`;
@@ -91,8 +92,13 @@ class Review {
     const time = Math.max(Date.now(), (this.exported?.time ?? 0) + 1000);
     const name = `decisions-${new Date(time).toLocaleString("sv").replaceAll(":", "").replace(" ", "-")}.json`;
     storage.write("export", (this.exported = { name, time, substance: substance(this.decisions) }));
-    this.store(stamped(this.decisions), `Exported ${name}.`);
+    this.store(stamped(this.decisions, `${Math.random().toString(36).slice(2, 8)}-`), `Exported ${name}.`);
     return [name, decisionsText(this.decisions)];
+  }
+
+  // The answer to a conflict is in no file yet, even where the page's side has held.
+  markAnswered() {
+    if (this.exported) storage.write("export", (this.exported = { ...this.exported, substance: "" }));
   }
 
   store(decisions, message) {

@@ -83,7 +83,7 @@ function restorePlace() {
   if (place !== undefined) goTo(place);
   if (!typed) return;
   const field = Object.assign(find(`#cluster-${place} .${typed[1]}`), { value: typed[2] });
-  typing = { field, before: field.decided };
+  typing = { field, before: field.decided, isRestored: true };
   field.focus();
   find("#undo").disabled = false;
 }
@@ -99,8 +99,13 @@ find("#jump").onkeydown = ({ key, target }) => {
   [typing, target.value] = [null, ""];
   goTo(Number(text));
 };
-// The mark shows which card the keys would decide.
-addEventListener("scroll", () => cardInView() && mark(cardInView()), { passive: true });
+// The mark shows which card the keys would decide, and Space must press no button that is out of sight.
+addEventListener("scroll", () => {
+  const [card, focused] = [cardInView(), document.activeElement];
+  if (card) mark(card);
+  const { top, bottom } = focused.getBoundingClientRect();
+  if (focused.matches(".cluster button") && (bottom < 0 || top > innerHeight)) focused.blur();
+}, { passive: true });
 for (const name of ["focusin", "pointerdown"]) {
   find("#cards").addEventListener(name, ({ target }) => target.closest(".cluster") && mark(target.closest(".cluster")));
 }

@@ -1,5 +1,6 @@
 // Text that has been typed and is no decision. It is the first thing that Undo takes back.
-let typing = null; // the field, and the text that it had `before`
+let typing = null; // the field, the text that it had `before`, and whether it `isRestored` by a reload
+let typedBefore = null; // what Undo has just taken back, with its `text`
 
 addEventListener("beforeinput", (event) => {
   event.target.before = event.target.value;
@@ -8,8 +9,8 @@ addEventListener("beforeinput", (event) => {
   travel(event.inputType === "historyUndo" ? "undo" : "redo");
 }, true);
 addEventListener("input", ({ target }) => {
-  if (!["text", "search"].includes(target.type) || isTyped(target)) return;
-  typing = { field: target, before: target.decided ?? target.before ?? "" };
+  if (!["text", "search"].includes(target.type)) return;
+  typing = { field: target, before: isTyped(target) ? typing.before : target.decided ?? target.before ?? "" };
   find("#undo").disabled = false;
 }, true);
 
@@ -17,19 +18,30 @@ const isTyped = (field) => typing !== null && typing.field === field;
 
 function takeBackTyping() {
   const { field, before } = typing;
+  const taken = { ...typing, text: field.value };
   [typing, field.value] = [null, before];
   if (FILTERS.includes(field)) applyFilters();
   review.changed("Took back your typing.");
+  [typedBefore, find("#redo").disabled] = [taken, false];
 }
 
-// `act` gets a card field's text, at Enter or when the field is left.
+function typeAgain() {
+  const { field, before, text } = typedBefore;
+  [typing, field.value] = [{ field, before }, text];
+  FILTERS.includes(field) ? applyFilters() : field.focus();
+  review.changed("Typed it again.");
+}
+listeners.push(() => (typedBefore = null));
+
+// `act` gets a card field's text, at Enter or when the field is left. Text from an earlier visit needs Enter.
 function decidesWith(field, act) {
-  field.finish = () => {
+  field.finish = (isEntered) => {
     if (!isTyped(field)) return;
+    if (typing.isRestored && !isEntered) return takeBackTyping();
     typing = null;
     asName(field.value) === field.decided ? review.changed("") : act(asName(field.value));
   };
-  field.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && field.finish());
+  field.addEventListener("keydown", (event) => event.key === "Enter" && !event.isComposing && field.finish(true));
   field.onblur = () => document.activeElement !== field && field.finish(); // not for another window
 }
 
