@@ -40,8 +40,11 @@ class Person:
     def open(self, folder, stored=None):
         """The folder's report, in a browser that has only ``stored``."""
         self.resize(1280, 800)
+        self.js("() => addEventListener('pagehide', () => document.title && localStorage.clear())")
+        self.goto("about:blank")
         self.goto((folder / "report.html").as_uri())
-        self.become(stored or {})
+        if stored or self.js("() => localStorage.length"):
+            self.become(stored or {})
         return self
 
     def become(self, stored):
@@ -223,11 +226,10 @@ class Firefox(Person):
 
     def point(self, x, y, count):
         mouse = self._client.actions.sequence("pointer", "mouse", {"pointerType": "mouse"})
-        mouse.pointer_move(x, y, duration=0)
+        mouse.pointer_move(0, 0, duration=0).pointer_move(x, y, duration=0)  # Else a double click.
         for _ in range(count):
             mouse.pointer_down().pointer_up().pause(40 * (count > 1))
         mouse.perform()
-        self._client.actions.release()  # The next click is no double one.
 
     def key(self, chord):
         names = vars(self._marionette.keys.Keys)

@@ -138,3 +138,8 @@ def test_class_folders_that_differ_by_case_or_spacing_are_one(tmp_path):
 def test_bad_layout_is_refused_with_its_cause(tmp_path, names, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path, names)
+
+
+def test_a_test_folder_inside_a_class_is_kept_apart(tmp_path):
+    data = read(tmp_path, ["a/1.png", "b/2.png", "b/test/3.png"])
+    assert table(data)["b/test/3.png"] == (Split.TEST, 1, UNKNOWN)

@@ -252,3 +252,13 @@ def test_a_label_file_survives_a_round_trip_through_r(read_labels, tmp_path):
     csv.writer(text := io.StringIO()).writerows([cell or "NA" for cell in row] for row in rows)
     again = read_labels(text.getvalue(), no_label="NA")
     assert again.votes.equal(data.votes) and again.labels.equal(data.labels)
+
+
+@pytest.mark.parametrize("rows", ["a,True,False\nb,FALSE,TRUE", "a,x,\nb,,X"])
+def test_a_tick_under_a_class_is_one_vote(read_labels, tallies, rows):
+    assert tallies(read_labels(f"image,cat,dog\n{rows}")) == SPLIT_UP
+
+
+def test_labelled_by_names_the_annotator(read_labels, tallies):
+    table = history("date", "2024-06-01", "2024-01-07").replace("annotator", "Labeled by")
+    assert tallies(read_labels(table)) == CORRECTED

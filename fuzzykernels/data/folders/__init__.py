@@ -133,8 +133,9 @@ def _splits(
 
     def place(path: Folders) -> tuple[Split | None, Folders]:
         for at, name in enumerate(path[: 1 if before_records else None]):
-            if splits.get(name) == Split.UNLABELED and (at == 0 or level is None):
-                return Split.UNLABELED, path[:at] + path[at + 1 :]
+            split = splits.get(name, Split.TRAIN)  # Inside a class, what is not set apart trains.
+            if (split == Split.UNLABELED) if at == 0 else (split != Split.TRAIN and level is None):
+                return split, path[:at] + path[at + 1 :]
         if level is None:
             return Split.TRAIN, path
         return splits.get(path[level]) if path[level:] else None, path[:level] + path[level + 1 :]

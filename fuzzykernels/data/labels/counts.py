@@ -10,6 +10,7 @@ from fuzzykernels.data.problems import Problems
 from fuzzykernels.errors import UserError
 
 MAX_COUNT = 2**24  # float32 counts exactly up to here
+TICKS = {"true": 1.0, "x": 1.0, "false": 0.0}  # as pandas' get_dummies and people write them
 
 
 def read_counts(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
@@ -25,7 +26,7 @@ def read_counts(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
             continue
         if seen:
             ballots.problems.note("Adding up repeated rows", f"{table.place(line)}: {cells[image]}")
-        counts = [0.0 if file.is_blank(cells[at]) else number(cells[at]) for at in columns]
+        counts = [_count(file, cells[at]) for at in columns]
         shares = abs(sum(counts) - 1) < 0.05
         for name, column, count in zip(classes, columns, counts, strict=True):
             if not (0 <= count <= MAX_COUNT and (shares or count.is_integer())):
@@ -36,6 +37,10 @@ def read_counts(file: LabelFile, columns: list[int], ballots: Ballots) -> None:
                 )
             elif count:
                 ballots.vote(row, name, line, weight=count)
+
+
+def _count(file: LabelFile, cell: str) -> float:
+    return 0.0 if file.is_blank(cell) else TICKS.get(cell.lower(), number(cell))
 
 
 def count_column(file: LabelFile, label: int, annotator: int | None) -> int | None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import MAX_CLASSES
+from fuzzykernels.data.labels.counts import TICKS
 from fuzzykernels.data.labels.label_file import LabelFile
 from fuzzykernels.data.labels.spellings import folded
 from fuzzykernels.data.labels.text import as_flag, number
@@ -39,6 +40,8 @@ class WideColumns:
 
     def choose(self, kind: str | None) -> tuple[str, list[int]]:
         """The format, which is detected unless ``kind`` gives it, and the columns of votes."""
+        if kind != "wide-annotators" and not self._is_old and self._are_ticked():
+            return "wide-counts", sorted(self._columns, key=self._table.header.__getitem__)
         if kind != "wide-counts" and (annotators := self._annotators(is_given=kind is not None)):
             return "wide-annotators", annotators
         more = [] if self._is_old else self._classes_among_words()
@@ -55,6 +58,16 @@ class WideColumns:
                 "give --label-format wide-annotators"
             )
         return "wide-counts", sorted(classes, key=lambda column: self._table.header[column])
+
+    def _are_ticked(self) -> bool:
+        """Whether each row has one True or x at most, under its class, as annotators would not."""
+        cells = {cell.lower() for at in self._filled for cell in self._values[at]}
+        if len(self._filled) < 2 or not cells <= TICKS.keys():
+            return False
+        ticks = [
+            sum(TICKS.get(each.lower(), 0) for each in row) for row in self._cells(self._filled)
+        ]
+        return max(ticks) == 1 and 2 * sum(ticks) > len(ticks)
 
     def _annotators(self, is_given: bool) -> list[int]:
         """The annotators' columns, if the flag, their names or the words they share show them."""

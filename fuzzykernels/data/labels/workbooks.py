@@ -136,8 +136,9 @@ class _Sheet:
     def may_label(self, main: "_Sheet") -> bool:
         """Facts about the same images, such as their sites, share no word with the labels."""
         if self.image is None:  # A legend of the classes has other titles.
-            return len(set(self.table.headings) & {*main.table.headings} - {""}) > 1 or (
-                self.label is not None and main.image is None
+            shared = set(self.table.headings) & set(main.table.headings) - {""}
+            return len(shared) > 1 or (
+                self.label is not None and (main.image is None or bool(shared))
             )
         words = main._words(main.others if main.label is None else [main.label])
         is_labelled = self.label is not None or len(self.others) == 1

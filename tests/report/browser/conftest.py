@@ -34,15 +34,16 @@ def firefox(tmp_path_factory):
     found.close()
 
 
+@pytest.fixture(scope="module")
+def chromium(browser, tmp_path_factory):
+    yield (found := Chromium(browser, tmp_path_factory.mktemp("chromium")))
+    found.close()
+
+
 @pytest.fixture(params=["chromium", "firefox"])
-def person(request, tmp_path):
+def person(request):
     """At either browser. Any message on the console fails."""
-    if request.param == "firefox":
-        found = request.getfixturevalue("firefox")
-    else:
-        found = Chromium(request.getfixturevalue("browser"), tmp_path)
-        request.addfinalizer(found.close)
-    yield found
+    yield (found := request.getfixturevalue(request.param))
     assert found.errors() == []
 
 

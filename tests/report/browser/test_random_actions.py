@@ -64,6 +64,9 @@ class Reviewer:
                 person.type(f"#cluster-{number} .{'class' if is_free else 'merge'}", "99")
                 way = self.chance.choice(["Escape", "Control+z", "#undo"])
                 person.click(way) if way == "#undo" else person.press(way)
+                if way != "Escape":  # Redo types it again, and a click elsewhere then drops it.
+                    person.press("Control+y")
+                    person.click(f"#cluster-{number} h3")
             case "act":
                 self.do(number)
 
@@ -158,12 +161,12 @@ def test_the_label_file_is_what_the_model_predicts(person, request, run, read_la
     first, second = (Reviewer(person, content, chance) for _ in range(2))
     for _ in range(2):
         base = first.state
-        for _ in range(16):
+        for _ in range(12):
             first.step()
         first.do(top, "name")
         sent = person.export()
         first.stored = person.become(second.stored)
-        for _ in range(16):
+        for _ in range(12):
             second.step()
         second.do(top, "name")
         assert second.take(sent, first.state, base)

@@ -16,6 +16,8 @@ def _annotator(file: LabelFile, label: int | None) -> int | None:
         return table.require("the long format", *headings.ANNOTATOR)
     # With no label column, "user" beside "expert" may be two annotators.
     column = table.column(*(("annotator", "rater") if label is None else headings.ANNOTATOR))
+    if column is None and label is not None and not file.flags.before_records:
+        column = table.column("labeled_by", "labelled_by", "annotated_by", "classified_by")
     if column is None or column in (label, file.image_column):
         return None
     people = table.first_values(column)

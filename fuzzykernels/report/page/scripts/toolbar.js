@@ -17,7 +17,7 @@ listeners.push(() => {
 });
 
 function travel(direction) {
-  if (typing && direction === "undo") return takeBackTyping();
+  if (typing && direction === "undo") return takeBackTyping(true);
   if (!typing && typedBefore?.field.isConnected && direction === "redo") return typeAgain();
   if (typing?.field.finish) return say("There is nothing to redo.");
   typing = null;

@@ -1,5 +1,5 @@
 // Text that has been typed and is no decision. It is the first thing that Undo takes back.
-let typing = null; // the field, the text that it had `before`, and whether it `isRestored` by a reload
+let typing = null; // the field, the text that it had `before`, and whether it `isRestored` by a reload or a redo
 let typedBefore = null; // what Undo has just taken back, with its `text`
 
 addEventListener("beforeinput", (event) => {
@@ -16,24 +16,24 @@ addEventListener("input", ({ target }) => {
 
 const isTyped = (field) => typing !== null && typing.field === field;
 
-function takeBackTyping() {
+function takeBackTyping(mayRedo) {
   const { field, before } = typing;
   const taken = { ...typing, text: field.value };
   [typing, field.value] = [null, before];
   if (FILTERS.includes(field)) applyFilters();
   review.changed("Took back your typing.");
-  [typedBefore, find("#redo").disabled] = [taken, false];
+  if (mayRedo) [typedBefore, find("#redo").disabled] = [taken, false];
 }
 
 function typeAgain() {
   const { field, before, text } = typedBefore;
-  [typing, field.value] = [{ field, before }, text];
+  [typing, field.value] = [{ field, before, isRestored: true }, text];
   FILTERS.includes(field) ? applyFilters() : field.focus();
   review.changed("Typed it again.");
 }
 listeners.push(() => (typedBefore = null));
 
-// `act` gets a card field's text, at Enter or when the field is left. Text from an earlier visit needs Enter.
+// `act` gets a card field's text, at Enter or when the field is left. Restored text needs Enter.
 function decidesWith(field, act) {
   field.finish = (isEntered) => {
     if (!isTyped(field)) return;
