@@ -154,7 +154,7 @@ def killed(*arguments, **options):
 
 def test_a_command_that_was_stopped_runs_again(desk, first, monkeypatch):
     for place, command in {
-        "fuzzykernels.audit.run.render": lambda: audit("x.npy", "audit", labels="votes.csv"),
+        "fuzzykernels.audit.page.render": lambda: audit("x.npy", "audit", labels="votes.csv"),
         f"{inference.__name__}.write_csv": lambda: predict(
             "first", "x.npy", "p.csv", embeddings="e.npy"
         ),

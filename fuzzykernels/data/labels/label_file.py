@@ -11,12 +11,10 @@ from fuzzykernels.data.image_set import ImageSet, split_named
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.image_column import find_image_column
-from fuzzykernels.data.labels.match import MISSING, match
 from fuzzykernels.data.labels.spellings import is_mark
 from fuzzykernels.data.labels.spreadsheets import read_delimited
-from fuzzykernels.data.labels.table import Places, Table
+from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.labels.text import (
-    check_size,
     heading,
     listed,
     number,
@@ -101,38 +99,6 @@ class LabelFile:
             raise UserError(f"--{flag.replace('_', '-')} is {text!r}; give different names, as A,B")
         return names
 
-    def inside(self, name: str) -> list[Path]:
-        """The files of that name in this folder, and in the folders of its splits."""
-        return sorted(path for above in ("", "*/", "*/*/") for path in self.path.glob(above + name))
-
-    def joined(
-        self, table_of: Callable[["LabelFile"], Table], image: str, name: str
-    ) -> "LabelFile":
-        """This file, or those of that ``name`` in this folder, as one table.
-
-        The column ``image`` gives paths from each file's own folder, if the images are there.
-        """
-        if not (paths := self.inside(name) if self.suffix == FOLDER else [self.path]):
-            raise UserError(f"{self.path} holds no {name}; give --labels one label file")
-        check_size(self.path, sum(path.stat().st_size for path in paths))
-        parts = [self._from_its_folder(table_of(replace(self, path=each)), image) for each in paths]
-        flat = self.as_table(Table.joined(self.path, parts, self.problems))
-        if self.flags.image_column is None and (column := flat.table.column(image)) is not None:
-            flat.image_column = column
-        return flat
-
-    def _from_its_folder(self, table: Table, image: str) -> Table:
-        assert isinstance(table.path, Path)
-        column, above = table.column(image), table.path.parent.name
-        rows = list(table.rows(self.problems))
-        if column is not None and (paths := [f"{above}/{cells[column]}" for _, cells in rows]):
-            names = self.data.names
-            is_there = (match(paths, names, self.folder)[0] != MISSING).any()
-            for (_, cells), path in zip(rows if is_there else (), paths, strict=False):
-                cells[column] = cells[column] and path
-        unit = f"{above}/{table.path.name}, " * (self.suffix == FOLDER) + table.place.units[0]
-        return Table(table.path, table.header, lambda: iter(rows), Places(unit))
-
     def as_table(self, table: Table) -> "LabelFile":
         """The same file, once a reader has flattened it into ``table``."""
         flat = replace(self)
@@ -165,9 +131,8 @@ class LabelFile:
     def class_columns(self) -> list[int]:
         """The columns of counts that ``--classes`` names, unless it names labels."""
         names, table = self.listed("classes"), self.table
-        are_counts = self.flags.label_format == "wide-counts" or not set(table.headings).isdisjoint(
-            map(heading, names)
-        )
+        names_a_column = not set(table.headings).isdisjoint(map(heading, names))
+        are_counts = names_a_column or self.flags.label_format == "wide-counts"
         return [table.require("--classes", name) for name in names] if are_counts else []
 
     def listed_label_columns(self) -> list[int]:
@@ -198,10 +163,8 @@ class LabelFile:
         taken = {heading(self.flags.label_column or ""), *map(heading, self.listed("classes"))}
         for column, name in enumerate(() if self.flags.before_records else table.headings):
             if name in headings.SPLIT and name not in taken and column != self.group_column:
-                values = table.first_values(column)
-                if (name == "split" and not self._may_count(column)) or {
-                    *map(split_named, values)
-                } - {None}:
+                names_one = {*map(split_named, table.first_values(column))} - {None}
+                if names_one or (name == "split" and not self._may_count(column)):
                     return column
         return None
 
@@ -242,7 +205,7 @@ class LabelFile:
 
     def group_of(self, cells: list[str]) -> str:
         group = "" if self.group_column is None else cells[self.group_column]
-        return "" if self.is_blank(group) else group
+        return "" if group in self._no_label else group
 
 
 class LabelFormat(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.label_file import FOLDER, LabelFile, LabelFormat
+from fuzzykernels.data.labels.per_split import files_named, joined
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.labels.text import number
 from fuzzykernels.data.labels.vote_rows import read_votes
@@ -15,13 +16,13 @@ _IN_EACH_SPLIT = "_annotations.coco.json"  # as Roboflow exports it
 
 def _recognises(file: LabelFile) -> bool:
     if file.path.is_dir():
-        return bool(file.inside(_IN_EACH_SPLIT))
+        return bool(files_named(file.path, _IN_EACH_SPLIT))
     return isinstance(file.json, dict) and "images" in file.json and "categories" in file.json
 
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:
     """Each of an image's categories is one vote, however many objects have it."""
-    flat = file.joined(_table, "file_name", _IN_EACH_SPLIT)
+    flat = joined(file, _table, "file_name", _IN_EACH_SPLIT)
     return "coco", read_votes(flat, flat.table.require("COCO", "category"), None, is_export=True)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.formats import long, wide
 from fuzzykernels.data.labels.label_file import FOLDER, LabelFile, LabelFormat
+from fuzzykernels.data.labels.per_split import files_named, joined
 from fuzzykernels.data.labels.table import Table
 from fuzzykernels.data.labels.text import open_lines, parse_json
 from fuzzykernels.data.record import Record
@@ -16,7 +17,7 @@ _IN_EACH_SPLIT = "metadata.jsonl"  # as Hugging Face's image folders have it
 
 def _recognises(file: LabelFile) -> bool:
     if file.path.is_dir():
-        return bool(file.inside(_IN_EACH_SPLIT))
+        return bool(files_named(file.path, _IN_EACH_SPLIT))
     if file.suffix != ".json":
         return True
     first = file.json[0] if isinstance(file.json, list) and file.json else None
@@ -25,7 +26,7 @@ def _recognises(file: LabelFile) -> bool:
 
 def _read(file: LabelFile) -> tuple[str, Ballots | Record]:
     """The keys are columns, as those of any table."""
-    flat = file.joined(_table, "file_name", _IN_EACH_SPLIT)
+    flat = joined(file, _table, "file_name", _IN_EACH_SPLIT)
     flat = replace(flat, flags=file.flags._replace(label_format=None)).as_table(flat.table)
     kind, ballots = (long if long.FORMAT.recognises(flat) else wide).FORMAT.read(flat)
     assert isinstance(ballots, Ballots)

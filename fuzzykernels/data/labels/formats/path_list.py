@@ -32,17 +32,14 @@ def _recognises(file: LabelFile) -> bool:
         return False
     with open_lines(file.path, file.flags.encoding) as lines:
         start = list(islice(filter(str.strip, lines), HEADER_WITHIN))
-    rows = [row for row in map(_split, start) if row]
-    above = start[: next((at for at, text in enumerate(start) if _split(text)), 0)]
-    cells = [heading(cell.strip('" ')) for text in above for cell in _SEPARATOR.split(text)]
-    if any(map(headings.marks_a_header, cells)) and len(cells) > len(above):
+    rows = list(map(_split, start))
+    first = next((at for at, row in enumerate(rows) if row), 0)
+    above = [heading(cell.strip('" ')) for text in start[:first] for cell in _SEPARATOR.split(text)]
+    is_separated = any(map(_SEPARATOR.search, start[first:]))
+    if len(above) > first and (is_separated or any(map(headings.marks_a_header, above))):
         return False
-    is_table = any(_SEPARATOR.search(text) for text in start[len(above) :]) and len(cells) > len(
-        above
-    )
-    return (
-        any(label for _, label in rows) and not is_table and 2 * len(rows) > len(start) - len(above)
-    )
+    labels = [row[1] for row in rows if row]
+    return any(labels) and 2 * len(labels) > len(start) - first
 
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:

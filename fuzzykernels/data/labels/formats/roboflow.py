@@ -4,6 +4,7 @@ from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import Ballots
 from fuzzykernels.data.labels.counts import read_counts
 from fuzzykernels.data.labels.label_file import FOLDER, TABLE, LabelFile, LabelFormat
+from fuzzykernels.data.labels.per_split import files_named, joined
 from fuzzykernels.data.labels.text import number
 
 _NAME, _NO_CLASS = "_classes.csv", "unlabeled"
@@ -11,7 +12,7 @@ _NAME, _NO_CLASS = "_classes.csv", "unlabeled"
 
 def _recognises(file: LabelFile) -> bool:
     if file.path.is_dir():
-        return bool(file.inside(_NAME))
+        return bool(files_named(file.path, _NAME))
     if file.flags.before_records or file.flags.classes or file.flags.label_column:
         return False
     names = file.table.headings
@@ -30,7 +31,7 @@ def _classes(file: LabelFile) -> list[int]:
 
 def _read(file: LabelFile) -> tuple[str, Ballots]:
     """Each 1 is a vote, so an image of two classes is fuzzy."""
-    flat = file.joined(lambda each: each.table, "filename", _NAME)
+    flat = joined(file, lambda each: each.table, "filename", _NAME)
     ballots = Ballots(file.problems, flat.table.place)
     columns = [at for at in _classes(flat) if flat.table.headings[at] != _NO_CLASS]
     flat.note_unread(*columns)
