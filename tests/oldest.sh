@@ -43,7 +43,7 @@ pytest=(-m pytest -q -p xdist.plugin -n 2 --dist worksteal)
 "$python" -m tools.gpu_check --rehearse --installed --out "$sets/check" --work "$sets/check-work"
 
 PYTHONPATH="$sets/train" "$python" "${pytest[@]}" tests/train/test_first_contact.py \
-  tests/train/models/test_offline.py tests/data/test_deep_images.py \
+  tests/train/models/test_offline.py tests/data/test_deep_images.py tests/data/test_pixels.py \
   tests/train/selection/test_next_round.py tests/train/config/test_options.py \
   tests/studies/test_ensembling.py -k "not (test_options or test_ensembling or resnet) or tensorboard or pictures"
 
