@@ -57,12 +57,8 @@ def _check_file(path: Path) -> None:
 
 
 def _tally(ballots: Ballots, file: LabelFile) -> Record:
-    names, data, problems, is_old = (
-        list(ballots.names),
-        file.data,
-        file.problems,
-        file.flags.before_records,
-    )
+    names, data, problems = list(ballots.names), file.data, file.problems
+    is_old = file.flags.before_records
     rows, ambiguous = match(names, data.names, file.folder, converted=not is_old)
     for name, row in zip(names, rows, strict=True):
         if name in ambiguous:

@@ -52,13 +52,14 @@ def newest(file: LabelFile, taken: list[int | None], repeats: list[list[int]]) -
     )
     readings, counting = list(_readings(file, columns, rows)), []
     for lines in repeats:
-        latest, place = set(lines), ", ".join(map(table.place, lines[:5]))
+        latest = set(lines)
         for _, texts, times in readings:
             if len({texts[line] for line in lines}) > 1:
                 last = max(times[line] for line in lines)
                 is_known = not any(math.isnan(times[line]) for line in lines)
                 latest &= {line for line in lines if is_known and times[line] == last}
         if not latest:
+            place = ", ".join(map(table.place, lines[:5]))
             file.problems.error(_question(file, readings, lines), place)
         counting.append(max(latest or lines))
     return counting

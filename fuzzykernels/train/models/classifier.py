@@ -49,10 +49,8 @@ class Classifier(nn.Module):
             raise UserError("this run was trained on features, so it reads no image")
         check_names(settings, OF_PIXELS)
         described = self._network.architecture
-        reader, (channels, height, width) = (
-            described.data_options(**settings).reader(),
-            described.image_shape,
-        )
+        reader = described.data_options(**settings).reader()
+        channels, height, width = described.image_shape
         image = image if isinstance(image, Image.Image) else Path(image).expanduser()
         return torch.tensor(read_one(image, (channels, height, width), reader)) / 255
 

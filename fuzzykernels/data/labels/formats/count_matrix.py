@@ -59,9 +59,9 @@ def _file_rows(file: LabelFile, counts: np.ndarray) -> np.ndarray:
     keys = [re.sub(r"\d+", lambda d: d[0].zfill(20), name).lower().split("/") for name in names]
     text = np.array(sorted(range(len(names)), key=names.__getitem__))
     natural = np.array(sorted(text.tolist(), key=keys.__getitem__))
-    if order is None and len(counts) == len(names):
-        differs = (counts[text.argsort()] != counts[natural.argsort()]).any(1)
-        if (text != natural).any() and differs.any():
+    if order is None and len(counts) == len(names) and (text != natural).any():
+        counts_differ = (counts[text.argsort()] != counts[natural.argsort()]).any()
+        if counts_differ:
             at = (text != natural).argmax()
             raise UserError(
                 f"{file.path} is ambiguous: its rows follow the sorted paths, and row {at} is "

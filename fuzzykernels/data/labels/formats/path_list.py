@@ -46,15 +46,14 @@ def _read(file: LabelFile) -> tuple[str, Ballots]:
     """Lines above the first path are a title. A list with no suffixes splits at the last space."""
     ballots = Ballots(file.problems)
     with open_lines(file.path, file.flags.encoding) as lines:
-        texts = [(n, text) for n, text in enumerate(lines, 1) if text.strip(" \t\r\n,;")]
-    by_line = dict(texts)
-    rows = {line: _split(text) for line, text in texts if not text.startswith("# ")}
+        texts = {n: text for n, text in enumerate(lines, 1) if text.strip(" \t\r\n,;")}
+    rows = {line: _split(text) for line, text in texts.items() if not text.startswith("# ")}
     if not any(rows.values()):
-        stems = ((line, text.rsplit(None, 1)) for line, text in texts)
+        stems = ((line, text.rsplit(None, 1)) for line, text in texts.items())
         rows = {line: (cells[0], "".join(cells[1:])) for line, cells in stems}
     for line, row in rows.items():
         if row is None and not ballots.names:
-            words = [*map(heading, by_line[line].split())]
+            words = [*map(heading, texts[line].split())]
             if len(words) > 2 and words[0] in headings.IMAGE and set(words) & set(headings.LABEL):
                 raise UserError(f"{file.path}, line {line}: {_CURE}, as it has over two columns")
             continue

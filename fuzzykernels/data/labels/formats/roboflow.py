@@ -19,8 +19,9 @@ def _recognises(file: LabelFile) -> bool:
     is_named = file.path.name == _NAME or _NO_CLASS in names
     if not is_named or "filename" not in names or file.table.column(*headings.LABEL) is not None:
         return False
-    cells = (cell for at in _classes(file) for cell in file.table.first_values(at))
-    return len(_classes(file)) > 1 and not any(number(cell) > 1 for cell in cells)
+    classes = _classes(file)
+    cells = (cell for at in classes for cell in file.table.first_values(at))
+    return len(classes) > 1 and not any(number(cell) > 1 for cell in cells)
 
 
 def _classes(file: LabelFile) -> list[int]:
