@@ -21,7 +21,7 @@ test:
 	$(BIN)/python -c "import fuzzykernels._cpu"
 	$(BIN)/fuzzykernels doctor
 	$(PYTEST) --durations 15 --targets reference,cpu/2,triton/2,cuda-ascending/2 \
-		--ignore tests/train/test_first_contact.py -k "not (spills and float32)"
+		--ignore tests/trainer/test_first_contact.py -k "not (spills and float32)"
 	$(BIN)/pytest benchmarks --benchmark-disable -k "small and not compile"
 	OMP_NUM_THREADS=1 tests/sanitize.sh
 

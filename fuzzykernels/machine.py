@@ -3,6 +3,8 @@
 import contextlib
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,3 +95,40 @@ def describe(device: torch.device) -> dict[str, Any]:
             facts["instruction set"] = native.cpu_module.level()
         facts["threads"] = torch.get_num_threads()
     return facts | {"torch": str(torch.__version__), "Python": platform.python_version()}
+
+
+@contextmanager
+def ieee_float32(device: torch.device) -> Iterator[None]:
+    """A context in which float32 convolutions keep all 24 bits, and not TF32's 11.
+
+    torch has an older flag beside ``fp32_precision``, and reading it raises while the two disagree.
+    ``cudnn.flags`` in a caller's module reads it, so both are set, and both are put back.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    cudnn: Any = torch.backends.cudnn
+    before = {operation: operation.fp32_precision for operation in (cudnn.conv, cudnn.rnn)}
+    for operation in before:
+        operation.fp32_precision = "ieee"
+    try:
+        allowed_tf32 = cudnn.allow_tf32
+    except RuntimeError:  # It disagrees with "ieee".
+        allowed_tf32 = True
+    cudnn.allow_tf32 = False  # which also resets both operations
+    for operation in before:
+        operation.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32 = allowed_tf32
+        for operation, precision in before.items():
+            # Left alone where it can be, a value that was inherited goes on being inherited.
+            if operation.fp32_precision != precision:
+                operation.fp32_precision = precision
+
+
+def is_exhausted(error: Exception) -> bool:
+    """Whether an allocator raised the error. The CPU's has no type of its own."""
+    is_typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    return is_typed or "can't allocate memory" in str(error)

@@ -6,6 +6,7 @@ import zlib
 # Threads that spin while they wait make the suite four times slower on a busy machine.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
+import numpy as np
 import pytest
 import torch
 
@@ -18,6 +19,9 @@ pytest.register_assert_rewrite("parity")
 from parity.targets import select, thinning  # noqa: E402
 
 from fuzzykernels.losses.dispatch import PASSED  # noqa: E402
+
+COLOURS = {"=red": (200, 40, 40), "green, pale": (90, 200, 90), "blé": (40, 40, 200)}
+COUNTS = {"train": 6, "val": 3, "unlabeled": 8}
 
 
 def pytest_addoption(parser):
@@ -110,3 +114,41 @@ def target(request):
         yield request.param
     torch.set_num_threads(threads)
     torch.use_deterministic_algorithms(before)
+
+
+@pytest.fixture(scope="session")
+def squares(tmp_path_factory):
+    """Three classes of coloured squares on noise, in the FOC layout. A stored run depends on it."""
+    from PIL import Image  # The losses' tests run without the train extra.
+
+    root = tmp_path_factory.mktemp("squares")
+    random = np.random.RandomState(0)
+    number = 0
+    for split, count in COUNTS.items():
+        for name, colour in COLOURS.items():
+            (root / split / name).mkdir(parents=True)
+            for _ in range(count):
+                pixels = random.randint(0, 60, (8, 8, 3)).astype(np.uint8)
+                top, left = random.randint(0, 4, 2)
+                pixels[top : top + 5, left : left + 5] = colour
+                number += 1
+                Image.fromarray(pixels).save(root / split / name / f"{number:02d}.png")
+    return root
+
+
+@pytest.fixture(scope="session")
+def quick(squares):
+    """``train`` with settings that take a moment and download nothing."""
+    from fuzzykernels.train import train
+
+    def run(method, out, data=squares, **settings):
+        small = {"backbone": "small-cnn", "image_size": 8, "epochs": 2, "device": "cpu"}
+        return train(method, data, out, **small | settings)
+
+    return run
+
+
+@pytest.fixture
+def answering_hub(monkeypatch):
+    """For a test that stands in for the download itself, so that the real hub is never asked."""
+    monkeypatch.setattr("fuzzykernels.features.timm_models._knock", lambda timeout: None)

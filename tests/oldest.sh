@@ -37,14 +37,14 @@ fi
 export OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 pytest=(-m pytest -q -p xdist.plugin -n 2 --dist worksteal)
 
-"$python" "${pytest[@]}" tests/backends/test_triton_compiles.py tests/train/test_first_contact.py \
+"$python" "${pytest[@]}" tests/backends/test_triton_compiles.py tests/trainer/test_first_contact.py \
   tests/cli/test_missing_packages.py tests/losses --targets reference/20,cpu/20,triton/20 \
   -k "not (fewer or spills and bfloat16)"
 "$python" -m tools.gpu_check --rehearse --installed --out "$sets/check" --work "$sets/check-work"
 
-PYTHONPATH="$sets/train" "$python" "${pytest[@]}" tests/train/test_first_contact.py \
-  tests/train/models/test_offline.py tests/data/test_deep_images.py tests/data/test_pixels.py \
-  tests/train/selection/test_next_round.py tests/train/config/test_options.py \
+PYTHONPATH="$sets/train" "$python" "${pytest[@]}" tests/trainer/test_first_contact.py \
+  tests/features/test_offline.py tests/data/test_deep_images.py tests/data/test_pixels.py \
+  tests/survey/test_next_round.py tests/trainer/test_options.py \
   tests/studies/test_ensembling.py -k "not (test_options or test_ensembling or resnet) or tensorboard or pictures"
 
 # That torch itself gives a float32 scalar's forward-mode derivative in float64. Lightning would

@@ -18,5 +18,5 @@ LD_PRELOAD="$preload" \
   UBSAN_OPTIONS=print_stacktrace=1 \
   PYTHONPATH="tests${PYTHONPATH:+:$PYTHONPATH}" \
   exec "$(python -c 'import sys; print(sys.executable)')" -m pytest -p parity.checked --capture=sys -q -n 2 --dist worksteal \
-  tests/losses tests/train/models/test_study_cnn.py --targets cpu/4,cuda-descending/4 -m 'not (spawns or traces or large)' \
+  tests/losses tests/features/test_study_cnn.py --targets cpu/4,cuda-descending/4 -m 'not (spawns or traces or large)' \
   -k 'not (torch_func or vmap or forward_mode or test_oracle.py or autocast or coarse_matrix or float64_goes)' "$@"

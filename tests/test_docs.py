@@ -9,7 +9,16 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/losses.md", "docs/pixels.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/losses.md",
+        "docs/pixels.md",
+        "docs/tutorial-losses.md",
+        "docs/tutorial-benchmarks.md",
+    ],
+)
 def test_snippets_run(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     assert snippets

@@ -13,8 +13,8 @@ import fuzzykernels
 METHOD = """
 from dataclasses import dataclass
 from fuzzykernels.options import option
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.methods.supervised import Supervised
+from fuzzykernels.trainer.settings import Settings
+from fuzzykernels.trainer.methods.supervised import Supervised
 
 @dataclass(frozen=True, kw_only=True)
 class ScaledSettings(Settings):
@@ -43,7 +43,7 @@ PROGRAM = """
 import os, sys, fuzzykernels
 from importlib.util import module_from_spec, spec_from_file_location
 os.chdir({folder!r})
-for folder, added in (("data/labels/formats", "sentences"), ("train/methods", "scaled")):
+for folder, added in (("data/labels/formats", "sentences"), ("trainer/methods", "scaled")):
     name = "fuzzykernels." + folder.replace("/", ".")
     paths = [added, os.path.dirname(fuzzykernels.__file__) + "/" + folder]
     spec = spec_from_file_location(name, added + "/__init__.py", submodule_search_locations=paths)
@@ -58,7 +58,7 @@ print(main(["train", "scaled", "images", "--out", "run", "--loss-scale", "0", *f
 @pytest.mark.spawns
 def test_a_new_method_trains_on_a_new_format_with_its_own_flag(tmp_path, capfd):
     package = Path(fuzzykernels.__file__).parent
-    added = {"scaled": ("train/methods", METHOD), "sentences": ("data/labels/formats", FORMAT)}
+    added = {"scaled": ("trainer/methods", METHOD), "sentences": ("data/labels/formats", FORMAT)}
     for name, (folder, source) in added.items():
         (tmp_path / name).mkdir()
         listing = Path(shutil.copy(package / folder / "__init__.py", tmp_path / name))
@@ -131,7 +131,7 @@ def test_the_listed_files_are_all_that_define_a_loss():
         for folder in ("fuzzykernels", "csrc", "python_api", "tests", "tools")
         for path in (root / folder).rglob("*")
         if path.suffix in (".py", ".h", ".cpp", ".cu", ".cuh", ".json")
-        and "train" not in path.relative_to(root).parts
+        and "trainer" not in path.relative_to(root).parts
     ]
     naming = {path for path in {*code, *listed} if names.search(path.read_text("utf-8"))}
     assert naming - {root / "tests" / "test_recipes.py"} == listed

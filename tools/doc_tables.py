@@ -1,4 +1,4 @@
-"""Writes the manual's benchmark tables from the stored results, between their marker comments."""
+"""Writes the manual's benchmark tables and its reference, between their marker comments."""
 
 import json
 import math
@@ -9,9 +9,13 @@ from typing import Any
 from fuzzykernels.backends import gpu
 from fuzzykernels.bench.table import markdown, megabytes, size_of, times_as_long
 from fuzzykernels.tables import text_table
+from tools.doc_reference import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / name for name in ("README.md", "docs/benchmarks.md", "docs/gpu-model.md")]
+PAGES = [
+    ROOT / name
+    for name in ("README.md", "docs/benchmarks.md", "docs/gpu-model.md", "docs/reference.md")
+]
 
 _MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _HEADLINE = [
@@ -95,6 +99,7 @@ _TABLES = {
     "never-stored": _never_stored,
     "gpu-model": _calculated,
     "host-time": _host_times,
+    "reference": reference,
 }
 
 

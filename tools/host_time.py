@@ -15,8 +15,7 @@ import torch
 from fuzzykernels import machine
 from fuzzykernels.backends import gpu
 from fuzzykernels.bench.cases import LOSSES, Case
-from fuzzykernels.bench.roofline import empty_step
-from fuzzykernels.bench.timing import interleaved
+from fuzzykernels.bench.timing import empty_step, interleaved
 from fuzzykernels.losses.dispatch import Loss
 from tools.gpu_check import preferences
 from tools.gpu_model.recording import idle_cuda, idle_triton

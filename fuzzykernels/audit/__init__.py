@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from fuzzykernels.data.options import OF_READING
+from fuzzykernels.data.packages import require_extra
 from fuzzykernels.files import expand_data
-from fuzzykernels.train.extra import require_extra
 
 __all__ = ["audit"]
 

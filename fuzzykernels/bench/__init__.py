@@ -9,12 +9,11 @@ from typing import Any
 import torch
 
 from fuzzykernels import machine
-from fuzzykernels.bench import roofline, sweeps
+from fuzzykernels.bench import timing
 from fuzzykernels.bench.cases import DISTILLATION, LOSSES, Case, Shape
-from fuzzykernels.bench.compare import compare
-from fuzzykernels.data.packages import require
+from fuzzykernels.bench.compare import compare, measure_sweep, sweep_points
+from fuzzykernels.data.packages import require, require_extra
 from fuzzykernels.errors import UserError
-from fuzzykernels.train.extra import require_extra
 
 __all__ = ["bench"]
 
@@ -71,7 +70,7 @@ def bench(
         if suite == "training":
             report["results"] = list(_steps(where, quick, told))
         else:
-            limits = roofline.measure(where, 0.1 if quick else 2.0)
+            limits = timing.measure_roofline(where, 0.1 if quick else 2.0)
             report["roofline"] = limits.stored()
             if suite == "sweeps":
                 rows = [_sweep(name, where, limits, quick, told) for name in losses or LOSSES]
@@ -158,7 +157,7 @@ def _planned(
     return planned
 
 
-def _compared(case: Case, limits: roofline.Roofline, quick: bool, told: Progress) -> dict[str, Any]:
+def _compared(case: Case, limits: timing.Roofline, quick: bool, told: Progress) -> dict[str, Any]:
     told(f"{case.name} {case.shape}")
     try:
         return compare(case, limits, 0.1 if quick else 2.0, not quick)
@@ -168,11 +167,11 @@ def _compared(case: Case, limits: roofline.Roofline, quick: bool, told: Progress
 
 
 def _sweep(
-    name: str, device: torch.device, limits: roofline.Roofline, quick: bool, told: Progress
+    name: str, device: torch.device, limits: timing.Roofline, quick: bool, told: Progress
 ) -> Iterator[dict[str, Any]]:
-    for axis, shape in sweeps.points(name, quick):
+    for axis, shape in sweep_points(name, quick):
         told(f"{name} {shape}")
-        yield sweeps.measure(Case(name, shape, device), axis, limits, 0 if quick else 0.3)
+        yield measure_sweep(Case(name, shape, device), axis, limits, 0 if quick else 0.3)
 
 
 def _steps(device: torch.device, quick: bool, told: Progress) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """One case, measured on every backend beside every peer."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -9,8 +9,8 @@ import torch
 
 import fuzzykernels as fk
 from fuzzykernels.bench import peers, timing
-from fuzzykernels.bench.cases import DISTILLATION, Case, Step
-from fuzzykernels.bench.roofline import Roofline
+from fuzzykernels.bench.cases import DISTILLATION, LOSSES, Case, Shape, Step
+from fuzzykernels.bench.timing import Roofline
 
 # The per-head loop builds batch × classes² floats a head: 16 GB at the wide shape.
 _MOST_OUTER_PRODUCT = 2**26
@@ -24,6 +24,31 @@ _NEVER_REPLAYED = (_REDUCE_OVERHEAD, "per-head loop", "convolution")
 
 # For each contender, a function that makes a new step of it.
 Makers = dict[str, Callable[[], Step]]
+# Both sides of every size at which the CPU kernels change their way.
+_CLASSES = (2, 3, 10, 17, 70, 192, 193, 1000)
+_WITH_HEADS = {
+    "batch": [(batch, 5, 70) for batch in (8, 128, 1024, 8192, 81_920)],
+    "heads": [(390, heads, 60) for heads in (1, 5, 20, 80)],
+    "classes": [(1024, 1, classes) for classes in _CLASSES],
+}
+_WITHOUT_HEADS = {
+    "batch": [(batch, 1000) for batch in (8, 64, 512, 4096, 40_960)],
+    "classes": [(1024, classes) for classes in _CLASSES],
+}
+_WITH_PIXELS = {
+    "batch": [(batch, 15, 64, 64) for batch in (1, 4, 16)],
+    "classes": [(4, classes, 64, 64) for classes in (3, 10, 17, 45)],
+}
+_LONG_ROWS = [(64, classes) for classes in (2048, 16_384, 131_072)]
+_UPSAMPLED = {
+    "batch": [(batch, 21, 33, 33, 129, 129) for batch in (1, 4, 16)],
+    "classes": [(2, classes, 16, 16, 64, 64) for classes in (2, 10, 150, 1024)],
+}
+_DISTILLED = {
+    "batch": [(batch, 128, 8192) for batch in (8, 64, 512, 4096)],
+    "classes": [(512, 128, classes) for classes in (1000, 4096, 32_768)],
+}
+_AXES: dict[int, Any] = {2: _WITHOUT_HEADS, 3: _WITH_HEADS, 4: _WITH_PIXELS, 6: _UPSAMPLED}
 
 
 def fused_backends(device: torch.device, case: Case | None = None) -> list[str]:
@@ -160,3 +185,22 @@ def row_of(case: Case, roofline: Roofline, timings: Mapping[str, timing.Timing])
         "roofline_us": round(roofline.least_us(case.least_bytes, case.least_flops), 1),
         "contenders": {name: each.stored() for name, each in timings.items()},
     }
+
+
+def sweep_points(loss: str, quick: bool) -> Iterator[tuple[str, Shape]]:
+    """The axis that varies, and the shape."""
+    case = LOSSES[loss]
+    axes = _DISTILLED if loss == DISTILLATION else _AXES[len(case.shapes[0])]
+    if not (case.has_joint or case.stores_no_logits):
+        axes = axes | {"long rows": [*map(case.fitted, _LONG_ROWS)]}
+    for axis, shapes in axes.items():
+        yield from ((axis, shape) for shape in shapes[: 2 if quick else None])
+
+
+def measure_sweep(case: Case, axis: str, roofline: Roofline, seconds: float) -> dict[str, Any]:
+    """Eager PyTorch stands in for the reference, whose float64 is slow at the largest sizes."""
+    steps = {name: case.fused(name) for name in fused_backends(case.device, case)}
+    eager = case.peer(case.loss.batched)
+    check_agreement(case, steps, eager)
+    timings = timing.interleaved(steps | {"eager": eager}, case.device, seconds, 3)
+    return {"axis": axis, **row_of(case, roofline, timings)}

@@ -28,7 +28,7 @@ from fuzzykernels.cli import (
 )
 from fuzzykernels.errors import UserError
 
-# Each module has add_parser(commands), which sets `run`: arguments -> exit status.
+# Each has its summary as its docstring, add_arguments(parser), and run(arguments) -> exit status.
 _COMMANDS = (train, check, audit, predict, export, report, review, select, study, bench, doctor)
 _SECONDS_TO_BE_ENDED = 30
 
@@ -83,7 +83,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=fuzzykernels.__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for command in _COMMANDS:
-        command.add_parser(commands)
+        name, summary = command.__name__.rpartition(".")[2], command.__doc__
+        # An abbreviation that works today would break with the next flag that shares its prefix.
+        own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_arguments(own)
+        own.set_defaults(run=command.run)
     arguments = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A file's name need not be valid in its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,29 +1,22 @@
-"""``fuzzykernels audit``."""
+"""Find each image's consensus label, and the labels and annotators to doubt."""
 
 import argparse
-from typing import Any
 
 from fuzzykernels.audit import SETTINGS, audit
-from fuzzykernels.cli.flags import add_flags, given_flags
+from fuzzykernels.cli.flags import DATA_HELP, add_flags, given_flags
 
 _LISTED = 5
 
 
-def add_parser(commands: Any) -> None:
-    """Add the command to argparse's subparsers."""
-    summary = "find each image's consensus label, and the labels and annotators to doubt"
-    parser = commands.add_parser("audit", help=summary, description=summary, allow_abbrev=False)
-    parser.add_argument(
-        "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--out", metavar="FOLDER", required=True, help="the folder to write")
     add_flags(parser, SETTINGS, "store_true")
-    parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     found = audit(arguments.data, arguments.out, **given_flags(arguments, SETTINGS))
-    from fuzzykernels.audit.habits import carelessness  # It needs the train extra.
+    from fuzzykernels.votes.habits import carelessness  # It needs the train extra.
 
     # A name from a file may hold codes that a terminal would obey.
     quoted = [each | {"annotator": repr(each["annotator"])} for each in found["annotators"]]

@@ -1,10 +1,9 @@
-"""``fuzzykernels bench``."""
+"""Time the losses and the trainers beside plain PyTorch and torch.compile."""
 
 import argparse
 import json
 import sys
 from pathlib import Path
-from typing import Any
 
 from fuzzykernels.bench import DTYPES, SUITES, bench
 from fuzzykernels.bench.cases import LOSSES
@@ -13,10 +12,7 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.files import outputs_of, write_bytes
 
 
-def add_parser(commands: Any) -> None:
-    """Add the command to argparse's subparsers."""
-    summary = "time the losses and the trainers beside plain PyTorch and torch.compile"
-    parser = commands.add_parser("bench", help=summary, description=summary, allow_abbrev=False)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="cpu or cuda[:N] (default: a GPU if any)")
     parser.add_argument("--json", metavar="FILE", type=Path, help="also write the results here")
     parser.add_argument(
@@ -46,10 +42,9 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "--quick", action="store_true", help="the smallest shapes, without torch.compile"
     )
-    parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     path = arguments.json
     if path is not None and (path.is_dir() or not path.parent.is_dir()):
         raise UserError(f"--json is {str(path)!r}; expected a file in a folder that exists")

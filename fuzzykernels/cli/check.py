@@ -1,10 +1,10 @@
-"""``fuzzykernels check``."""
+"""Count the images and labels that training would read, and list every problem."""
 
 import argparse
 import json
 from typing import Any
 
-from fuzzykernels.cli.flags import add_flags, given_flags
+from fuzzykernels.cli.flags import DATA_HELP, add_flags, given_flags
 from fuzzykernels.data import check
 from fuzzykernels.data.options import DataOptions
 from fuzzykernels.data.problems import Problem
@@ -15,19 +15,13 @@ from fuzzykernels.tables import text_table
 _PLACES_IN_ERROR, _PLACES_IN_NOTE = 30, 5
 
 
-def add_parser(commands: Any) -> None:
-    """Add the command to argparse's subparsers."""
-    summary = "count the images and labels that training would read, and list every problem"
-    parser = commands.add_parser("check", help=summary, description=summary, allow_abbrev=False)
-    parser.add_argument(
-        "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     add_flags(parser, flags_of(DataOptions), "store_true")
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
-    parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     report = check(arguments.data, **given_flags(arguments, flags_of(DataOptions)))
     print(json.dumps(report, indent=1) if arguments.json else "\n".join(_lines(report)), flush=True)
     if errors := [Problem(**problem) for problem in report["problems"] if problem["stops"]]:

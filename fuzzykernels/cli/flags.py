@@ -6,11 +6,13 @@ from dataclasses import MISSING
 from typing import Any
 
 from fuzzykernels.options import flag, given_values
-from fuzzykernels.train.methods import METHODS, OPTIONS, readers
+from fuzzykernels.trainer.methods import METHODS, OPTIONS, readers
+
+DATA_HELP = "a folder, or the name of a data set, as for train"
 
 
-def add_flags(parser: argparse.ArgumentParser, names: Iterable[str], switch: Any) -> None:
-    """One flag a setting. ``switch`` is argparse's action for those that are on or off."""
+def add_flags(parser: Any, names: Iterable[str], switch: Any) -> None:
+    """One flag a setting, in a parser or its group. ``switch`` is the action of a boolean one."""
     for name in names:
         rules, default = OPTIONS[name].metadata, OPTIONS[name].default
         text, how = rules["help"], {"action": switch}

@@ -1,7 +1,6 @@
-"""``fuzzykernels predict``."""
+"""Apply a finished run to a folder of images."""
 
 import argparse
-from typing import Any
 
 from fuzzykernels.cli.flags import add_flags, given_flags
 from fuzzykernels.data.options import OF_PIXELS
@@ -10,10 +9,7 @@ from fuzzykernels.train import predict
 _READING = ("skip_unreadable", *OF_PIXELS)
 
 
-def add_parser(commands: Any) -> None:
-    """Add the command to argparse's subparsers."""
-    summary = "apply a finished run to a folder of images"
-    parser = commands.add_parser("predict", help=summary, description=summary, allow_abbrev=False)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN", help="what `fuzzykernels train` wrote")
     parser.add_argument("images", metavar="IMAGES", help="a folder of any layout, or one image")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="the table to write")
@@ -21,10 +17,9 @@ def add_parser(commands: Any) -> None:
     parser.add_argument("--probabilities", action="store_true", help="add a column for each class")
     parser.add_argument("--embeddings", metavar="FILE.npy", help="also write what the heads read")
     add_flags(parser, _READING, "store_true")
-    parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     columns = predict(
         arguments.folder,
         arguments.images,

@@ -1,4 +1,4 @@
-"""``fuzzykernels review``."""
+"""Turn the decisions that a report exported into a label file."""
 
 import argparse
 from typing import Any
@@ -8,19 +8,15 @@ from fuzzykernels.report import review
 from fuzzykernels.tables import counted
 
 
-def add_parser(commands: Any) -> None:
-    """Add the command to argparse's subparsers."""
-    summary = "turn the decisions that a report exported into a label file"
-    parser = commands.add_parser("review", help=summary, description=summary, allow_abbrev=False)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("decisions", metavar="DECISIONS", help="the exported JSON file")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="the label file to write")
     parser.add_argument("--ecotaxa", metavar="FILE.tsv", help="also write a table for EcoTaxa")
     parser.add_argument("--leftover", metavar="CLASS", help="also score consistency without it")
-    parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     options = {name: getattr(arguments, name) for name in ("ecotaxa", "leftover", "data", "labels")}
     result = review(arguments.folder, arguments.decisions, arguments.out, **options)
     print(f"Consistency: {_scores(result['consistency'])}")

@@ -1,30 +1,23 @@
-"""``fuzzykernels select``."""
+"""Pick the images that are most worth labelling first, or with --labels next."""
 
 import argparse
-from typing import Any
 
-from fuzzykernels.cli.flags import add_flags, given_flags
+from fuzzykernels.cli.flags import DATA_HELP, add_flags, given_flags
 from fuzzykernels.data.options import OF_READING
 from fuzzykernels.train import select
 
 _SETTINGS = ("seed", "backbone", "augmentation", "image_size", "device", *OF_READING)
 
 
-def add_parser(commands: Any) -> None:
-    """Add the command to argparse's subparsers."""
-    summary = "pick the images that are most worth labelling first, or with --labels next"
-    parser = commands.add_parser("select", help=summary, description=summary, allow_abbrev=False)
-    parser.add_argument(
-        "data", metavar="DATA", help="a folder, or the name of a data set, as for train"
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--budget", metavar="N", type=int, required=True, help="how many to pick")
     parser.add_argument("--out", metavar="FILE.csv", required=True, help="the table to fill in")
     parser.add_argument("--sheet", metavar="FILE.xlsx", help="also a workbook with thumbnails")
     add_flags(parser, _SETTINGS, "store_true")
-    parser.set_defaults(run=_run)
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     given = given_flags(arguments, _SETTINGS)
     names = select(arguments.data, arguments.budget, arguments.out, sheet=arguments.sheet, **given)
     then = "give it to --labels" if arguments.labels is None else "add its rows to the label file"

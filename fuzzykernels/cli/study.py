@@ -1,23 +1,14 @@
-"""``fuzzykernels study``."""
+"""Train a set of runs and tabulate them; run it again to go on."""
 
 import argparse
-from typing import Any
 
 from fuzzykernels.errors import UserError
 from fuzzykernels.studies import study
 from fuzzykernels.studies.plans import SIZES, STUDY_NAMES
 
 
-def add_parser(commands: Any) -> None:
-    """Add the command to argparse's subparsers."""
-    summary = "train a set of runs and tabulate them; run it again to go on"
-    parser = commands.add_parser(
-        "study",
-        usage="%(prog)s NAME --out FOLDER [options]",
-        help=summary,
-        description=summary,
-        allow_abbrev=False,
-    )
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s NAME --out FOLDER [options]"
     add = parser.add_argument
     add("name", metavar="NAME", nargs="?", help=", ".join(STUDY_NAMES))
     add("--out", metavar="FOLDER", required=True, help="for the runs and tables")
@@ -37,7 +28,6 @@ def add_parser(commands: Any) -> None:
     add("--estimate", action="store_true", help="only say how long the study would take")
     add("--device", help="cpu, cuda or cuda:N (default: auto)")
     add("--config", metavar="FILE", help="a TOML file of settings for every run")
-    parser.set_defaults(run=_run)
 
 
 def _count(text: str) -> int | str:
@@ -47,7 +37,7 @@ def _count(text: str) -> int | str:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number") from None
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     options = {name: value for name, value in vars(arguments).items() if name != "run"}
     for values in options.values():
         # A flag that takes several values also swallows a NAME that follows them.

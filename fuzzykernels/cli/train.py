@@ -1,21 +1,35 @@
-"""``fuzzykernels train``: flags made from the settings, and the scores as a few lines."""
+"""Train a classifier on few or fuzzy labels, and write a run folder."""
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from fuzzykernels import machine
 from fuzzykernels.cli.flags import add_flags, given_flags
+from fuzzykernels.data.options import OF_A_LABEL_FILE, OF_PIXELS, DataOptions
+from fuzzykernels.features.settings import FeatureSettings
+from fuzzykernels.options import options_of
 from fuzzykernels.train import train
-from fuzzykernels.train.methods import FLAGS, METHODS
-from fuzzykernels.train.metrics.lines import score_lines, what_is_scored
+from fuzzykernels.trainer.methods import FLAGS, METHODS
+from fuzzykernels.trainer.score_lines import score_lines, what_is_scored
+from fuzzykernels.trainer.settings import Settings
+
+# A flag is listed in the first that has it.
+_SECTIONS = {
+    "what most runs need": (
+        *("labels", "groups", "epochs", "clusters", "backbone", "augmentation"),
+        *("start_from", "device"),
+    ),
+    "reading a label file": (*OF_A_LABEL_FILE, "encoding", "classes"),
+    "reading images": (*OF_PIXELS, "image_size", "class_level", "skip_unreadable"),
+    "which labels train and score": (*options_of(DataOptions), "labeled", "selection"),
+    "the backbone": [name for name in options_of(FeatureSettings) if name != "seed"],
+    "training": options_of(Settings),
+    "single methods": FLAGS,
+}
 
 
-def add_parser(commands: Any) -> None:
-    """Add the command to argparse's subparsers."""
-    summary = "train a classifier on few or fuzzy labels, and write a run folder"
-    # An abbreviation that works today would break with the next flag that shares its prefix.
-    parser = commands.add_parser("train", help=summary, description=summary, allow_abbrev=False)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "fuzzykernels train METHOD DATA --out RUN [--labels FILE] [other flags]"
     parser.add_argument("method", metavar="METHOD", help=", ".join(METHODS))
     parser.add_argument(
         "data",
@@ -24,14 +38,21 @@ def add_parser(commands: Any) -> None:
         "which are generated; or mnist, kmnist, fashion-mnist, cifar10 or stl10, which are "
         "downloaded on first use",
     )
-    parser.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
-    parser.add_argument("--resume", action="store_true", help="go on with the run in RUN")
-    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings; flags win")
-    add_flags(parser, [name for name in FLAGS if name != "method"], argparse.BooleanOptionalAction)
-    parser.set_defaults(run=_run)
+    groups = {title: parser.add_argument_group(title) for title in _SECTIONS}
+    first = groups["what most runs need"]
+    first.add_argument("--out", metavar="RUN", required=True, help="the folder to write")
+    first.add_argument("--resume", action="store_true", help="go on with the run in RUN")
+    groups["training"].add_argument(
+        "--config", metavar="FILE", help="a TOML file of settings; flags win"
+    )
+    left = [name for name in FLAGS if name != "method"]
+    for title, names in _SECTIONS.items():
+        own = [name for name in names if name in left]
+        add_flags(groups[title], own, argparse.BooleanOptionalAction)
+        left = [name for name in left if name not in own]
 
 
-def _run(arguments: argparse.Namespace) -> int:
+def run(arguments: argparse.Namespace) -> int:
     given = given_flags(arguments, [*FLAGS, "data", "out", "resume", "config"])
     try:
         metrics = train(**given, distributed=True)

@@ -24,7 +24,7 @@ import PIL
 import torch
 
 from fuzzykernels import files
-from fuzzykernels.data.decode import Unread, decode, measure
+from fuzzykernels.data.decode import Fitted, Unread, decode, measure
 from fuzzykernels.data.pixels import intensity
 from fuzzykernels.data.pixels.intensity import Extent
 from fuzzykernels.data.pixels.reader import Range, Reader
@@ -32,7 +32,7 @@ from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.store import ImageStore, Shape, blank_store
 from fuzzykernels.errors import UserError
 
-FORMAT = 4  # Raise this with any change to the layout, or to what `decode` returns.
+FORMAT = 5  # Raise this with any change to the layout, or to what `decode` returns.
 
 _KEPT_SECONDS = 30 * 24 * 3600
 _MAX_THREADS = 8  # Each may hold a few copies of an image of 50 million pixels.
@@ -64,6 +64,7 @@ class _Index(NamedTuple):
     stamps: _Stamps
     extents: dict[str, Extent]  # of the deep images
     range: Range | None
+    sizes: dict[str, int]  # as in ``ImageStore``
 
 
 def cached_images(
@@ -105,11 +106,12 @@ def cached_images(
         intensity.check_type_range(extents.values())
     if extents:
         intensity.note_range(extents, within, problems)
-    index, unreadable = _Index(stamps, extents, within), dict[str, Unread]()
+    index = _Index(stamps, extents, within, {name: known.sizes[name] for name in usable})
+    unreadable: dict[str, Unread] = {}
     if changed or index != known:
         if within != known.range:
             usable = {name: row for name, row in usable.items() if name not in extents}
-        images = _images(folder, stamps, usable, store, reader._replace(range=within), unreadable)
+        images = _images(folder, index, usable, store, reader._replace(range=within), unreadable)
         try:
             store = _write(path, header, images, index, shape)
         except OSError as error:
@@ -123,6 +125,7 @@ def cached_images(
             path.touch()  # Marks it as in use.
         _sweep(path.parent)
     rows = {name: row for row, name in enumerate(stamps)}
+    store.sizes = torch.tensor([index.sizes.get(name, 1) for name in stamps])
     return Decoded(store.reordered([rows[name] for name in names]), unreadable, within)
 
 
@@ -141,11 +144,11 @@ def _read(path: Path, header: bytes, shape: Shape) -> tuple[_Index, ImageStore]:
         if file.read(len(header)) == header:
             end = file.seek(-8, os.SEEK_END)
             start = file.seek(min(int.from_bytes(file.read(8), "little"), end))
-            digest, stamps, extents, within = json.loads(file.read(end - start))
+            digest, stamps, extents, within, sizes = json.loads(file.read(end - start))
             if (store := _mapped(file, header, len(stamps), shape)).digest == digest:
                 extents = {name: Extent(*each) for name, each in dict(extents).items()}
-                return _Index(dict(stamps), extents, within and tuple(within)), store
-    return _Index({}, {}, None), blank_store(0, shape)
+                return _Index(dict(stamps), extents, within and tuple(within), dict(sizes)), store
+    return _Index({}, {}, None, {}), blank_store(0, shape)
 
 
 def _mapped(file: Any, header: bytes, count: int, shape: Shape) -> ImageStore:
@@ -154,18 +157,18 @@ def _mapped(file: Any, header: bytes, count: int, shape: Shape) -> ImageStore:
 
 def _images(
     folder: Path,
-    stamps: _Stamps,
+    index: _Index,
     usable: dict[str, int],
     old: ImageStore,
     reader: Reader,
     unreadable: dict[str, Unread],
 ) -> Iterator[np.ndarray]:
     """Each image, from ``old`` or from its file. An unreadable one is black and loses its stamp."""
-    shape = old.shape[1:]
+    shape, stamps = old.shape[1:], index.stamps
 
-    def load(name: str) -> np.ndarray | Unread:
+    def load(name: str) -> Fitted | Unread:
         if name in usable:
-            return old[torch.tensor([usable[name]])][0].numpy()
+            return Fitted(old[torch.tensor([usable[name]])][0].numpy(), index.sizes[name])
         return decode(folder / name, shape, reader)
 
     step = min(_CHUNK_BYTES // math.prod(shape), _CHUNK_FILES)
@@ -174,7 +177,8 @@ def _images(
             unreadable[name], stamps[name] = image, None
             yield np.zeros(shape, np.uint8)
         else:
-            yield image
+            index.sizes[name] = image.size
+            yield image.pixels
 
 
 def _mapped_over(

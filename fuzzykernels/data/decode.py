@@ -15,8 +15,7 @@ from torch import Tensor
 
 from fuzzykernels.data.pixels import intensity, samples
 from fuzzykernels.data.pixels.intensity import Extent
-from fuzzykernels.data.pixels.kinds import formats, why_unreadable
-from fuzzykernels.data.pixels.reader import Reader
+from fuzzykernels.data.pixels.reader import Reader, formats, why_unreadable
 from fuzzykernels.data.pixels.samples import Samples
 from fuzzykernels.data.store import ImageStore, Shape
 from fuzzykernels.errors import UserError
@@ -46,8 +45,15 @@ class Unread(NamedTuple):
     question: str = ""  # for a sound file that has two readings, with the flag that settles it
 
 
-def decode(path: Path, shape: Shape, reader: Reader) -> np.ndarray | Unread:
-    """The image as uint8 of ``shape``."""
+class Fitted(NamedTuple):
+    """An image as uint8 of a run's shape."""
+
+    pixels: np.ndarray
+    size: int  # of its longer side, before it was scaled
+
+
+def decode(path: Path, shape: Shape, reader: Reader) -> Fitted | Unread:
+    """The image at ``shape``."""
     image = open_image(path, reader)
     return image if isinstance(image, Unread) else fit(image, shape)
 
@@ -67,7 +73,7 @@ def measure(file: Path | BinaryIO, reader: Reader) -> Extent | None:
     )
 
 
-def read_one(image: Path | Image.Image, shape: Shape, reader: Reader) -> np.ndarray:
+def read_one(image: Path | Image.Image, shape: Shape, reader: Reader) -> Fitted:
     """A new image for a finished run, from its file wherever Pillow's copy may hold less."""
     needs_check = reader.range is None and reader.version > 1
     with warnings.catch_warnings(action="ignore"):
@@ -142,7 +148,7 @@ class FittedStore(ImageStore):
         fitted = np.empty((len(rows), *self.shape[1:]), np.uint8)
         for row, pixels in enumerate(super().__getitem__(rows).numpy()):
             image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
-            fitted[row] = fit(image.convert("RGB"), self.shape[1:])
+            fitted[row] = fit(image.convert("RGB"), self.shape[1:]).pixels
         return torch.from_numpy(fitted)
 
 
@@ -202,7 +208,7 @@ def _turned(image: Image.Image, orientation: int) -> Image.Image:
     return image.transpose(_UPRIGHT[orientation]) if orientation in _UPRIGHT else image
 
 
-def fit(image: Image.Image, shape: Shape) -> np.ndarray:
+def fit(image: Image.Image, shape: Shape) -> Fitted:
     """Scale an RGB image until it just fits, and pad it with its border's median colour."""
     channels, height, width = shape
     new, old = width, image.width
@@ -214,9 +220,8 @@ def fit(image: Image.Image, shape: Shape) -> np.ndarray:
         canvas = Image.new("RGB", (width, height), _background(image))
         canvas.paste(fitted, ((width - across) // 2, (height - down) // 2))
         fitted = canvas
-    if channels == 1:
-        return np.asarray(fitted.convert("L"))[None]
-    return np.asarray(fitted).transpose(2, 0, 1)
+    pixels = np.atleast_3d(np.asarray(fitted.convert("L") if channels == 1 else fitted))
+    return Fitted(pixels.transpose(2, 0, 1), max(image.size))
 
 
 def _background(image: Image.Image) -> tuple[int, ...]:

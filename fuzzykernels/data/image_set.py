@@ -21,7 +21,7 @@ _FINGERPRINT_VERSION = "2-"
 
 
 class Source(Enum):
-    """The kinds of data, each of which has its own default backbone and augmentation."""
+    """How data is stored, which decides how it is read and nothing else."""
 
     GENERATED = auto()
     IDX = auto()

@@ -15,3 +15,8 @@ def require(use: str, *packages: str) -> None:
             f"{use} needs {', '.join(missing)}; run: pip install {' '.join(missing)} "
             '(or, in your clone of fuzzykernels: pip install ".[train]")'
         )
+
+
+def require_extra() -> None:
+    """A package that serves one flag or format is not listed here, but where that is used."""
+    require("this command", "jinja2", "pillow", "rich", "safetensors", "scikit-learn", "scipy")

@@ -23,6 +23,7 @@ from fuzzykernels.data.record import NO_FACTS, Record
 from fuzzykernels.data.store import ImageStore
 from fuzzykernels.errors import UserError
 from fuzzykernels.options import flag
+from fuzzykernels.tables import write_csv
 
 FOLDER_IMAGE_SIZE = 96
 
@@ -192,8 +193,10 @@ def read_new_images(
             raise UserError(f"{path} has {found:,} features, and the run takes {channels:,}")
         return data
     if path.is_file():
-        image = read_one(path, shape, options.reader())
-        return replace(folders.without_labels([path.name], shape), images=ImageStore(image[None]))
+        pixels, size = read_one(path, shape, options.reader())
+        store = ImageStore(pixels[None])
+        store.sizes.fill_(size)
+        return replace(folders.without_labels([path.name], shape), images=store)
 
     source = identify(folder_or_file)
     if source is Source.IMAGE_FOLDER:
@@ -247,3 +250,10 @@ def _check_options(data: str | Path, source: Source, options: DataOptions) -> No
         for name in (*OF_A_LABEL_FILE, *["classes"] * (not has_class_folders)):
             if getattr(options, name) is not None:
                 raise UserError(f"{flag(name)} is for a label file; give --labels")
+
+
+def write_skipped(path: Path, data: ImageSet, note: Callable[[str], None]) -> None:
+    """List the files that could not be read, if there are any."""
+    if data.skipped:
+        write_csv(path, ["image", "reason"], data.skipped.items())
+        note(f"{path} lists the {len(data.skipped):,} skipped images")

@@ -28,6 +28,8 @@ class ImageStore:
         _, channels, height, width = parts[0].shape
         self.shape = (len(self._order), channels, height, width)
         self.holds_pixels = parts[0].dtype == np.uint8
+        # Each image's longer side in pixels, before it was scaled to the store's shape.
+        self.sizes = torch.full((len(self),), max(height, width))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -45,7 +47,7 @@ class ImageStore:
     def reordered(self, rows: list[int]) -> "ImageStore":
         """A store of the images at ``rows``, which shares this one's memory and hashes."""
         store = ImageStore(*self._parts, order=self._order[rows])
-        store.hashes = [self.hashes[row] for row in rows]
+        store.hashes, store.sizes = [self.hashes[row] for row in rows], self.sizes[rows]
         return store
 
     @cached_property

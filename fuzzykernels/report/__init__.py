@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fuzzykernels.data.packages import require_extra
 from fuzzykernels.files import expand_data
-from fuzzykernels.train.extra import require_extra
 
 if TYPE_CHECKING:
     from fuzzykernels.report.finished import FinishedRun
@@ -21,7 +21,7 @@ def report(
     file of a run that has no record.
     """
     finished = _open(run, data, labels)
-    from fuzzykernels.report.page import pictures_of, write_page
+    from fuzzykernels.report.page.run_page import pictures_of, write_page
 
     return write_page(finished, pictures_of(finished))
 
@@ -62,8 +62,8 @@ def review(
 
 def _open(run: str | Path, data: str | Path | None, labels: str | Path | None) -> "FinishedRun":
     require_extra()
+    from fuzzykernels.progress import Progress
     from fuzzykernels.report.finished import FinishedRun
-    from fuzzykernels.train.progress import Progress
 
     source, file = data and expand_data(data), None if labels is None else Path(labels)
     return FinishedRun.open(Path(run).expanduser(), source, file, Progress().note)

@@ -16,13 +16,12 @@ from fuzzykernels.data.record import Facts
 from fuzzykernels.data.rounds import handed_on
 from fuzzykernels.data.splits import scored_split
 from fuzzykernels.errors import UserError
+from fuzzykernels.formats import parsing
 from fuzzykernels.tables import as_cell, read_csv
-from fuzzykernels.train.config.request import Request
-from fuzzykernels.train.methods import parse_request
-from fuzzykernels.train.run_data import data_as_started
-from fuzzykernels.train.runs.folder import RunFolder, StoredRun
-from fuzzykernels.train.runs.formats import parsing
-from fuzzykernels.train.runs.record import read_record
+from fuzzykernels.trainer.methods import parse_request
+from fuzzykernels.trainer.run_data import data_as_started
+from fuzzykernels.trainer.run_folder import RunFolder, StoredRun, read_record
+from fuzzykernels.trainer.settings import Request
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.data.packages import require_extra
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import expand_data
 from fuzzykernels.options import python_value
 from fuzzykernels.studies.plans import SIZES, STUDY_NAMES, Request
-from fuzzykernels.train.config.request import read_config
-from fuzzykernels.train.extra import require_extra
+from fuzzykernels.trainer.settings import read_config
 
 __all__ = ["study"]
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fuzzykernels.errors import UserError
-from fuzzykernels.studies.library import Library
 from fuzzykernels.studies.plans import Arm, Plan, Request, by_name
 from fuzzykernels.studies.published import syn_ce_f1
-from fuzzykernels.train.assemble import new_method
-from fuzzykernels.train.methods import METHODS, OPTIONS
+from fuzzykernels.studies.runs import Library
+from fuzzykernels.trainer.assemble import new_method
+from fuzzykernels.trainer.methods import METHODS, OPTIONS
+from fuzzykernels.trainer.settings import usual_hidden_width
 
 _BATCH_SIZE = 130
 # Epochs and steps. Every method's phases can add up to these epochs, with any backbone.
@@ -64,7 +65,9 @@ def _equal_budgets(
 
     first = given(methods[0]) | {"method": methods[0]}
     images = library.load(data, library.request(data, first))
-    shared = {"backbone": library.complete(data, first, images).backbone} | shared
+    usual = library.complete(data, first, images)
+    network = {"backbone": usual.backbone, "hidden_width": usual_hidden_width(vars(usual), None)}
+    shared = network | shared
 
     @cache
     def length(method: str, epochs: int) -> int:
@@ -72,7 +75,7 @@ def _equal_budgets(
         phases = new_method(images, library.complete(data, asked, images)).phases()
         return sum(phase.epochs for phase in phases)
 
-    wanted = shared["epochs"]
+    wanted: int = shared["epochs"]
     totals = range(max(1, wanted - _SEARCH), wanted + _SEARCH)
     for total in sorted(totals, key=lambda total: abs(total - wanted)):
         epochs = {method: _main_epochs(length, method, total) for method in methods}

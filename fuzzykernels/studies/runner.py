@@ -4,14 +4,12 @@ from pathlib import Path
 
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import locked, outputs_of
-from fuzzykernels.studies import comparison, ensembling_studies, foc_studies
+from fuzzykernels.studies import comparison, papers
 from fuzzykernels.studies.estimate import estimate
-from fuzzykernels.studies.library import Library
 from fuzzykernels.studies.plans import Plan, Request
-from fuzzykernels.studies.runs import Run
-from fuzzykernels.studies.tables.comparison import write_comparison
+from fuzzykernels.studies.runs import Library, Run
 from fuzzykernels.studies.tables.ensembling import write_ensembling
-from fuzzykernels.studies.tables.foc import write_foc
+from fuzzykernels.studies.tables.foc import write_comparison, write_foc
 
 
 def run_study(request: Request, out: Path, only_estimate: bool) -> str:
@@ -19,13 +17,13 @@ def run_study(request: Request, out: Path, only_estimate: bool) -> str:
     library = Library()
     match request.name:
         case "syn-ce":
-            plan, write = foc_studies.syn_ce(request), write_foc
+            plan, write = papers.syn_ce(request), write_foc
         case "foc-ablation":
-            plan, write = foc_studies.ablation(request), write_foc
+            plan, write = papers.ablation(request), write_foc
         case "compare":
             plan, write = comparison.plan(request, library), write_comparison
         case _:
-            plan, write = ensembling_studies.plan(request), write_ensembling
+            plan, write = papers.plan(request), write_ensembling
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is not a folder; choose another --out")
     method = request.settings.get("method")

@@ -1,18 +1,58 @@
-"""One run of a study: whether its folder holds what is asked for, and what it holds."""
+"""A study's data sets, and each of its runs: whether its folder holds what is asked for."""
 
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels import formats
+from fuzzykernels.data import sources
 from fuzzykernels.data.image_set import ImageSet
+from fuzzykernels.data.options import DataOptions
 from fuzzykernels.errors import UserError
-from fuzzykernels.options import flag
-from fuzzykernels.studies.library import Library
+from fuzzykernels.options import flag, options_of
+from fuzzykernels.progress import Progress
 from fuzzykernels.studies.plans import Arm
 from fuzzykernels.train import train
-from fuzzykernels.train.config.request import PER_MACHINE, Request
-from fuzzykernels.train.methods import parse_request
-from fuzzykernels.train.runs import formats
-from fuzzykernels.train.runs.folder import RunFolder
+from fuzzykernels.trainer.methods import parse_request
+from fuzzykernels.trainer.run_data import data_as_started, load_data, with_inherited
+from fuzzykernels.trainer.run_folder import RunFolder
+from fuzzykernels.trainer.settings import PER_MACHINE, Request, Settings, as_stored
+
+
+class Library:
+    """Reads a data set as seldom as it can, and says once what is wrong with it."""
+
+    def __init__(self) -> None:
+        self.progress = Progress()
+        self._originals: dict[tuple[Any, ...], ImageSet] = {}
+        self._said: set[str] = set()
+
+    def request(self, data: str | Path, given: dict[str, Any]) -> Request:
+        """The settings that ``train`` would open with."""
+        request = parse_request(with_inherited(as_stored(given), data))
+        return request.opened(data, sources.identify(data))
+
+    def original(self, data: str | Path, given: dict[str, Any]) -> ImageSet:
+        """The data set before any seed has split it or hidden its labels."""
+        request = self.request(data, given)
+        key = (data, *map(request.value, options_of(DataOptions)))
+        if key not in self._originals:
+            self._originals[key] = sources.read(data, request, self._note)
+        return self._originals[key]
+
+    def load(self, data: str | Path, request: Request, run: RunFolder | None = None) -> ImageSet:
+        """The splits and labels that ``train`` would make, or made for a ``run``."""
+        if run is None:
+            return load_data(data, request, self._note)
+        return data_as_started(run, data, request, self._note)
+
+    def complete(self, data: str | Path, given: dict[str, Any], images: ImageSet) -> Settings:
+        """The settings that ``train`` would fill in."""
+        return self.request(data, given).completed(sources.identify(data), images)
+
+    def _note(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.progress.note(message)
 
 
 class Run:
@@ -40,10 +80,11 @@ class Run:
             if value != (found := stored.request.value(name)):
                 raise self._refusal(f"{flag(name)} is {value}, but it started with {found}")
         images, started = self.images(), stored.request.given
-        wanted = self.library.complete(self.arm.data, self.given, images).stored()
+        chosen = ["original_size", *["augmentation"] * started["chose_augmentation"]]  # by labels
+        given = {name: started[name] for name in chosen} | self.given
+        wanted = self.library.complete(self.arm.data, given, images).stored()
+        del wanted["chose_augmentation"]
         del wanted["precision"]  # Its default follows the device, and a given one is checked above.
-        if started["augmentation"] == "mirror" and wanted["pretrained"]:
-            del wanted["augmentation"]  # A run may choose this one by looking at the images.
         self.kept = [
             f"{flag(name)} {started[name]}"
             for name, value in wanted.items()

@@ -13,7 +13,7 @@ from parity.targets import Target
 from fuzzykernels import backends
 from fuzzykernels.backends import fallback, gpu
 from fuzzykernels.backends.interface import LaunchError
-from fuzzykernels.doctor import diagnose
+from fuzzykernels.cli.doctor import diagnose
 from fuzzykernels.losses.dispatch import DECLARED
 
 kernels = pytest.importorskip("fuzzykernels.backends.triton")

@@ -74,7 +74,7 @@ def test_whole_steps_are_split_into_their_parts(tmp_path):
     report = bench("cpu", quick=True, suite="training", plot=tmp_path / "steps.svg")
     assert [row["recipe"] for row in report["results"]] == list(RECIPES)
     for row in report["results"]:
-        assert (row["caching_us_per_image"] > 0) == ("heads" in row["recipe"])
+        assert (row["caching_us_per_image"] > 0) == ("frozen" in row["recipe"])
         assert row["recipe"] in table.markdown(report)
         assert row["recipe"] in (tmp_path / "steps.svg").read_text()
         for result in row["contenders"].values():
@@ -85,7 +85,7 @@ def test_whole_steps_are_split_into_their_parts(tmp_path):
 @pytest.mark.parametrize("name", RECIPES)
 def test_the_plain_trainer_has_the_same_network_and_loss(name):
     ours = Trainer.of(RECIPES[name], CPU, quick=True)
-    ours.start(RECIPES[name].phase)
+    ours.start()
     method, network, peer = ours.state.method, ours.state.network.eval(), PlainTrainer(ours, 1)
     images = ours.images[torch.arange(len(ours.images.store))] / 255
     normalised = (images - network.mean) / network.deviation

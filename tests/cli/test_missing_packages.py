@@ -22,7 +22,7 @@ FOR_ONE_USE = (
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_idx(tmp_path / "bars")
-    for name, mode in (("png", "I;16"), ("tif", "L")):
+    for name, mode in (("png", "I;16"), ("tif", "RGB")):
         (tmp_path / name).mkdir()
         for number in range(2):
             Image.new(mode, (16, 16), number).save(tmp_path / name / f"{number}.{name}")
@@ -59,8 +59,8 @@ def test_its_use_says_what_to_install_before_any_work(files, monkeypatch, capsys
 
 @pytest.mark.spawns
 def test_the_commands_import_none_of_them():
-    modules = "cli train.run train.inference train.selection.to_label audit.run studies.runner"
-    modules += " report.page report.reviewing.applying data.dry_run"
+    modules = "cli trainer.run trainer.inference survey.selection audit.run studies.runner"
+    modules += " report.page.run_page report.reviewing.applying data.dry_run"
     imports = "".join(f"import fuzzykernels.{name}\n" for name in modules.split())
     assert not set(FOR_ONE_USE) & set(
         run_code(f"{imports}import sys; print(*sys.modules, sep='\\n')")

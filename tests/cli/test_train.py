@@ -1,10 +1,13 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
 from fuzzykernels.cli import main
+from fuzzykernels.options import flag
+from fuzzykernels.trainer.methods import FLAGS
 
 
 def test_flags_reach_the_run_and_the_scores_are_printed(tmp_path, capsys):
@@ -45,3 +48,13 @@ def test_without_the_extra_the_command_says_what_to_install(tmp_path):
     assert result.returncode == 1
     assert 'pip install ".[train]"' in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_help_starts_with_ten_flags_and_has_every_other_once(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    text = capsys.readouterr().out
+    listed = re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE)
+    assert sorted(listed) == sorted(map(flag, {*FLAGS, "out", "resume", "config"} - {"method"}))
+    first = text.partition("what most runs need:")[2].partition("\n\n")[0]
+    assert len(re.findall(r"^  --", first, re.MULTILINE)) == 10

@@ -47,8 +47,8 @@ def test_hue_stays_within_its_limit_and_grey_stays_grey():
 
 def test_fixed_views_are_the_symmetries_that_the_choice_allows(images):
     counts = {name: len(a.fixed_views(images[..., :12])) for name, a in AUGMENTATIONS.items()}
-    single = {"none": 1, "upright": 1, "centred": 1}
-    assert counts == single | {"mirror": 2, "any-orientation": 4, "foc-paper": 2}
+    single = {"none": 1, "upright": 1, "centred": 1, "subtle": 1}
+    assert counts == single | {"mirror": 2, "any-turn": 4, "any-orientation": 4, "foc-paper": 2}
 
 
 def test_a_crop_keeps_the_scale_and_a_cutout_greys_one_square():

@@ -83,7 +83,7 @@ def test_an_unreadable_file_is_named_every_time_and_costs_no_other_its_place(mak
         lambda whole: b"",
         lambda whole: whole[:-3],
         lambda whole: whole[:300] + whole[400:],
-        lambda whole: whole.replace(b'"format": 4', b'"format": 0'),
+        lambda whole: whole.replace(b'"format": 5', b'"format": 0'),
     ],
 )
 def test_a_damaged_or_outdated_cache_is_rebuilt(make_images, decoded, kept, damage):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fuzzykernels.report.page.confusion import describe_confusion
-from fuzzykernels.report.page.names import short_names
+from fuzzykernels.report.page.confusion import describe_confusion, short_names
 
 
 @pytest.mark.parametrize("classes", [40, 300])

@@ -12,8 +12,8 @@ from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.reviewing.applying import apply_review
 from fuzzykernels.report.reviewing.decisions import Decision
 from fuzzykernels.tables import write_csv
-from fuzzykernels.train.methods import parse_request
-from fuzzykernels.train.run_data import load_data
+from fuzzykernels.trainer.methods import parse_request
+from fuzzykernels.trainer.run_data import load_data
 
 COUNT, CLUSTERS, CLASSES = 48, 4, ["egg", "larva", "fibre"]
 STATUSES = ["validated", "dubious", "predicted", "discarded", ""]

@@ -6,13 +6,12 @@ import pytest
 import torch
 from PIL import Image
 
-from fuzzykernels import tables
+from fuzzykernels import formats, tables
 from fuzzykernels.data import check
 from fuzzykernels.errors import UserError
 from fuzzykernels.report import report, review
 from fuzzykernels.train import train
-from fuzzykernels.train.runs import formats
-from fuzzykernels.train.runs.folder import RunFolder
+from fuzzykernels.trainer.run_folder import RunFolder
 
 
 @pytest.fixture

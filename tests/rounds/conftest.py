@@ -7,7 +7,7 @@ from PIL import Image
 
 from fuzzykernels.report import review
 from fuzzykernels.report.finished import FinishedRun
-from fuzzykernels.train import assemble, train
+from fuzzykernels.train import train
 
 
 class Desk:
@@ -80,5 +80,5 @@ class Desk:
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(assemble, "_HIDDEN", 16)
+    monkeypatch.setattr("fuzzykernels.trainer.settings._HIDDEN", 16)
     return Desk(tmp_path)

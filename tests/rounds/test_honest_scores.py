@@ -10,8 +10,8 @@ from fuzzykernels.audit import audit
 from fuzzykernels.cli import main
 from fuzzykernels.data import check
 from fuzzykernels.errors import UserError
+from fuzzykernels.scores import with_intervals
 from fuzzykernels.train import select
-from fuzzykernels.train.metrics.scores import with_intervals
 
 
 def labels(desk, count, name="votes.csv", **columns):

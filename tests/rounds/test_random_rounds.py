@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fuzzykernels.audit import audit
-from fuzzykernels.report import page
+from fuzzykernels.report.page import run_page
 
 
 class Project:
@@ -134,7 +134,7 @@ class Project:
 
 @pytest.mark.parametrize("seed", range(8))
 def test_nothing_scored_was_learnt_and_nothing_is_lost(desk, monkeypatch, seed):
-    monkeypatch.setattr(page, "write_report", lambda *arguments: None)
+    monkeypatch.setattr(run_page, "write_report", lambda *arguments: None)
     project = Project(desk, seed)
     for step in [
         *project.chance.choices(["train", "audit", "review", "edit", "edit", "add"], k=7),

@@ -14,9 +14,10 @@ from fuzzykernels import files
 from fuzzykernels.audit import audit
 from fuzzykernels.data import check
 from fuzzykernels.errors import UserError
+from fuzzykernels.features.computed import Features
 from fuzzykernels.report import report
-from fuzzykernels.train import export, inference, predict, select
-from fuzzykernels.train.features.computed import Features
+from fuzzykernels.train import export, predict, select
+from fuzzykernels.trainer import inference
 
 
 @pytest.fixture
@@ -154,11 +155,11 @@ def killed(*arguments, **options):
 
 def test_a_command_that_was_stopped_runs_again(desk, first, monkeypatch):
     for place, command in {
-        "fuzzykernels.audit.page.render": lambda: audit("x.npy", "audit", labels="votes.csv"),
+        "fuzzykernels.audit.run.render": lambda: audit("x.npy", "audit", labels="votes.csv"),
         f"{inference.__name__}.write_csv": lambda: predict(
             "first", "x.npy", "p.csv", embeddings="e.npy"
         ),
-        "fuzzykernels.train.selection.to_label.write_csv": lambda: select(
+        "fuzzykernels.survey.selection.write_csv": lambda: select(
             "x.npy", 3, "s.csv", sheet="s.xlsx"
         ),
         "fuzzykernels.report.reviewing.applying.write_label_file": lambda: desk.review(

@@ -9,9 +9,9 @@ def bars(tmp_path_factory):
 
 @pytest.fixture
 def brief_timing(monkeypatch):
-    monkeypatch.setattr("fuzzykernels.train.timing._SECONDS", 1e-9)
-    monkeypatch.setattr("fuzzykernels.train.timing._STEPS", 1)
-    monkeypatch.setattr("fuzzykernels.train.timing._IMAGES", 12)
+    monkeypatch.setattr("fuzzykernels.studies.estimate._SECONDS", 1e-9)
+    monkeypatch.setattr("fuzzykernels.studies.estimate._STEPS", 1)
+    monkeypatch.setattr("fuzzykernels.studies.estimate._IMAGES", 12)
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from fuzzykernels.studies import comparison, study
-from fuzzykernels.studies.library import Library
 from fuzzykernels.studies.plans import Request
-from fuzzykernels.train.assemble import new_method
-from fuzzykernels.train.methods import METHODS
+from fuzzykernels.studies.runs import Library
+from fuzzykernels.trainer.assemble import new_method
+from fuzzykernels.trainer.methods import METHODS
 
 
 @pytest.mark.usefixtures("brief_timing")

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from fuzzykernels.cli import main
-from fuzzykernels.studies import ensembling_studies, published, study
+from fuzzykernels.studies import papers, published, study
 from fuzzykernels.studies.plans import Request
 
 pytestmark = pytest.mark.usefixtures("brief_timing")
@@ -29,7 +29,7 @@ def test_the_published_means_agree_with_their_runs():
 
 def test_the_full_studies_cover_the_paper_and_share_their_runs():
     plans = {
-        (name, reduced): ensembling_studies.plan(Request(name, reduced, [], [], [], [], [], {}))
+        (name, reduced): papers.plan(Request(name, reduced, [], [], [], [], [], {}))
         for name in ("epochs", "labels", "seed-images")
         for reduced in (False, True)
     }
@@ -117,5 +117,5 @@ def test_a_stored_selection_is_not_made_again(tmp_path, bars, monkeypatch):
     settings = {"labeled": [9], "epochs": [1], "seeds": [0], "selection": "typical"}
     first = study("epochs", tmp_path, data=bars, **settings)
     next(tmp_path.glob("runs/*/study.json")).unlink()
-    monkeypatch.delattr("fuzzykernels.train.selection.typical._medoids")
+    monkeypatch.delattr("fuzzykernels.graph.of_images.representatives")
     assert study("epochs", tmp_path, data=bars, **settings) == first

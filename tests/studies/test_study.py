@@ -11,12 +11,12 @@ from idx_files import write_idx
 from fuzzykernels.cli import main
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import locked
-from fuzzykernels.studies import foc_studies, runner, study
+from fuzzykernels.progress import Progress
+from fuzzykernels.studies import estimate, papers, runner, study
 from fuzzykernels.studies.plans import Request
-from fuzzykernels.train import timing, train
-from fuzzykernels.train.methods import parse_request
-from fuzzykernels.train.methods.base import Method
-from fuzzykernels.train.progress import Progress
+from fuzzykernels.train import train
+from fuzzykernels.trainer.methods import parse_request
+from fuzzykernels.trainer.methods.base import Method
 
 pytestmark = pytest.mark.usefixtures("brief_timing", "no_pictures")
 TINY = {"labeled": 6, "epochs": 1, "seeds": [0]}
@@ -30,11 +30,11 @@ def request(name, data=(), reduced=False):
 def test_a_foc_study_tabulates_its_runs_and_skips_finished_ones(
     tmp_path, bars, monkeypatch, capsys, read_csv
 ):
-    def one_row(request, whole=foc_studies.syn_ce):
+    def one_row(request, whole=papers.syn_ce):
         plan = whole(request)
         return plan._replace(arms=[plan.arms[2]._replace(data=bars)])
 
-    monkeypatch.setattr(foc_studies, "syn_ce", one_row)
+    monkeypatch.setattr(papers, "syn_ce", one_row)
     (tmp_path / "small.toml").write_text("batch-size = 8\nsteps = 2\nclusters = 9")
     command = ["study", "--epochs", "1", "syn-ce", "--out", str(tmp_path), "--seeds", "3", "4"]
     config = ["--config", str(tmp_path / "small.toml")]
@@ -59,7 +59,7 @@ def test_a_foc_study_tabulates_its_runs_and_skips_finished_ones(
 
 @pytest.mark.parametrize(
     ("plan", "data", "rows"),
-    [(foc_studies.syn_ce, [], 6), (foc_studies.ablation, [], 5), (foc_studies.ablation, ["."], 8)],
+    [(papers.syn_ce, [], 6), (papers.ablation, [], 5), (papers.ablation, ["."], 8)],
 )
 def test_every_foc_row_has_valid_settings_and_a_folder_of_its_own(plan, data, rows):
     full, reduced = (plan(request("", data, size)) for size in (False, True))
@@ -82,7 +82,7 @@ def test_a_run_from_train_is_adopted_and_then_skipped_without_loading(
     capsys.readouterr()
     first = study("epochs", tmp_path, data=bars, **TINY)
     assert capsys.readouterr().err.startswith("Estimate: 0 of 1 runs")
-    monkeypatch.delattr("fuzzykernels.studies.library.Library.load")
+    monkeypatch.delattr("fuzzykernels.studies.runs.Library.load")
     assert study("epochs", tmp_path, data=bars, **TINY) == first
 
 
@@ -105,7 +105,7 @@ def test_a_stopped_study_goes_on_and_estimates_only_what_is_left(
     def stop(self, row):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(timing, "measure", lambda *run: timing.Pace({"main": 10.0}, 0.0, 0.0))
+    monkeypatch.setattr(estimate, "measure", lambda *run: estimate.Pace({"main": 10.0}, 0.0, 0.0))
     options = {"data": bars, "labeled": 6, "epochs": 3, "seeds": [0]}
     # 108 training images make two steps an epoch.
     assert "about 60 s" in study("epochs", tmp_path / "out", estimate=True, **options)
@@ -125,7 +125,7 @@ def test_the_estimate_follows_the_time_of_real_steps(tmp_path, bars, monkeypatch
     def slow_step(self, network, epoch):
         clock[0] += 30
 
-    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(estimate.time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(Method, "end_step", slow_step)
     line = study("epochs", tmp_path, data=bars, labeled=6, epochs=[2, 5], estimate=True)
     assert line == "Estimate: about 35 min for the 10 of 10 runs left to train\n"

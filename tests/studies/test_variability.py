@@ -4,8 +4,8 @@ import torch
 
 from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.data.store import ImageStore
-from fuzzykernels.studies import variability as module
-from fuzzykernels.studies.variability import Variability, variability
+from fuzzykernels.studies.tables import classes as module
+from fuzzykernels.studies.tables.classes import Variability, variability
 
 
 def flat_images(values, truth, side=2):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from fuzzykernels.train.models.backbones import BUILT_IN
+from fuzzykernels.features.backbones import BUILT_IN
 from tools.gpu_check import runner, steps
 from tools.gpu_check.__main__ import parse
 from tools.gpu_check.journal import Journal

@@ -156,9 +156,11 @@ class Plan:
             case ["gpu", "only"]:
                 return self._on_both_backends(name, "tests/backends/test_on_gpu.py", "cpu-portable")
             case ["graphs"]:
-                return self._on_both_backends(name, "tests/train/steps/test_on_gpu.py", "reference")
+                return self._on_both_backends(
+                    name, "tests/trainer/steps/test_on_gpu.py", "reference"
+                )
             case ["two", "gpus"]:
-                file = "tests/train/distributed/test_distributed.py"
+                file = "tests/trainer/distributed/test_distributed.py"
                 pair = {"FUZZYKERNELS_TEST_PAIR": "cpu" if self.rehearsal else "cuda"}
                 return Step(name, [self._pytest([file], "reference", 1)], _FOR_PYTEST | pair)
             case ["memcheck" | "racecheck"]:

@@ -20,9 +20,9 @@ from torchvision import transforms
 from fuzzykernels.bench import peers
 from fuzzykernels.bench.training.recipes import Trainer
 from fuzzykernels.data.augment import Augmentation
-from fuzzykernels.train.methods.foc import Foc
-from fuzzykernels.train.models.network import Network
-from fuzzykernels.train.models.study_cnn import NOISE, StudyCnn
+from fuzzykernels.features.study_cnn import NOISE, StudyCnn
+from fuzzykernels.trainer.methods.foc import Foc
+from fuzzykernels.trainer.network import Network
 
 
 class _Views(Dataset[tuple[Tensor, int]]):
@@ -123,18 +123,43 @@ class PlainTrainer:
             yield batch.tolist()
 
     def loss(self, heads: list[Tensor], rows: Tensor) -> Tensor:
-        """The loss of the logits of a batch of ``_batches``."""
-        method, labels = self._method, self._method.data.labels[rows]
+        """The loss of the logits of a batch of ``_batches``, with every term of the recipe."""
+        method: Any = self._method
+        settings, labels, size = method.settings, method.data.labels[rows], len(rows)
         weight = method.weights(self._epoch)["unsupervised_weight"]
-        if not isinstance(method, Foc):
-            return peers.ensemble_step(heads[0], rows, labels, self._averages, self._counts, weight)
-        labelled = method.triplets.labelled_rows
-        size = (len(rows) - labelled) // 2
-        losses = [
-            functional.cross_entropy(logits[:labelled], labels[:labelled])
-            for logits in heads[: method.normal_heads]
-        ]
-        for logits in heads[method.normal_heads :]:
-            p, q, other = logits.softmax(-1).split([size, size, labelled])
-            losses.append(peers.one_head(p, q, other, weight))
-        return torch.stack(losses).sum() / method.normal_heads
+        if isinstance(method, Foc):
+            size = (len(rows) - method.triplets.labelled_rows) // 2
+            total = _foc_loss(method, heads, rows, size, weight)
+        else:
+            total = peers.ensemble_step(
+                heads[0], rows, labels, self._averages, self._counts, weight
+            )
+        for logits in heads[: method.normal_heads] if method.teacher else ():
+            taught = functional.cross_entropy(logits[:size], method.teacher.targets[rows[:size]])
+            total = total + settings.propagation_weight * taught / method.normal_heads
+        return total
+
+
+def _foc_loss(method: Foc, heads: list[Tensor], rows: Tensor, size: int, weight: float) -> Tensor:
+    """``size`` anchors come first, then their positives, then the labelled ones' negatives."""
+    settings, labelled, losses = method.settings, len(rows) - 2 * size, []
+    normal, labels = heads[: method.normal_heads], method.data.labels[rows[:labelled]]
+    for logits in normal:
+        losses.append(functional.cross_entropy(logits[:labelled], labels))
+        if settings.normal_on_unlabeled:
+            losses.append(
+                weight * peers.mutual_information_loss(*logits[: 2 * size, None].chunk(2))
+            )
+    predicted = torch.stack(normal)[:, : 2 * size].softmax(-1).sum(0).argmax(1)
+    classes = functional.one_hot(predicted, method.data.classes).float()
+    for head, logits in enumerate(heads[method.normal_heads :]):
+        p, q, other = logits.softmax(-1).split([size, size, labelled])
+        losses.append(peers.one_head(p, q, other, weight))
+        if settings.separation_weight:
+            others = ((1 - classes) @ (classes.T @ torch.cat([p, q]).detach()) + 1e-6).log()
+            apart = peers.inverse_cross_entropy(logits[: 2 * size], others)
+            losses.append(settings.separation_weight * method.clusters * apart)
+        if settings.spectral_weight:
+            found = method.spectral[rows[:size], head]
+            losses.append(settings.spectral_weight * functional.cross_entropy(logits[:size], found))
+    return torch.stack(losses).sum() / method.normal_heads

@@ -1,6 +1,6 @@
 """The trainings that are timed: default recipes, on generated images of the usual sizes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -10,43 +10,35 @@ from torch.nn import functional
 from fuzzykernels.data import syn_ce
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Source, Split
 from fuzzykernels.data.store import ImageStore
-from fuzzykernels.train import assemble
-from fuzzykernels.train.config import recipes
-from fuzzykernels.train.features.computed import Images
-from fuzzykernels.train.loop import Loop
-from fuzzykernels.train.methods import parse_request
-from fuzzykernels.train.methods.base import Epoch
-from fuzzykernels.train.models.backbones import CUSTOM, build_backbone
-from fuzzykernels.train.steps.eager import Step
+from fuzzykernels.features.backbones import CUSTOM, build_backbone
+from fuzzykernels.features.computed import Images
+from fuzzykernels.trainer import assemble
+from fuzzykernels.trainer.loop import Loop
+from fuzzykernels.trainer.methods import parse_request
+from fuzzykernels.trainer.methods.base import Epoch
+from fuzzykernels.trainer.steps.eager import Step
 
 _STEPS = 20  # in each timed epoch
+_TINY = "test_resnet"  # timm's, which a quick check has in place of a pretrained backbone
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """One phase of a method, with the defaults that it has on such a source."""
+    """A method, with the defaults that it has on such images."""
 
     method: str
-    phase: str
-    source: Source
     image_shape: tuple[int, int, int]
     images: int
     labelled_share: float
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any]  # only what labels and the number of images would decide
 
 
-# The published terms alone, which are all that the plain trainer has.
-_ENSEMBLING = {"propagation_weight": 0, "smoothing": 0}
-_HEADS = {"propagation_weight": 0, "spectral_weight": 0, "warm_up": True, "repetitions": 3}
-_HEADS_BACKBONE = {"backbone": "resnet18.a1_in1k", "views": 4}
+_TURNED = {"augmentation": "any-orientation"}
 RECIPES = {
-    "temporal ensembling": Recipe(
-        "temporal-ensembling", "main", Source.IDX, (1, 28, 28), 2000, 0.05, _ENSEMBLING
-    ),
-    "FOC, small CNN": Recipe("foc", "main", Source.GENERATED, (3, 32, 32), 2000, 0.3),
-    "FOC, heads only": Recipe(
-        "foc", "heads", Source.IMAGE_FOLDER, (3, 64, 64), 400, 0.3, _HEADS | _HEADS_BACKBONE
-    ),
+    "temporal ensembling": Recipe("temporal-ensembling", (1, 28, 28), 2000, 0.05, {}),
+    "FOC, few labels": Recipe("foc", (1, 28, 28), 2000, 0.05, {}),
+    "FOC, many labels": Recipe("foc", (3, 32, 32), 2000, 0.4, _TURNED),
+    "FOC, frozen backbone": Recipe("foc", (3, 96, 96), 200, 0.2, _TURNED | {"input_size": 96}),
 }
 
 
@@ -84,20 +76,19 @@ class Trainer(Loop):
         given |= recipe.settings | ({"precision": "float32"} if device.type == "cpu" else {})
         if quick:
             given |= {"batch_size": 4, "steps": 2 if device.type == "cpu" else _STEPS}
-        settings = recipes.complete(parse_request(given), recipe.source, data)
+        settings = parse_request(given).completed(Source.GENERATED, data)
         backbone = None
         if settings.pretrained:
-            backbone = build_backbone(settings.backbone, 3, download=False, all_stages=True)
+            backbone = build_backbone(_TINY if quick else settings.backbone, 3, False, True)
             settings = replace(settings, backbone=CUSTOM)
         state = assemble.initial_state(data, settings, device, backbone)
         return cls.unrecorded(state, Images(data.images, device))
 
-    def start(self, phase: str) -> None:
-        """Cache what the phase caches. ``epoch`` is then its last, in which every term counts."""
-        epochs = self.state.method.plan()
-        *_, self.epoch = own = [epoch for epoch in epochs if epoch.phase.name == phase]
-        self._choose_features(own[0], epochs)
-        self.state.method.start_phase(own[0], lambda: self.graph(own[0]))
+    def start(self) -> None:
+        """Cache features and build any graph. ``epoch`` is the last, in which every term counts."""
+        first, *_, self.epoch = self.state.method.plan()
+        self._choose_features(first)
+        self.state.method.start_phase(first, lambda: self.graph(first))
 
     def train(self) -> int:
         """One more epoch, and the number of its steps."""

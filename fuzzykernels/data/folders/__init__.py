@@ -11,18 +11,24 @@ from typing import NamedTuple
 
 import torch
 
-from fuzzykernels.data.folders.levels import Folders, check_class_level, split_level, splits_named
-from fuzzykernels.data.folders.walk import walk
+from fuzzykernels.data.folders.tree import (
+    Folders,
+    check_class_level,
+    split_level,
+    splits_named,
+    walk,
+)
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split, training_labels
 from fuzzykernels.data.labels import spellings
 from fuzzykernels.data.labels.text import listed
 from fuzzykernels.data.options import DataOptions
-from fuzzykernels.data.pixels.kinds import is_image
+from fuzzykernels.data.pixels.reader import VERSION, formats, is_image
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.store import Shape, blank_store
 from fuzzykernels.errors import UserError
 
 MAX_FILES = 5_000_000
+THUMBNAIL = 32  # pixels a side, at most
 
 _SPLITS_BEFORE_RECORDS = re.compile("train|val|valid|validation|test|unlabell?ed", re.IGNORECASE)
 _EXPORTS = ("_classes.csv", "_annotations.coco.json", "metadata.jsonl", "observations.csv")
@@ -181,3 +187,19 @@ def _check_classes(
                 f"the classes are {', '.join(classes)}",
                 entry.name,
             )
+
+
+def side_of_thumbnails(folder: Path) -> int | None:
+    """Their side, if all the folder's images are grey squares of one size that is that small."""
+    from PIL import Image  # The flags come from modules that import without Pillow.
+
+    found = set()
+    for name in filter(lambda name: is_image(folder, name, VERSION), walk(folder, Problems())):
+        try:
+            with Image.open(folder / name, formats=formats()) as image:
+                found.add((image.mode, *image.size))
+        except Exception:  # Decoding says what is wrong with it.
+            continue
+        if len(found) > 1 or image.mode != "L" or not 8 <= image.width == image.height <= THUMBNAIL:
+            return None
+    return found.pop()[1] if found else None

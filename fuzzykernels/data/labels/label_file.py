@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from fuzzykernels.data.image_set import ImageSet, split_named
 from fuzzykernels.data.labels import headings
 from fuzzykernels.data.labels.ballots import Ballots
-from fuzzykernels.data.labels.image_column import find_image_column
+from fuzzykernels.data.labels.headings import find_image_column
 from fuzzykernels.data.labels.spellings import is_mark
 from fuzzykernels.data.labels.spreadsheets import read_delimited
 from fuzzykernels.data.labels.table import Table

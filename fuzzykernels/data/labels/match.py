@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from fuzzykernels.data.labels.text import one_spelling
-from fuzzykernels.data.pixels.kinds import suffixes
+from fuzzykernels.data.pixels.reader import suffixes
 
 MISSING = -1
 

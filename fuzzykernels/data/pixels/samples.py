@@ -11,8 +11,7 @@ from PIL.ImageFile import ImageFile
 
 from fuzzykernels.data.packages import require
 from fuzzykernels.data.pixels.intensity import white
-from fuzzykernels.data.pixels.kinds import formats
-from fuzzykernels.data.pixels.reader import STACKS, Reader
+from fuzzykernels.data.pixels.reader import STACKS, Reader, formats
 
 MAX_PIXELS = 50_000_000
 MAX_STACK_PIXELS = 10 * MAX_PIXELS

@@ -1,9 +1,13 @@
-"""Fetch one file whose size and checksum are known."""
+"""Fetch one file whose size and checksum are known, and take known files out of an archive."""
 
+import gzip
 import hashlib
+import shutil
+import tarfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
 from pathlib import Path
@@ -11,11 +15,14 @@ from typing import NamedTuple
 from urllib.error import HTTPError, URLError
 from urllib.request import urlopen
 
+from fuzzykernels.errors import UserError
+
 TIMEOUT_SECONDS = 30.0  # of silence, not for the whole file
 PATIENCE_SECONDS = 2.0  # for a first answer, after which the user is told
 PROGRESS_SECONDS = 10.0
 
 _CHUNK_BYTES = 2**16
+MAX_BYTES = 4 * 2**30  # STL-10 unpacks to 2.9 GiB.
 
 
 class RemoteFile(NamedTuple):
@@ -76,3 +83,31 @@ def _chunks(address: str, note: Callable[[str], None]) -> Iterator[bytes]:
         raise DownloadError(str(error.reason)) from error
     except (OSError, HTTPException, ValueError) as error:
         raise DownloadError(str(error).strip()) from error
+
+
+def extract(archive: Path, names: Collection[str], folder: Path) -> None:
+    """Write the regular files called ``names``, from any depth, straight into ``folder``.
+
+    No path, link or permission in the archive is followed, so nothing can land elsewhere.
+    """
+    wanted, total = set(names), 0
+    try:
+        with tarfile.open(archive) as tar:
+            for member in tar:
+                if (total := total + member.size) > MAX_BYTES:
+                    raise UserError(
+                        f"{archive} unpacks to more than the limit of {MAX_BYTES // 2**30} GiB; "
+                        "remove it, or replace it with the published archive"
+                    )
+                name = member.name.rpartition("/")[2]
+                if name in wanted and member.isfile() and (source := tar.extractfile(member)):
+                    with source, (folder / name).open("wb") as file:
+                        shutil.copyfileobj(source, file)
+                    wanted.remove(name)
+            # gzip checks its CRC only at the end, past the padding where tar stops reading.
+            assert tar.fileobj is not None
+            tar.fileobj.read(2**20)
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{archive} is damaged or cut short; remove it or replace it") from error
+    if wanted:
+        raise UserError(f"{archive} lacks {', '.join(sorted(wanted))}; remove it or replace it")

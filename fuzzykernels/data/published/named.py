@@ -12,9 +12,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fuzzykernels import files
-from fuzzykernels.data.published import archive, idx
+from fuzzykernels.data.published import idx
 from fuzzykernels.data.published.binaries import Published
-from fuzzykernels.data.published.download import DownloadError, RemoteFile, download
+from fuzzykernels.data.published.download import DownloadError, RemoteFile, download, extract
 from fuzzykernels.data.published.origins import ORIGINS
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import cache_folder
@@ -50,7 +50,7 @@ def binaries_folder(published: Published, labelled: bool, note: Callable[[str], 
             packed = _fetch(published.name, file, staging, note)
         note(f"Unpacking {file.name} in {folder}")
         (unpacked := staging / published.unpacked).mkdir()
-        archive.extract(packed, published.image_files + published.label_files, unpacked)
+        extract(packed, published.image_files + published.label_files, unpacked)
         _publish(unpacked, published.locate(folder) or folder / published.unpacked)
     return folder
 

@@ -1,18 +1,21 @@
-"""The clusters, and the images that stand for each."""
+"""The clusters: the images that stand for each, which are alike, and their places on the map."""
 
 from typing import Any
 
 import numpy as np
 import torch
+from sklearn.manifold import TSNE
+from sklearn.preprocessing import minmax_scale, normalize
 from torch.nn import functional
 
 from fuzzykernels.data.rounds import has_learnt
 from fuzzykernels.report.finished import FinishedRun
-from fuzzykernels.report.page.cluster_map import arrange
-from fuzzykernels.report.reviewing.labels import is_sure
+from fuzzykernels.report.reviewing.decisions import is_sure
 
 _PER_KIND, _MOST_OTHERS, _MOST_IMAGES = 12, 36, 8192
 _MIX_CLASSES = 4
+_SIMILAR = 3
+_FEWEST_FOR_A_LAYOUT = 4
 
 
 def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
@@ -68,3 +71,15 @@ def _vote_mix(run: FinishedRun, members: np.ndarray) -> list[tuple[int, float]]:
         for at in leading
         if totals[at] > 0.005 * totals.sum()
     ]
+
+
+def arrange(directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From each cluster's weights in its head: its most alike others, and a place in 0 to 1."""
+    points, count = normalize(directions - directions.mean(0)), len(directions)
+    alike = points @ points.T
+    np.fill_diagonal(alike, -np.inf)
+    similar = np.argsort(-alike, axis=1, kind="stable")[:, : min(_SIMILAR, count - 1)]
+    if count < _FEWEST_FOR_A_LAYOUT or points.shape[1] < 2 or not points.any():
+        return similar, np.stack([(np.arange(count) + 0.5) / count, np.full(count, 0.5)], 1)
+    layout = TSNE(perplexity=min(15, (count - 1) / 3), max_iter=400, random_state=0)
+    return similar, minmax_scale(layout.fit_transform(points))

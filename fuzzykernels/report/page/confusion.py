@@ -1,11 +1,12 @@
 """Each class's scores, and which classes the model takes for which."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fuzzykernels.report.finished import FinishedRun
-from fuzzykernels.report.page.names import short_names
 
 _MOST_SIDES, _LARGEST = 60, 10
 _PICTURES, _PICTURES_A_CELL = 1200, 24
@@ -13,6 +14,7 @@ _NAMES, _NAMES_A_CELL = 10_000, 200
 _OTHERS = -1
 
 _Cells = dict[str, dict[str, Any]]
+_FITS = 24  # characters
 
 
 def describe_confusion(run: FinishedRun) -> tuple[dict[str, Any] | None, _Cells]:
@@ -89,3 +91,21 @@ def _scores(hits: int, images: int, claimed: int) -> list[float | None]:
     """Precision, recall and F1, where there is anything to divide by."""
     pairs = (hits, claimed), (hits, images), (2 * hits, images + claimed)
     return [100 * float(part / whole) if whole else None for part, whole in pairs]
+
+
+def short_names(classes: Sequence[str]) -> list[str]:
+    """A long name starts at the last word that it shares with another, as lineages end apart."""
+    order, short = sorted(classes), {}
+    for place, name in enumerate(order):
+        near = (other for other in order[max(place - 1, 0) : place + 2] if other != name)
+        shared = max((_shared(name, other) for other in near), default=0)
+        starts = [word.start() for word in re.finditer(r"[^\W_]+", name[: shared + 1])]
+        start = next((at for at in starts[-2:] if shared - at < _FITS / 1.5), shared - _FITS // 3)
+        short[name] = f"…{name[start:]}" if len(name) > _FITS and start > 0 else name
+    is_clear = len(set(short.values())) == len(short)
+    return [short[name] if is_clear else name for name in classes]
+
+
+def _shared(name: str, other: str) -> int:
+    differing = (at for at, (a, b) in enumerate(zip(name, other, strict=False)) if a != b)
+    return next(differing, min(len(name), len(other)))

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+from fuzzykernels import formats
+from fuzzykernels.data.image_set import UNKNOWN
 from fuzzykernels.data.options import DataOptions
+from fuzzykernels.features.timm_models import without_folders
 from fuzzykernels.options import flag, flags_of
 from fuzzykernels.report.finished import FinishedRun
-from fuzzykernels.report.page.scores import describe_scores
-from fuzzykernels.train.config.request import PATHS
-from fuzzykernels.train.config.settings import Settings
-from fuzzykernels.train.methods import FLAGS, OPTIONS
-from fuzzykernels.train.models.timm_models import without_folders
-from fuzzykernels.train.runs import formats
+from fuzzykernels.scores import with_intervals
+from fuzzykernels.trainer.methods import FLAGS, OPTIONS
+from fuzzykernels.trainer.score_lines import Score, score_of, what_is_scored
+from fuzzykernels.trainer.settings import PATHS, Settings
 
 _NO_CURVE = ("epoch", "phase", "seconds", "learning_rate", "supervised_weight")
 _MOST_POINTS = 400
@@ -23,6 +25,7 @@ _FOR_LABELS = (
     *("certain", "fuzzy_labels", "soft_labels", "class_level", "selection", "scoring", "encoding"),
     *("warm_up", "alternate", "max_unlabeled", "mutual_information", "information_weight"),
     *("inverse_cross_entropy", "inverse_on_unlabeled", "normal_on_unlabeled", "propagation_weight"),
+    "separation_weight",
 )
 _MEANINGS = {
     "loss": "All that training tries to lower.",
@@ -31,6 +34,7 @@ _MEANINGS = {
     "pseudo_cross_entropy": "The same, for its own confident answers.",
     "spectral_cross_entropy": "How far the clusters are from those of the graph of alike images.",
     "inverse_cross_entropy": "How much images of different classes share clusters. It should fall.",
+    "separation": "The same, for all images by their predicted classes.",
     "class_information": "How well two views of an image agree on its class. It should rise.",
     "cluster_information": "How well two views of an image agree on its cluster. It should rise.",
     "overcluster_information": "How well two views agree on the finer clusters. It should rise.",
@@ -51,6 +55,23 @@ _NO_LABELS = (
     "This run has no scores, as no image has a label to hold its answers against. Give the "
     "clusters below classes, or label some images, and train again with --labels."
 )
+_CLUSTERS = {
+    "The model's, named by training labels": ("macro_f1_train_map", ""),
+    "The model's, named by the scored images": ("macro_f1_eval_map", "purity"),
+    "k-means, named alike": ("macro_f1_kmeans", "purity_kmeans"),
+    "Spectral, named alike": ("macro_f1_spectral", "purity_spectral"),
+}
+_CALIBRATION = "How far its confidence is from how often it is right. Lower is better."
+_DISTANCES = {
+    "total_variation": (
+        "Total variation",
+        "The share of its probability that would have to move to match the labels' shares.",
+    ),
+    "kl_divergence": (
+        "KL divergence",
+        "Like that, but hard on a confident miss; in hundredths of a nat.",
+    ),
+}
 
 
 def describe(run: FinishedRun) -> dict[str, Any]:
@@ -121,3 +142,64 @@ def _settings(run: FinishedRun) -> list[tuple[str, list[tuple[str, Any, str]]]]:
         helps = (OPTIONS[name].metadata["help"] for name in own)
         found += [(title, list(zip(map(flag, own), values, helps, strict=True)))] * bool(own)
     return found
+
+
+def describe_scores(run: FinishedRun, metrics: dict[str, Any]) -> dict[str, Any] | None:
+    """None for a run with no score. Those of earlier releases have fewer."""
+    if metrics["split"] is None:
+        return None
+    rows, _ = run.scored()
+    metrics = {"images": len(rows)} | metrics
+
+    def row(name: str, within: dict[str, Any]) -> dict[str, Any]:
+        return {"name": name} | {
+            key: score_of(name, within, key) for key in ("macro_f1", "accuracy")
+        }
+
+    labels, truth = run.data.labels[run.data.labels != UNKNOWN], run.data.truth[rows]
+    constant = with_intervals(truth, torch.full_like(truth, int(labels.bincount().argmax())))
+    baselines = metrics.get("baselines", {}) | {"always the commonest class": constant}
+    found = metrics.get("overcluster", {})
+    return {
+        "images": metrics["images"],
+        "basis": what_is_scored(metrics),
+        "model": row("This model", metrics),
+        "baselines": [
+            row(name.replace("_", " ").capitalize(), each) for name, each in baselines.items()
+        ],
+        "further": _further(metrics),
+        "clusters": [
+            {"name": name, "macro_f1": score_of(name, found, f1)}
+            | {"purity": score_of(name, found, purity) if purity in found else None}
+            for name, (f1, purity) in _CLUSTERS.items()
+            if f1 in found
+        ],
+    }
+
+
+def _further(metrics: dict[str, Any]) -> list[dict[str, Any]]:
+    found: list[tuple[Score, str]] = []
+    if "calibration_error" in metrics:
+        found.append(
+            (score_of("Calibration error", metrics, "calibration_error", 100), _CALIBRATION)
+        )
+    if disputed := metrics.get("disputed"):
+        meaning = "Against the leading class, where an image's labels disagree."
+        found.append((score_of("Accuracy on disputed images", disputed, "accuracy"), meaning))
+    explained = set()
+    for part, where in (("votes", "all labelled images"), ("fuzzy", "disputed images")):
+        for key, (name, meaning) in _DISTANCES.items() if metrics.get(part) else ():
+            score = score_of(f"{name} on {where}", metrics[part], key, 100)
+            found.append((score, f"{meaning} Lower is better." * (key not in explained)))
+            explained.add(key)
+    if lowest := metrics.get("lowest_loss"):
+        meaning = f"The weights of epoch {lowest['epoch']}, which are not kept."
+        found.append((score_of("Accuracy at the lowest loss", lowest, "accuracy"), meaning))
+    return [
+        {
+            "name": each.name,
+            "meaning": meaning,
+            "score": each._replace(images=each.images or metrics["images"]),
+        }
+        for each, meaning in found
+    ]

@@ -1,5 +1,6 @@
 """The files and figures that ``review`` makes of a run and its decisions."""
 
+import statistics
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,7 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.files import check_replaceable, outputs_of
 from fuzzykernels.report.finished import FinishedRun
 from fuzzykernels.report.reviewing import ecotaxa
-from fuzzykernels.report.reviewing.consistency import consistency
-from fuzzykernels.report.reviewing.decisions import Decision
-from fuzzykernels.report.reviewing.labels import reviewed_labels
+from fuzzykernels.report.reviewing.decisions import Decision, reviewed_labels
 
 
 def check_outputs(out: Path, table: Path | None) -> None:
@@ -73,4 +72,29 @@ def _without(
         number: each
         for number, each in decisions.items()
         if (each.label or run.mapped_class(number)) != leftover
+    }
+
+
+def consistency(decisions: dict[int, Decision]) -> dict[str, Any] | None:
+    """Schmarje et al.'s: the percent of shown images that are neither struck nor rejected."""
+    clusters: list[dict[str, Any]] = [
+        {
+            "cluster": number,
+            "name": each.name or each.label,
+            "shown": len(each.shown),
+            "consistent": 0 if each.rejected else len(each.shown - each.struck),
+        }
+        for number, each in decisions.items()
+        if each.shown
+    ]
+    if not clusters:
+        return None
+    shown = sum(each["shown"] for each in clusters)
+    scores = [100 * each["consistent"] / each["shown"] for each in clusters]
+    return {
+        "shown": shown,
+        "overall": 100 * sum(each["consistent"] for each in clusters) / shown,
+        "mean": statistics.fmean(scores),
+        "deviation": statistics.pstdev(scores),
+        "clusters": clusters,
     }

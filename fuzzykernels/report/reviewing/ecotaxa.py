@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from fuzzykernels.data.labels.formats.ecotaxa import CATEGORY, STATUS
 from fuzzykernels.data.record import PEOPLE, Facts
-from fuzzykernels.report.reviewing.labels import JUDGED
+from fuzzykernels.report.reviewing.decisions import JUDGED
 from fuzzykernels.tables import write_csv
 
 # With these empty, EcoTaxa credits whoever imports. Without them, the earlier annotator.

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from fuzzykernels.options import flag
-from fuzzykernels.train.config.request import PER_MACHINE, as_stored
+from fuzzykernels.trainer.settings import PER_MACHINE, as_stored
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&$~#@:]")
 

@@ -21,7 +21,7 @@ import pytest
 from fuzzykernels.cli import main
 from fuzzykernels.data import sources
 from fuzzykernels.data.options import DataOptions
-from fuzzykernels.data.published import archive, download, idx
+from fuzzykernels.data.published import download, idx
 from fuzzykernels.data.published.binaries import CIFAR10
 from fuzzykernels.data.published.download import RemoteFile
 from fuzzykernels.data.published.origins import ORIGINS, Origin
@@ -235,7 +235,7 @@ def test_a_repacked_archive_gives_only_the_expected_files(server, tmp_path):
     ids=["short", "crc", "html", "incomplete", "large"],
 )
 def test_a_bad_archive_is_refused_whole(server, tmp_path, monkeypatch, content, cause):
-    monkeypatch.setattr(archive, "MAX_BYTES", 2**16)
+    monkeypatch.setattr(download, "MAX_BYTES", 2**16)
     place(tmp_path / "cifar10", own := {"cifar-10-binary.tar.gz": content})
     with pytest.raises(UserError, match=cause):
         read("cifar10")

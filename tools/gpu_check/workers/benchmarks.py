@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from fuzzykernels.bench import roofline
+from fuzzykernels.bench import timing
 from fuzzykernels.bench.cases import LOSSES, Case
 from fuzzykernels.bench.compare import Makers, compare_these, peer_makers
 from tools.gpu_check.goals import AGAINST_COMPILE, REHEARSED_GOALS, Goal, all_goals
@@ -51,8 +51,8 @@ def contenders(step: str, goal: Goal) -> tuple[Case, Makers]:
 
 
 @functools.cache
-def _limits() -> roofline.Roofline:
-    return roofline.measure(DEVICE, _SECONDS)
+def _limits() -> timing.Roofline:
+    return timing.measure_roofline(DEVICE, _SECONDS)
 
 
 def _time(step: str, goal: Goal, compiled: Collection[str]) -> dict[str, Any]:

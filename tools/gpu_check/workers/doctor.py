@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from fuzzykernels import machine
-from fuzzykernels.doctor import diagnose
+from fuzzykernels.cli.doctor import diagnose
 from tools.gpu_check.steps import BACKENDS
 from tools.gpu_check.workers.common import DEVICE, journal, run_checks, serving
 

@@ -31,7 +31,7 @@ def pytest_ignore_collect(collection_path: Path) -> bool | None:
 
 
 def _can_use_a_gpu(item: pytest.Item) -> bool:
-    return "target" in getattr(item, "fixturenames", ()) or "train" in item.path.parts[-3:]
+    return "target" in getattr(item, "fixturenames", ()) or "trainer" in item.path.parts[-3:]
 
 
 def _is_generated(item: pytest.Item) -> bool:

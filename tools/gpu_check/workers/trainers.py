@@ -96,7 +96,7 @@ def ensembling(seconds: str, given: str | None = None) -> Checks:
 
         settings = {"preset": "paper", "epochs": _ENSEMBLING_EPOCHS, "labeled": _ENSEMBLING_LABELS}
         try:
-            with mock.patch("fuzzykernels.train.progress.Progress.record", after_epoch):
+            with mock.patch("fuzzykernels.progress.Progress.record", after_epoch):
                 whole = _train("temporal-ensembling", data, backend, **settings)
             row = {"seconds": whole["seconds"], "accuracy": given and whole["accuracy"]}
         except _TimeIsUp:

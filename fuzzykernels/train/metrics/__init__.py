@@ -1,1 +1,0 @@
-"""Scores, and the baseline that clusters are set beside."""

@@ -1,1 +1,0 @@
-"""The network: backbones, heads, and what they predict."""

@@ -1,0 +1,1 @@
+"""What is behind ``fuzzykernels.train``: settings, methods, steps, the loop and run folders."""
