@@ -135,3 +135,8 @@ def locked(path: Path, wait: bool = True) -> Iterator[bool | None]:
 def expand_data(data: str | Path) -> str | Path:
     """A DATA argument with ``~`` expanded. Other text stays text, since it may name a data set."""
     return Path(data).expanduser() if str(data).startswith("~") else data
+
+
+def expanded(path: str | Path | None) -> Path | None:
+    """An optional path with ``~`` expanded."""
+    return None if path is None else Path(path).expanduser()

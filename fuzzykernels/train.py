@@ -7,7 +7,7 @@ from torch import nn
 
 from fuzzykernels.data.packages import require, require_extra
 from fuzzykernels.errors import UserError
-from fuzzykernels.files import expand_data
+from fuzzykernels.files import expand_data, expanded
 from fuzzykernels.options import given_values, python_value
 
 if TYPE_CHECKING:
@@ -68,32 +68,41 @@ def predict(
     skip_unreadable: bool = False,
     probabilities: bool = False,
     embeddings: str | Path | None = None,
+    groups: str | None = None,
+    sort_into: str | Path | None = None,
+    ecotaxa: str | Path | None = None,
+    labels: str | Path | None = None,
     intensity_range: str | None = None,
     stack: str | None = None,
     channels: str | None = None,
 ) -> dict[str, list[Any]]:
     """Apply a finished run to every image in a folder, and write the CSV file ``out`` if given.
 
-    Returns the columns: ``image``, ``predicted`` and ``confidence``, and for FOC ``cluster`` and
-    ``cluster_confidence``. A run that was trained with your own module needs one like it as
+    Returns the columns: ``image``, ``predicted``, ``confidence`` and ``novelty``, and for FOC
+    ``cluster`` and ``cluster_confidence``. A run with your own module needs one like it as
     ``backbone``, to hold the stored weights. The files that ``skip_unreadable`` leaves out are
     listed beside ``out``. ``probabilities`` adds a column ``p:CLASS`` for each class, and
     ``embeddings`` names a ``.npy`` file for what the heads read, in the same order.
     ``intensity_range``, ``stack`` and ``channels`` are for kinds of image that the run never met.
+
+    ``groups`` adds each image's sample, by a pattern or by a column of ``labels``. ``sort_into``
+    gets a folder for each class, with links to its images. ``ecotaxa`` names a table to import
+    there, which leaves out what is validated in the export ``labels``, or else in the run's.
 
     Example::
 
         table = pandas.DataFrame(predict("runs/first", "new-images"))
     """
     require_extra()
-    from fuzzykernels.trainer.inference import infer
+    from fuzzykernels.survey.predicting import Predicting
+    from fuzzykernels.trainer.run_folder import RunFolder
 
-    path = None if out is None else Path(out).expanduser()
-    array = None if embeddings is None else Path(embeddings).expanduser()
     reading = {"skip_unreadable": skip_unreadable, "intensity_range": intensity_range}
     reading |= {"stack": stack, "channels": channels}
-    options = device, backbone, reading, probabilities, array
-    return infer(Path(run).expanduser(), expand_data(images), path, *options)
+    out, embeddings, sort_into, ecotaxa = map(expanded, (out, embeddings, sort_into, ecotaxa))
+    where = RunFolder(Path(run).expanduser()), expand_data(images)
+    work = Predicting(*where, out, embeddings, sort_into, ecotaxa, groups, expanded(labels))
+    return work(device, backbone, reading, probabilities)
 
 
 def load(run: str | Path, *, backbone: nn.Module | None = None) -> "Classifier":
@@ -143,11 +152,13 @@ def select(
     skip_unreadable: bool = False,
     labels: str | Path | None = None,
     sheet: str | Path | None = None,
+    random: bool = False,
     **reading: Any,
 ) -> list[str]:
     """The names of the ``budget`` images most worth labelling, the best first.
 
-    With no ``labels`` they are the most typical, and else those where one more vote tells most.
+    With no ``labels`` they are the most typical. With some, they may be of new classes, or are
+    where one more vote tells most. ``random`` draws unlabelled ones with equal chance, to check.
     ``out`` gets them as a table that is a label file once it is filled in, and ``sheet`` as such a
     workbook with thumbnails. The other arguments are those of the training that is to follow.
 
@@ -158,9 +169,9 @@ def select(
     require_extra()
     from fuzzykernels.survey.selection import select_images
 
-    path = None if out is None else Path(out).expanduser()
     given = reading | {"labels": labels, "backbone": backbone, "augmentation": augmentation}
     given |= {"seed": seed, "image_size": image_size, "device": device}
     given |= {"skip_unreadable": skip_unreadable}
-    workbook = None if sheet is None else Path(sheet).expanduser()
-    return select_images(expand_data(data), python_value(budget), path, workbook, given)
+    return select_images(
+        expand_data(data), python_value(budget), expanded(out), expanded(sheet), random, given
+    )

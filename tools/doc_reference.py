@@ -7,7 +7,18 @@ from importlib import import_module
 from typing import Any
 
 _PACKAGE = "fuzzykernels"
-_MODULES = ("", ".nn", ".compat", ".data", ".train", ".report", ".audit", ".studies", ".bench")
+_MODULES = (
+    "",
+    ".nn",
+    ".compat",
+    ".data",
+    ".train",
+    ".report",
+    ".survey",
+    ".audit",
+    ".studies",
+    ".bench",
+)
 _WIDTH = 100
 
 

@@ -48,6 +48,7 @@ def run_audit(data: str | Path, out: Path, given: dict[str, Any]) -> dict[str, A
     _check_folder(out)
     viewer = Viewer(data, given | {"soft_labels": True}, progress := Progress())
     options = viewer.options
+    viewer.check_weights()
     images = sources.read(data, options, progress.note)
     if len(images.classes) < 2:
         raise UserError(

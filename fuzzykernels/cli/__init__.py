@@ -17,11 +17,13 @@ from fuzzykernels.cli import (
     audit,
     bench,
     check,
+    count,
     doctor,
     export,
     predict,
     report,
     review,
+    score,
     select,
     study,
     train,
@@ -29,7 +31,10 @@ from fuzzykernels.cli import (
 from fuzzykernels.errors import UserError
 
 # Each has its summary as its docstring, add_arguments(parser), and run(arguments) -> exit status.
-_COMMANDS = (train, check, audit, predict, export, report, review, select, study, bench, doctor)
+_COMMANDS = (
+    *(train, check, audit, predict, export, report, review, select, score, count),
+    *(study, bench, doctor),
+)
 _SECONDS_TO_BE_ENDED = 30
 
 

@@ -2,9 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -158,8 +157,16 @@ def _backbone(architecture: Encoding, download: bool, custom: nn.Module | None) 
     return copy.deepcopy(custom).cpu().float()
 
 
-def standardiser(features: Tensor) -> Callable[[Tensor], Tensor]:
+class Standardiser(NamedTuple):
     """To zero mean and unit deviation. A feature that hardly varies is noise, and stays small."""
-    deviation, mean = torch.std_mean(features, 0, correction=0)
-    deviation = (deviation + 1e-3 * deviation.mean()).clamp(min=1e-20)
-    return lambda some: (some - mean).div_(deviation)
+
+    mean: Tensor
+    deviation: Tensor
+
+    @classmethod
+    def of(cls, features: Tensor) -> "Standardiser":
+        deviation, mean = torch.std_mean(features, 0, correction=0)
+        return cls(mean, (deviation + 1e-3 * deviation.mean()).clamp(min=1e-20))
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return (features - self.mean).div_(self.deviation)

@@ -43,6 +43,9 @@ class Viewer:
         own = self._given.keys() & options_of(FeatureOptions)
         self.options = FeatureOptions(**{name: self._given[name] for name in own})
         self.device, self.progress = machine.choose_device(self.options.device), progress
+
+    def check_weights(self) -> None:
+        """Refuse a backbone that cannot be had."""
         check_weights(self._given, self.source)
 
     def features(

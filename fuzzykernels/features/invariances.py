@@ -4,6 +4,7 @@ Each test is a ridge regression on frozen features that predicts an image from t
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +17,7 @@ from fuzzykernels.data.image_set import ImageSet, Source
 from fuzzykernels.features.backbones import GIVEN, is_timm
 from fuzzykernels.features.cached import Table
 from fuzzykernels.features.computed import Descriptors, Features, Images
-from fuzzykernels.features.encoder import Encoder, Encoding, standardiser, with_sizes
+from fuzzykernels.features.encoder import Encoder, Encoding, Standardiser, with_sizes
 from fuzzykernels.features.settings import FeatureSettings, feature_defaults
 from fuzzykernels.options import options_of
 from fuzzykernels.progress import Progress
@@ -110,7 +111,8 @@ class Witness:
             return torch.cat([torch.stack(list(views), 1).cpu() for views in each])
         with seeded(images.device, settings.seed, "network"):
             encoder = Encoder(Encoding.of(self._data, settings), weights is None, custom)
-        encoder.load_state_dict(weights or {}, strict=False)
+        with suppress(RuntimeError):  # If they do not fit, the run is about to say so.
+            encoder.load_state_dict(weights or {}, strict=False)
         self._encoder = encoder.to(images.device).eval()
         features, precision = Features(encoder, images), getattr(torch, settings.precision)
 
@@ -161,9 +163,9 @@ class _Ridge:
     """Regression of the classes on standardised features, and on any ``more`` beside them."""
 
     def __init__(self, features: Tensor, labels: Tensor, more: Tensor | None = None) -> None:
-        self._standardised, self._width = standardiser(features), features.shape[1]
+        self._standardised, self._width = Standardiser.of(features), features.shape[1]
         points = self._points = self._standardised(features).double()
-        points = points if more is None else torch.cat([points, standardiser(more)(more)], 1)
+        points = points if more is None else torch.cat([points, Standardiser.of(more)(more)], 1)
         gram = points @ points.T / self._width
         self._inverse = (gram + 1 + torch.eye(len(labels))).inverse()
         self._weights = self._inverse @ functional.one_hot(labels).double()

@@ -103,7 +103,9 @@ def opening_defaults(
         return {}
     if paper:
         return {"image_size": paper.image_size or _SCRATCH_SIDE}
-    if not is_timm(given.get("backbone", CUSTOM)) and (side := side_of_thumbnails(Path(data))):
+    is_built_in = given.get("backbone", "study-cnn") in BUILT_IN
+    is_built_in &= not (given.get("pretrained") or given.get("finetune"))
+    if is_built_in and (side := side_of_thumbnails(Path(data))):
         return {"image_size": side}
     is_pretrained = is_timm(given.get("backbone", _PRETRAINED)) and given.get("pretrained", True)
     return {"image_size": _PRETRAINED_SIDE if is_pretrained else _SCRATCH_SIDE}

@@ -27,9 +27,7 @@ def overclusters(graph: Graph, belief: Tensor | None, clusters: int, seeds: list
     # Fully whitened, since diffusion takes out the noise and subclasses lie along weak axes.
     deviation = graph.points.std(0, correction=0)
     points = graph.points / deviation.clamp(min=0.05 * float(deviation.max()) + 1e-20)
-    for _ in range(_DIFFUSION_STEPS):
-        points = (points + graph.edges.step(points)) / 2
-    points = functional.normalize(points)
+    points = graph.edges.diffused(points, _DIFFUSION_STEPS)
     if belief is not None:
         points = torch.cat([points, belief], 1)
     return torch.stack([kmeans(points, clusters, seed) for seed in seeds], 1)

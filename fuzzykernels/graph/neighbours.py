@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fuzzykernels.features.encoder import standardiser
+from fuzzykernels.features.encoder import Standardiser
 
 NEIGHBOURS = 10
 _MOST_STEPS, _TOLERANCE = 100, 1e-4  # of conjugate gradients
 # Image positions -> their features, ``(rows, views, width)``, in chunks.
 FeatureFn = Callable[[Tensor], Iterable[Tensor]]
 
-_DIMENSIONS = 128
+_DIMENSIONS, _ALL_DIMENSIONS = 128, 256
+FINE_POWER = 6
 _FITTED = 8192  # The axes come from a sample, so that memory holds only the short vectors.
 _BLOCK = 256  # points whose products with all the others are held at once
 
@@ -29,7 +30,8 @@ class Graph:
     features_of: FeatureFn  # that its points came from
 
     def __init__(self, rows: Tensor, points: Tensor, device: torch.device | str = "cpu") -> None:
-        self.rows, self.points, self._device = rows, points, device
+        self.rows, self._device, self._all_points = rows, device, points
+        self.points = functional.normalize(points[:, :_DIMENSIONS])
 
     @classmethod
     def of(cls, features_of: FeatureFn, rows: Tensor, device: torch.device | str = "cpu") -> Self:
@@ -43,6 +45,12 @@ class Graph:
     def edges(self) -> "Edges":
         """Its edges, found when they are first needed."""
         return Edges(*self._search(NEIGHBOURS))
+
+    @cached_property
+    def fine(self) -> "tuple[Tensor, Edges]":
+        """Points with all their axes, and edges that favour the very nearest, for small classes."""
+        found = nearest(self._all_points.to(self._device), NEIGHBOURS)
+        return self._all_points, Edges(found[0].cpu(), found[1].cpu(), FINE_POWER)
 
     def nodes(self, rows: Tensor) -> Tensor:
         """The nodes of the images at these positions."""
@@ -61,11 +69,11 @@ class Graph:
 class Edges:
     """The matrix S = D^−½ W D^−½ of Zhou et al. (2004), from each node's nearest."""
 
-    def __init__(self, cosines: Tensor, found: Tensor) -> None:
+    def __init__(self, cosines: Tensor, found: Tensor, power: int = 3) -> None:
         self.cosines, self.found = cosines, found
         starts = torch.arange(len(found), device=found.device).repeat_interleave(found.shape[1])
         starts, ends = torch.cat([starts, found.flatten()]), torch.cat([found.flatten(), starts])
-        weights = cosines.clamp(min=0).pow(3).flatten().repeat(2)
+        weights = cosines.clamp(min=0).pow(power).flatten().repeat(2)
         degrees = weights.new_zeros(len(found)).index_add_(0, starts, weights)
         self.root_degrees = degrees.clamp(min=1e-12).sqrt()
         weights = weights / (self.root_degrees[starts] * self.root_degrees[ends])
@@ -98,25 +106,50 @@ class Edges:
             direction = residual + error / before.clamp(min=1e-30) * direction
         return result.clamp_(min=0)
 
+    def averaged(self, values: Tensor, reach: float) -> Tensor:
+        """Each node's value, which is not negative, as a weighted mean of those around it."""
+        weighted = torch.stack([values, torch.ones_like(values)], 1) * self.root_degrees[:, None]
+        sums, weights = self.spread(weighted, reach).unbind(1)
+        return (sums / weights).where(self.root_degrees > 1e-5, values)
+
+    def diffused(self, points: Tensor, steps: int) -> Tensor:
+        """Unit vectors, each moved toward those around it."""
+        for _ in range(steps):
+            points = (points + self.step(points)) / 2
+        return functional.normalize(points)
+
     def smoothed(self, probabilities: Tensor, reach: float) -> Tensor:
         """Each node's distribution, mixed with those around it."""
         return functional.normalize(self.spread(probabilities, reach), p=1, eps=1e-30)
 
 
+class Projection(NamedTuple):
+    """From features to unit vectors along their main axes, the strongest first."""
+
+    mean: Tensor
+    axes: Tensor
+
+    @classmethod
+    def of(cls, sample: Tensor) -> "Projection":
+        standardised = Standardiser.of(sample)
+        count = min(_ALL_DIMENSIONS, *sample.shape)
+        _, spreads, axes = torch.svd_lowrank(standardised(sample), q=count, niter=3)
+        # Half way to full whitening, which would give noise the weight of signal.
+        axes = axes / spreads.clamp(min=1e-4 * float(spreads[0]) + 1e-20).sqrt()
+        return cls(standardised.mean, axes / standardised.deviation[:, None])
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return functional.normalize((features - self.mean) @ self.axes)
+
+
 def whitened_points(features_of: FeatureFn, rows: Tensor) -> Tensor:
-    """``rows`` along the main axes of their features, on the CPU, averaged over the views."""
+    """``rows`` under the ``Projection`` of their features, on the CPU, averaged over the views."""
     order = torch.randperm(len(rows)).to(rows.device)
     fitted, rest = rows[order[:_FITTED]], rows[order[_FITTED:]]
     sample = torch.cat([chunk.mean(1).cpu() for chunk in features_of(fitted)])
-    standardised = standardiser(sample)
-    sample = standardised(sample)
-    _, spreads, axes = torch.svd_lowrank(sample, q=min(2 * _DIMENSIONS, *sample.shape), niter=3)
-    # Half way to full whitening, which would give noise the weight of signal.
-    axes = (axes / spreads.clamp(min=1e-4 * float(spreads[0]) + 1e-20).sqrt())[:, :_DIMENSIONS]
-    parts = [sample @ axes]
-    for chunk in features_of(rest) if len(rest) else ():
-        parts.append(standardised(chunk.mean(1).cpu()) @ axes)
-    return functional.normalize(torch.cat(parts))[order.argsort().cpu()]
+    projected = Projection.of(sample)
+    others = (projected(chunk.mean(1).cpu()) for chunk in (features_of(rest) if len(rest) else ()))
+    return torch.cat([projected(sample), *others])[order.argsort().cpu()]
 
 
 def nearest(points: Tensor, count: int) -> tuple[Tensor, Tensor]:

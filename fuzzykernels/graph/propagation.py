@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fuzzykernels.features.encoder import standardiser
-from fuzzykernels.graph.neighbours import FeatureFn, Graph
+from fuzzykernels.features.encoder import Standardiser
+from fuzzykernels.graph.neighbours import Edges, FeatureFn, Graph
 
 _REACH, _NEARBY, _CLOSE = 0.99, 0.75, 0.6
+_SMALL_CLASS, _SHORT_REACH = 150, 0.95  # images in an average class, and the reach below that
 _FEW, _MANY = 20, 100  # labels a class
 _KERNEL_RIDGE, _KERNEL_CONTRAST, _MOST_CENTRES = 0.05, 8.0, 4096
 _PROBE_RIDGE = 0.01
@@ -30,8 +31,11 @@ def one_hot(labels: Tensor, classes: int) -> Tensor:
 
 def propagated(graph: Graph, known: Tensor) -> Tensor:
     """Zhou et al. (2004), with the same total for every class. Zeros where no label arrives."""
-    spread = graph.edges.spread(known, _REACH)
-    return _rows(functional.normalize(spread, p=1, dim=0))
+    return _propagated(graph.edges, known, _REACH)
+
+
+def _propagated(edges: Edges, known: Tensor, reach: float) -> Tensor:
+    return _rows(functional.normalize(edges.spread(known, reach), p=1, dim=0))
 
 
 def refined(graph: Graph, known: Tensor, fitted: Tensor | None = None) -> Tensor:
@@ -73,15 +77,17 @@ def _from_few(graph: Graph, known: Tensor) -> Tensor:
     Propagation follows the data's shape, and fails where a class has parts with no label. A linear
     boundary reaches those. Its rounds also learn the classes' sizes, which are often uneven.
     """
-    edges, is_labelled = graph.edges, known.sum(1, keepdim=True) > 0
-    is_absent = known.sum(0) == 0
-    probe = edges.smoothed(linear_probe(graph.points, known), _NEARBY)
-    first = 1.5 * _log(propagated(graph, known) + 1e-4) + 0.5 * _log(probe)
+    is_labelled, is_absent = known.sum(1, keepdim=True) > 0, known.sum(0) == 0
+    points, edges, reach, probe_weight = graph.points, graph.edges, _REACH, 0.5
+    if len(known) < _SMALL_CLASS * int((~is_absent).sum()):  # Labels would spread right past those.
+        (points, edges), reach, probe_weight = graph.fine, _SHORT_REACH, 1.0
+    probe = edges.smoothed(linear_probe(points, known), _NEARBY)
+    first = 1.5 * _log(_propagated(edges, known, reach) + 1e-4) + probe_weight * _log(probe)
     first = first.masked_fill(is_absent, -torch.inf).log_softmax(1)
     weight = max(_LABELLED_WEIGHT * len(known) / int(is_labelled.sum()), 1)
     belief = first.exp()
     for _ in range(_ROUNDS):
-        logits = _discriminant(graph.points, belief.where(~is_labelled, weight * known), is_absent)
+        logits = _discriminant(points, belief.where(~is_labelled, weight * known), is_absent)
         belief = (logits + 0.25 * first + 0.5 * _log(belief.mean(0))).softmax(1)
         belief = edges.smoothed(belief.where(~is_labelled, known), _NEARBY)
     return belief
@@ -151,7 +157,7 @@ def _probe(features_of: FeatureFn, rows: Tensor, known: Tensor) -> Tensor:
     order = torch.randperm(len(labelled), generator=torch.Generator().manual_seed(0))
     labelled = labelled[order[:_MOST_LABELS]]
     inputs = torch.cat([chunk.mean(1).cpu() for chunk in features_of(rows[labelled])])
-    standardised = standardiser(inputs)
+    standardised = Standardiser.of(inputs)
     weights, bias = fit_logistic(standardised(inputs), known[labelled], ridge=1.0)
     chunks = (standardised(chunk.mean(1).cpu()) for chunk in features_of(rows))
     return torch.cat([(chunk @ weights + bias).softmax(1) for chunk in chunks])

@@ -36,6 +36,7 @@ class FinishedRun:
     identity: str  # a digest of the weights and the data, which ties a review to this run
     predicted: np.ndarray  # UNKNOWN if the run has no classes
     confidence: np.ndarray
+    novelty: np.ndarray  # zeros if it stored none
     cluster: np.ndarray | None
     cluster_confidence: np.ndarray
     cluster_classes: list[int] | None
@@ -86,6 +87,7 @@ class FinishedRun:
 
             predicted = column("predicted", numbers.__getitem__)
             confidence = column("confidence", lambda cell: float(cell or 0))
+            novelty = np.array([float(row.get("novelty") or 0) for row in rows])
             cluster, sureness = None, confidence
             if heads.cluster is not None:
                 cluster, sureness = column("cluster", int), column("cluster_confidence", float)
@@ -93,7 +95,15 @@ class FinishedRun:
             raise UserError(
                 f"{folder.predictions} is damaged, or images were renamed ({error!r})"
             ) from error
-        found = (predicted, confidence, cluster, sureness, heads.cluster_classes, directions)
+        found = (
+            predicted,
+            confidence,
+            novelty,
+            cluster,
+            sureness,
+            heads.cluster_classes,
+            directions,
+        )
         name, identity = Path(stored.data).name, digest.hexdigest()[:32]
         return cls(folder, source, name, data, stored.request, identity, *found)
 

@@ -66,7 +66,10 @@ def _equal_budgets(
     first = given(methods[0]) | {"method": methods[0]}
     images = library.load(data, library.request(data, first))
     usual = library.complete(data, first, images)
-    network = {"backbone": usual.backbone, "hidden_width": usual_hidden_width(vars(usual), None)}
+    network: dict[str, Any] = {
+        "backbone": usual.backbone,
+        "hidden_width": usual_hidden_width(vars(usual), None),
+    }
     shared = network | shared
 
     @cache

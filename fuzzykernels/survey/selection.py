@@ -1,5 +1,6 @@
 """The ``select`` command: the images to label, as a table and as a workbook with thumbnails."""
 
+import heapq
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -23,19 +24,27 @@ from fuzzykernels.features.settings import FeatureSettings
 from fuzzykernels.files import atomic, check_replaceable, outputs_of
 from fuzzykernels.graph.clusters import representatives
 from fuzzykernels.graph.neighbours import Graph
+from fuzzykernels.graph.novelty import DIFFUSION_STEPS, novelty
 from fuzzykernels.graph.of_images import check_budget, typical_rows, whole_graph
 from fuzzykernels.graph.propagation import refined
 from fuzzykernels.options import check_names, flags_of
 from fuzzykernels.progress import Progress
+from fuzzykernels.seeds import derive
 from fuzzykernels.tables import write_csv
 from fuzzykernels.votes.consensus import check_size, consensus
 
 _POOL = 20_000  # The least worthwhile of more images are left out.
+_NOVEL_SHARE = 0.5  # of the budget
 _SIDE = 160  # pixels
 
 
 def select_images(
-    data: str | Path, budget: int, out: Path | None, workbook: Path | None, given: dict[str, Any]
+    data: str | Path,
+    budget: int,
+    out: Path | None,
+    workbook: Path | None,
+    at_random: bool,
+    given: dict[str, Any],
 ) -> list[str]:
     """The work of ``fuzzykernels.train.select``."""
     if out is not None and out.suffix.lower() == ".xlsx" and workbook is None:
@@ -51,13 +60,18 @@ def select_images(
     check_names(given, flags_of(FeatureSettings))
     viewer = Viewer(data, given | {"soft_labels": True}, progress := Progress())
     options = viewer.options
+    if not at_random:
+        viewer.check_weights()
     if options.labels is None:
         images, rows = sources.read_without_labels(data, options, progress.note)
     else:
         images = sources.read(data, options, progress.note)
         rows = images.rows(Split.TRAIN, Split.UNLABELED)
     counts = images.votes_on(rows).counts(len(rows), len(images.classes))
-    if counts.any(0).sum() >= 2:
+    if at_random:
+        is_unlabelled = ~(counts.any(1) | images.where("shown", "edited")[rows])
+        chosen = _random_rows(images, rows[is_unlabelled], budget, options.seed)
+    elif counts.any(0).sum() >= 2:
         chosen = _informative_rows(images, rows, budget, viewer).tolist()
     else:
         chosen = typical_rows(images, rows[~counts.any(1)], budget, viewer).tolist()
@@ -73,22 +87,46 @@ def select_images(
 
 
 def _informative_rows(data: ImageSet, rows: Tensor, count: int, viewer: Viewer) -> Tensor:
-    """The images where one more vote is worth most: unsure ones, spread over the data."""
+    """Images that may be of new classes, in turn with those where one more vote is worth most."""
     check_budget(count, len(rows))
     votes = data.votes_on(rows)
     check_size(len(data.names), votes, len(data.classes))
     graph, _ = whole_graph(data, viewer)
-    worth = worth_of_a_vote(graph, replace(votes, rows=rows[votes.rows]), len(data.classes))
-    pool = rows[worth[rows].argsort(descending=True, stable=True)]
-    pool = pool[: max(min(int(worth[rows].count_nonzero()), _POOL), count)]
-    chosen = pool[
-        representatives(graph.points[pool], count, viewer.options.seed, worth[pool] + 1e-9)
-    ]
-    voted = int(torch.isin(chosen, rows[votes.rows]).sum())
+    votes = replace(votes, rows=rows[votes.rows])
+    known = functional.normalize(votes.counts(len(data.names), len(data.classes)), p=1)
+    novel = novel_nodes(graph, known, rows, int(_NOVEL_SHARE * count))
+    worth = worth_of_a_vote(graph, votes, len(data.classes))
+    pool = rows[~torch.isin(rows, novel)]
+    pool, count = pool[worth[pool].argsort(descending=True, stable=True)], count - len(novel)
+    pool = pool[: max(min(int(worth[pool].count_nonzero()), _POOL), count)]
+    seed = viewer.options.seed
+    unsure = pool[representatives(graph.points[pool], count, seed, worth[pool] + 1e-9)]
+    voted = int(torch.isin(unsure, votes.rows).sum())
     viewer.progress.note(
-        f"Selected {count - voted:,} images with no vote, and {voted:,} to vote on again"
+        f"Selected {len(novel) + count - voted:,} images with no vote, and {voted:,} to vote on "
+        f"again; {len(novel):,} are the least like any labelled class"
     )
-    return chosen
+    turns = torch.cat([torch.linspace(0, 1, len(each)) for each in (unsure, novel)])
+    return torch.cat([unsure, novel])[turns.argsort(stable=True)]
+
+
+def novel_nodes(graph: Graph, known: Tensor, allowed: Tensor, count: int) -> Tensor:
+    """The most novel of those ``allowed``. Each pick makes what lies around it familiar."""
+    points, edges = graph.fine
+    allowed = allowed[~known[allowed].any(1)]
+    values, picks = novelty(points, edges, known)[allowed], []
+    allowed_points = edges.diffused(points, DIFFUSION_STEPS)[allowed]
+    for _ in range(min(count, len(allowed))):
+        picks.append(pick := int(values.argmax()))
+        values *= 1 - (allowed_points @ allowed_points[pick]).clamp(0, 1)
+        values[picks] = -1
+    return allowed[picks]
+
+
+def _random_rows(data: ImageSet, rows: Tensor, count: int, seed: int) -> list[int]:
+    """Each name has its own lot, so a larger budget or new images keep the earlier picks' order."""
+    check_budget(count, len(rows))
+    return heapq.nsmallest(count, rows.tolist(), lambda row: derive(seed, data.names[row]))
 
 
 def worth_of_a_vote(graph: Graph, votes: Votes, classes: int) -> Tensor:

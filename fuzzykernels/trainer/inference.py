@@ -1,19 +1,18 @@
 """A finished run, applied to other images."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from fuzzykernels import machine
 from fuzzykernels.data import sources
+from fuzzykernels.data.image_set import ImageSet
 from fuzzykernels.errors import UserError
 from fuzzykernels.features.computed import Features, Images
-from fuzzykernels.files import atomic, check_replaceable, is_output_of, outputs_of
 from fuzzykernels.machine import ieee_float32
 from fuzzykernels.progress import Progress
-from fuzzykernels.tables import write_csv
 from fuzzykernels.trainer.held_out import predict_all
 from fuzzykernels.trainer.run_folder import (
     RunFolder,
@@ -24,48 +23,32 @@ from fuzzykernels.trainer.run_folder import (
 
 
 def infer(
-    run: Path,
+    run: RunFolder,
     images: str | Path,
-    out: Path | None,
     device: str,
     backbone: nn.Module | None,
     reading: dict[str, Any],
-    probabilities: bool,
-    embeddings: Path | None,
-) -> dict[str, list[Any]]:
-    """The work of ``fuzzykernels.train.predict``."""
-    folder, progress = RunFolder(run), Progress()
-    skipped = out and out.with_name(f"{out.stem}-skipped.csv")
-    check_replaceable(out, "predict", "--out")
-    check_replaceable(embeddings, "predict", "--embeddings")
-    if embeddings and (
-        embeddings.suffix != ".npy" or embeddings.resolve() == (out and out.resolve())
-    ):
-        raise UserError(f"--embeddings is {embeddings}, but must name a .npy file of its own")
-    where = machine.choose_device(device)
-    network, heads = folder.read_network(backbone)
+    probabilities: bool = False,
+    embeddings: bool = False,
+    check: Callable[[ImageSet], None] = lambda data: None,
+) -> tuple[ImageSet, dict[str, list[Any]], Tensor]:
+    """The images, the columns of their predictions, and what the heads read if that is asked for.
+
+    ``check`` sees the images before the slow part starts.
+    """
+    progress, where = Progress(), machine.choose_device(device)
+    network, heads = run.read_network(backbone)
     described = network.architecture
     if probabilities and not described.classes:
-        raise UserError(f"{run} has clusters and no classes; drop --probabilities")
+        raise UserError(f"{run.path} has clusters and no classes; drop --probabilities")
     options = described.data_options(**reading)
     data = sources.read_new_images(images, described.image_shape, progress.note, options)
-    check_replaceable(skipped if data.skipped else None, "predict", "--out")
+    check(data)
     with ieee_float32(where):
         features = Features(network.to(where), Images(data.images, where))
-        prediction = predict_all(features, heads.normal, progress, embeddings is not None)
-    columns = {"image": list(data.names)}
-    columns |= prediction_columns(prediction, heads, described.classes)
+        prediction = predict_all(features, heads.normal, progress, embeddings)
+    columns = prediction_columns(prediction, heads, described.classes)
     if probabilities:
         values = probabilities_of(prediction, heads).T.tolist()
         columns |= zip(probability_titles(described.classes), values, strict=True)
-    with outputs_of("predict"):
-        if embeddings is not None:
-            embeddings.parent.mkdir(parents=True, exist_ok=True)
-            with atomic(embeddings) as file:
-                np.save(file, prediction.embeddings.numpy())
-        if out and skipped:
-            write_csv(out, list(columns), zip(*columns.values(), strict=True))
-            if is_output_of("predict", skipped):
-                skipped.unlink()
-            sources.write_skipped(skipped, data, progress.note)
-    return columns
+    return data, columns, prediction.embeddings

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fuzzykernels.errors import UserError
 from fuzzykernels.features.encoder import Encoder, Encoding
 from fuzzykernels.features.layers import Dropout
+from fuzzykernels.graph.novelty import NoveltyMap
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,7 @@ class Network(Encoder):
     """Split into ``features`` and ``logits``, so that a frozen backbone's output can be cached."""
 
     architecture: Architecture
+    novelty: NoveltyMap | None = None  # once it has trained. It stays on the CPU.
 
     def __init__(
         self,
@@ -86,12 +88,12 @@ def take_over(
     own = network.state_dict()
     heads = {name: own[name] for name in ("heads.weight", "heads.bias")}
     try:
-        network.load_state_dict(tensors | heads)
+        network.load_state_dict({name: tensors[name] for name in own} | heads)
         new, old = _outputs(network.architecture), _outputs(earlier)
         shared = [output for output in new if output in old]
         for name, tensor in heads.items():
             tensor[[new[each] for each in shared]] = tensors[name][[old[each] for each in shared]]
-    except RuntimeError as error:
+    except (KeyError, RuntimeError) as error:
         raise UserError(
             f"the weights of {run} do not fit this run's network; leave --backbone, --pretrained, "
             "--preset, --image-size, --hidden-width and --original-size as they were there"

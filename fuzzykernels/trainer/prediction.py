@@ -33,6 +33,7 @@ class Prediction(NamedTuple):
     logits: Tensor  # (images, classes), of one normal head and not yet calibrated
     cluster: Choice
     embeddings: Tensor  # (images, width), or with no width if they were not asked for
+    novelty: Tensor  # (images,), or empty for a run that has no map of it
 
 
 def averaged(logits: Tensor) -> Tensor:
@@ -54,9 +55,10 @@ def predict(
         nothing = torch.empty(len(chunk), 0)
         logits = nothing if head is None else averaged(normal[:, :, head]).cpu()
         hidden = next(embeddings(network, [chunk])) if keeps_embeddings else nothing
-        parts.append((logits, *_most_probable(cluster.softmax(-1).mean(1).cpu()), hidden))
-    logits, output, confidence, hidden = map(torch.cat, zip(*parts, strict=True))
-    return Prediction(logits, Choice(output, confidence), hidden)
+        novelty = torch.empty(0) if network.novelty is None else network.novelty(chunk)
+        parts.append((logits, *_most_probable(cluster.softmax(-1).mean(1).cpu()), hidden, novelty))
+    logits, output, confidence, hidden, novelty = map(torch.cat, zip(*parts, strict=True))
+    return Prediction(logits, Choice(output, confidence), hidden, novelty)
 
 
 @torch.no_grad()

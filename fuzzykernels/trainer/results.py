@@ -16,8 +16,9 @@ from fuzzykernels.data.splits import (
     unscored_classes,
 )
 from fuzzykernels.graph.clusters import kmeans, spectral_control
+from fuzzykernels.graph.novelty import NoveltyMap
 from fuzzykernels.progress import Progress
-from fuzzykernels.seeds import derive
+from fuzzykernels.seeds import derive, seeded
 from fuzzykernels.trainer import assemble
 from fuzzykernels.trainer.held_out import HeldOut, Trained
 from fuzzykernels.trainer.loop import Loop
@@ -45,7 +46,14 @@ _FOLDS = 5
 
 def write_results(trained: Trained, folder: RunFolder, progress: Progress) -> dict[str, Any]:
     """Write the weights and the predictions, and return the scores."""
-    data, state, prediction = trained.data, trained.state, trained.prediction
+    data, state = trained.data, trained.state
+    if data.classes:
+        rows, device = data.rows(Split.TRAIN, Split.UNLABELED), trained.features.images.device
+        with seeded(device, "novelty"):
+            state.network.novelty = NoveltyMap.of(
+                trained.features.in_chunks, rows, data.labels[rows]
+            )
+    prediction = trained.prediction
     split, val = scored_split(data), data.rows(Split.VAL)
     val = val[data.votes_on(val).rows.unique()] if data.is_soft else data.scorable_rows(Split.VAL)
     held = None if split is None else trained.held_out(data.scorable_rows(split))

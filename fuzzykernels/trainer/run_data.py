@@ -160,3 +160,11 @@ def with_inherited(given: dict[str, Any], data: str | Path) -> dict[str, Any]:
     names += [] if stored["chose_augmentation"] else ["augmentation"]
     names += ["groups"] if given.get("labels") == stored.get("labels") else []
     return {name: stored[name] for name in names if name in stored} | given
+
+
+def stored_data(folder: RunFolder, note: Callable[[str], None]) -> ImageSet:
+    """All that a run knew of its images. Only one with no record has to read them."""
+    if folder.record.exists():
+        return read_record(folder.record)
+    stored = folder.read_settings()
+    return data_as_started(folder, stored.data, stored.request, note)

@@ -18,6 +18,7 @@ from fuzzykernels.data.store import blank_store
 from fuzzykernels.errors import UserError
 from fuzzykernels.features.timm_models import without_folders
 from fuzzykernels.files import PARTIAL, locked, remove_partial
+from fuzzykernels.graph.novelty import NoveltyMap
 from fuzzykernels.tables import read_csv, write_csv
 from fuzzykernels.trainer.methods import METHODS, parse_request
 from fuzzykernels.trainer.network import Architecture, Network
@@ -28,6 +29,7 @@ from fuzzykernels.trainer.settings import Request, Settings, as_stored, usual_hi
 # What runs were trained with that are older than these settings.
 _IF_NOT_STORED = {"image_reader": 1, "input_size": 0, "views": 4, "scoring": "hold-out"}
 _IF_NOT_STORED |= {"original_size": False, "chose_augmentation": False}
+_NOVELTY = "novelty."
 _PLAIN = ("names", "classes", "is_soft", "scores_unlabelled", "scoring", "as_read", "inherited")
 _TENSORS = ("splits", "truth", "labels", "fuzzy", "learnt", "groups")
 _OF_VOTES = ("rows", "voters", "labels", "weights")
@@ -156,7 +158,9 @@ class RunFolder:
         described = network.architecture
         described = replace(described, backbone=without_folders(described.backbone))
         description = {"architecture": asdict(described), "heads": heads._asdict()}
-        formats.write_tensors(self.weights, network.state_dict(), description)
+        own = network.novelty._asdict() if network.novelty else {}
+        tensors = network.state_dict() | {_NOVELTY + name: each for name, each in own.items()}
+        formats.write_tensors(self.weights, tensors, description)
 
     def read_weights(self) -> tuple[dict[str, Tensor], Architecture, ChosenHeads]:
         """What ``write_weights`` wrote."""
@@ -170,6 +174,11 @@ class RunFolder:
         """The final network, on the CPU, with no download."""
         tensors, architecture, heads = self.read_weights()
         network = Network(architecture, custom=backbone)
+        if f"{_NOVELTY}values" in tensors:
+            with formats.parsing(self.weights):
+                network.novelty = NoveltyMap(
+                    *(tensors.pop(_NOVELTY + n) for n in NoveltyMap._fields)
+                )
         try:
             network.load_state_dict(tensors)
         except RuntimeError as error:
@@ -250,6 +259,7 @@ def prediction_columns(
     if heads.cluster is not None:
         columns["cluster"] = cluster.output[:, heads.cluster].tolist()
         columns["cluster_confidence"] = cluster.confidence[:, heads.cluster].tolist()
+    columns["novelty"] = prediction.novelty.tolist() or empty.copy()
     return columns
 
 

@@ -34,7 +34,7 @@ def run_on(images, labels, chance, **settings):
     data = load_data(images, request, lambda text: None)
     cluster = np.array([chance.randrange(CLUSTERS) for _ in range(COUNT)])
     mapped = [chance.randrange(len(data.classes)) for _ in range(CLUSTERS)]
-    predictions = (None, None, cluster, None, mapped, None)
+    predictions = (None, None, None, cluster, None, mapped, None)
     return FinishedRun(None, images, "images", data, request, "", *predictions)
 
 

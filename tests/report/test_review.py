@@ -101,7 +101,7 @@ def test_an_ecotaxa_export_keeps_its_object_ids(voted, tmp_path):
     run = tmp_path / "run"
     train("foc-light", voted.images, run, labels=export, start_from=voted.run, epochs=1, steps=2)
     identity = (run / "report.html").read_text("utf-8").split('"run": "')[1][:32]
-    used = {row.split(",")[-2] for row in (run / "predictions.csv").read_text().splitlines()[1:]}
+    used = {row.split(",")[-3] for row in (run / "predictions.csv").read_text().splitlines()[1:]}
     clusters = [{"cluster": int(number), "class": "new"} for number in used]
     formats.write_json(tmp_path / "d.json", {"run": identity, "clusters": clusters})
     review(run, tmp_path / "d.json", tmp_path / "out.csv", ecotaxa=tmp_path / "back.tsv")

@@ -17,7 +17,6 @@ from fuzzykernels.errors import UserError
 from fuzzykernels.features.computed import Features
 from fuzzykernels.report import report
 from fuzzykernels.train import export, predict, select
-from fuzzykernels.trainer import inference
 
 
 @pytest.fixture
@@ -156,7 +155,7 @@ def killed(*arguments, **options):
 def test_a_command_that_was_stopped_runs_again(desk, first, monkeypatch):
     for place, command in {
         "fuzzykernels.audit.run.render": lambda: audit("x.npy", "audit", labels="votes.csv"),
-        f"{inference.__name__}.write_csv": lambda: predict(
+        "fuzzykernels.survey.predicting.write_csv": lambda: predict(
             "first", "x.npy", "p.csv", embeddings="e.npy"
         ),
         "fuzzykernels.survey.selection.write_csv": lambda: select(

@@ -22,7 +22,7 @@ def noise(folder, labels):
 
 
 def test_every_label_trains_and_the_score_has_seen_none(tmp_path, read_csv, capsys, monkeypatch):
-    monkeypatch.setattr("fuzzykernels.trainer.settings._HIDDEN", 32)
+    monkeypatch.setattr("fuzzykernels.trainer.settings._HIDDEN", 96)
     data, labels = noise(tmp_path, "ab" * 15 + "c")
     flags = ["--labels", str(labels), "--out", str(tmp_path / "run"), "--epochs", "4"]
     assert main(["train", "foc", str(data), *flags]) == 0

@@ -49,7 +49,7 @@ def test_run_folder_holds_what_the_manual_says(finished, squares, read_csv):
         columns += ["cluster", "cluster_confidence"]
         used = {row["cluster"] for row in rows if row["split"] == "unlabeled"}
         assert metrics["overcluster"]["clusters_used"] == len(used)
-    assert list(rows[0]) == columns
+    assert list(rows[0]) == [*columns, "novelty"]
     history = read_csv(out / "history.csv")
     assert [int(row["epoch"]) for row in history] == list(range(1, len(history) + 1))
     if metrics["method"] == "temporal-ensembling":

@@ -14,12 +14,13 @@ from fuzzykernels.report.reviewing.decisions import is_sure
 
 _PER_KIND, _MOST_OTHERS, _MOST_IMAGES = 12, 36, 8192
 _MIX_CLASSES = 4
+_USUAL_SHARE = 0.8  # of the images, whose novelty a possible new class is above
 _SIMILAR = 3
 _FEWEST_FOR_A_LAYOUT = 4
 
 
 def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
-    """Those in use, the ones that need most attention first."""
+    """Those in use: possible new classes first, and then the ones that need most attention."""
     if (assigned := run.cluster) is None:
         return []
     # A scored image's votes must not reach the next round's labels through a suggestion.
@@ -29,6 +30,7 @@ def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
     numbers, sizes = np.unique(assigned, return_counts=True)
     by_sureness = np.lexsort((-run.cluster_confidence, assigned))
     room, random = _MOST_IMAGES // len(numbers), np.random.RandomState(0)
+    is_labelled, unusual = sure & may_steer.numpy(), np.quantile(run.novelty, _USUAL_SHARE)
     clusters = []
     similar, positions = arrange(run.cluster_directions[numbers])
     for place, members in enumerate(np.split(by_sureness, sizes.cumsum()[:-1])):
@@ -40,6 +42,7 @@ def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
         unsure = int((~sure[members]).sum())
         agreement = mix[0][1] if mix else 0 if run.data.classes else 1
         confidence = float(run.cluster_confidence[members].mean())
+        novelty = float(run.novelty[members].mean())
         guesses = np.bincount(run.predicted[members] + 1)  # UNKNOWN is counted first.
         clusters.append(
             {
@@ -52,12 +55,17 @@ def describe_clusters(run: FinishedRun) -> list[dict[str, Any]]:
                 "similar": numbers[similar[place]].tolist(),
                 "position": [round(float(each), 3) for each in positions[place]],
                 "attention": round(unsure * (1 - agreement * confidence), 2),
+                "novelty": round(novelty, 2),
+                "is_novel": bool(novelty > unusual and not is_labelled[members].any()),
                 "typical": typical.tolist(),
                 "borderline": rest[:each].tolist(),
                 "others": others.tolist(),
             }
         )
-    return sorted(clusters, key=lambda each: (-each["attention"], -each["size"]))
+    return sorted(
+        clusters,
+        key=lambda each: (-each["is_novel"] * each["novelty"], -each["attention"], -each["size"]),
+    )
 
 
 def _vote_mix(run: FinishedRun, members: np.ndarray) -> list[tuple[int, float]]:

@@ -5,13 +5,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from fuzzykernels.data.labels.ecotaxa_import import write_import
 from fuzzykernels.data.labels.own_file import write_label_file
 from fuzzykernels.data.labels.text import one_spelling
 from fuzzykernels.data.record import MODEL, SOURCES
 from fuzzykernels.errors import UserError
 from fuzzykernels.files import check_replaceable, outputs_of
 from fuzzykernels.report.finished import FinishedRun
-from fuzzykernels.report.reviewing import ecotaxa
 from fuzzykernels.report.reviewing.decisions import Decision, reviewed_labels
 
 
@@ -55,7 +55,7 @@ def apply_review(
     names = [decisions.get(number, Decision()).name for number in run.cluster.tolist()]
     with outputs_of("review"):
         if table is not None:
-            ecotaxa.write_import(table, run.data.names, facts)
+            write_import(table, run.data.names, facts)
         write_label_file(
             out, run.data, facts, {"cluster": run.cluster.tolist(), "cluster_name": names}
         )

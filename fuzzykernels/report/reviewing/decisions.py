@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuzzykernels import formats
+from fuzzykernels.data.labels.ecotaxa_import import JUDGED
 from fuzzykernels.data.labels.text import one_spelling
 from fuzzykernels.data.record import CLUSTER, NONE, PEOPLE, YES, Facts
 from fuzzykernels.errors import UserError
@@ -26,7 +27,6 @@ _DEFAULTS: dict[str, Any] = {
     "struck": [],
     "history": {},  # for the page, which joins two people's files by it
 }
-JUDGED = ("validated", "dubious", "discarded")
 
 
 @dataclass(frozen=True)

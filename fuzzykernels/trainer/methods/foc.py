@@ -21,7 +21,7 @@ from fuzzykernels.trainer.network import Logits
 from fuzzykernels.trainer.settings import PaperPreset, Setup
 
 _WARM_UP = "warm-up"
-_CLUSTERS_PER_CLASS = 10
+_CLUSTERS_PER_CLASS, _FEWEST_PER_CLASS, _REVIEWABLE = 10, 4, 100
 _CLUSTERS_WITHOUT_CLASSES = 30
 _FEW_LABELS = 100  # a class
 
@@ -80,11 +80,13 @@ class Foc(Method, name="foc"):
     def defaults(cls, setup: Setup) -> dict[str, Any]:
         is_paper = setup.is_paper
         has_graph, is_frozen = setup.has_good_features, setup.pretrained and not setup.finetune
-        per_class = 6 if is_paper else _CLUSTERS_PER_CLASS
+        clusters = (6 if is_paper else _CLUSTERS_PER_CLASS) * setup.classes
+        if not is_paper:  # Somebody has to look through them all.
+            clusters = min(clusters, max(_REVIEWABLE, _FEWEST_PER_CLASS * setup.classes))
         values: dict[str, Any] = {
             "epochs": 500 if is_paper else 12 if is_frozen else 20,
             "learning_rate": 1e-4 if is_paper else 3e-3,
-            "clusters": min(per_class * setup.classes, 1000) or _CLUSTERS_WITHOUT_CLASSES,
+            "clusters": min(clusters, 1000) or _CLUSTERS_WITHOUT_CLASSES,
             "batch_size": 130,
             "repetitions": 3 if is_paper else 1,
             "neighbours": 5 if has_graph else 0,

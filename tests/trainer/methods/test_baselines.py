@@ -305,6 +305,8 @@ def test_the_teacher_is_what_a_run_keeps(quick, tmp_path, monkeypatch, frozen):
     (kept, _), (saved, _) = map(formats.read_tensors, (folder.weights, folder.checkpoint))
     assert not torch.equal(kept["heads.weight"], saved["network/heads.weight"])
     for name, value in kept.items():
+        if name.startswith("novelty."):
+            continue
         is_shared = frozen and name.startswith("backbone.")
         assert (f"method/teacher.{name}" in saved) != is_shared
         assert torch.equal(value, saved[("network/" if is_shared else "method/teacher.") + name])

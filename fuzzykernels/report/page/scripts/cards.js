@@ -14,6 +14,7 @@ function tileBeside(tiles, from, key) {
 function describe(card, cluster) {
   const unsure = cluster.unsure.toLocaleString("en");
   find(".facts", card).textContent = `${counted(cluster.size, "image")}; ${unsure} without a sure label`;
+  if (cluster.is_novel) find(".novel", card).textContent = `Possible new class: among the least like any labelled one (novelty ${cluster.novelty.toFixed(2)})`;
   for (const [number, share] of cluster.mix) {
     find(".mix", card).append(make("span", { style: `width: ${100 * share}%; background: ${colour(number)}` }));
     const key = { style: `--class: ${colour(number)}`, title: content.classes[number] };

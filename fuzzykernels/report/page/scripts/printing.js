@@ -4,10 +4,10 @@ const [PRINTED_IMAGES, MOST_PRINTED_IMAGES] = [6, 1800];
 addEventListener("beforeprint", () => {
   const each = Math.min(PRINTED_IMAGES, Math.floor(MOST_PRINTED_IMAGES / content.clusters.length));
   const line = (tag, cells) => make("tr", {}, ...cells.map((cell) => make(tag, {}, ...[cell].flat())));
-  const lines = content.clusters.map(({ number, size, mix, typical }) => {
+  const lines = content.clusters.map(({ number, size, mix, typical, is_novel }) => {
     const [own, ruling] = [entryOf(review.decisions, number), rulingOf(review.decisions, number)];
     const title = `Cluster ${number}${ruling.name ? `: ${ruling.name}` : ""}`;
-    const facts = `${counted(size, "image")}. ${shares(mix)}`;
+    const facts = `${counted(size, "image")}. ${is_novel ? "Possible new class." : shares(mix)}`;
     return line("td", [title, verdict(own, ruling) || "Undecided", facts, typical.slice(0, each).map(picture)]);
   });
   const head = make("thead", {}, line("th", ["Cluster", "Decision", `Size and ${labelsWord}`, "Typical"]));

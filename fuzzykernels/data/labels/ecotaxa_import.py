@@ -1,4 +1,4 @@
-"""A review as a table that EcoTaxa imports."""
+"""Labels as a table that EcoTaxa imports."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from fuzzykernels.data.labels.formats.ecotaxa import CATEGORY, STATUS
 from fuzzykernels.data.record import PEOPLE, Facts
-from fuzzykernels.report.reviewing.decisions import JUDGED
 from fuzzykernels.tables import write_csv
 
+JUDGED = ("validated", "dubious", "discarded")
 # With these empty, EcoTaxa credits whoever imports. Without them, the earlier annotator.
 _CREDIT = ("object_annotation_person_name", "object_annotation_date")
 _HEADER = ("img_file_name", "object_id", CATEGORY, STATUS, *_CREDIT)
