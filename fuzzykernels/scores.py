@@ -99,6 +99,8 @@ def mean_interval(values: Tensor) -> list[float]:
 def fit_temperature(logits: Tensor, targets: Tensor) -> float:
     """The most probable one, from held-out ``logits`` and their distributions over the classes."""
     logits, targets = logits[:_MOST_FITTED], targets[:_MOST_FITTED]
+    # One more image, of any class, as in Platt's scaling: a few hits must not make a model certain.
+    targets = targets + 1 / targets.numel()
 
     def cost(logarithm: Tensor) -> float:
         likelihood = (targets * (logits / logarithm.exp()).log_softmax(1)).sum()

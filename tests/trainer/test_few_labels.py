@@ -84,3 +84,8 @@ def test_an_hour_of_caching_is_not_charged_to_the_epochs(tmp_path, monkeypatch, 
     train("supervised", data, tmp_path / "run", labels=labels, epochs=3, steps=1)
     assert hours and "min left" not in capsys.readouterr().err
     assert max(float(row["seconds"]) for row in read_csv(tmp_path / "run/history.csv")) < 3600
+
+
+def test_a_few_hits_do_not_make_a_model_certain():
+    targets = torch.eye(2).repeat(4, 1)
+    assert fit_temperature(20 * targets, targets) > 1.5
