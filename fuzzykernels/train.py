@@ -153,12 +153,14 @@ def select(
     labels: str | Path | None = None,
     sheet: str | Path | None = None,
     random: bool = False,
+    within: str | None = None,
     **reading: Any,
 ) -> list[str]:
     """The names of the ``budget`` images most worth labelling, the best first.
 
     With no ``labels`` they are the most typical. With some, they may be of new classes, or are
-    where one more vote tells most. ``random`` draws unlabelled ones with equal chance, to check.
+    where one more vote tells most. ``random`` draws unlabelled ones with equal chance, to check,
+    and ``within`` keeps to those with that text in their path.
     ``out`` gets them as a table that is a label file once it is filled in, and ``sheet`` as such a
     workbook with thumbnails. The other arguments are those of the training that is to follow.
 
@@ -173,5 +175,11 @@ def select(
     given |= {"seed": seed, "image_size": image_size, "device": device}
     given |= {"skip_unreadable": skip_unreadable}
     return select_images(
-        expand_data(data), python_value(budget), expanded(out), expanded(sheet), random, given
+        expand_data(data),
+        python_value(budget),
+        expanded(out),
+        expanded(sheet),
+        random,
+        within,
+        given,
     )

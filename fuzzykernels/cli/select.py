@@ -17,12 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--random", action="store_true", help="draw with equal chance, for `score` and `count`"
     )
+    parser.add_argument("--within", metavar="TEXT", help="draw only paths that have this text")
     add_flags(parser, _SETTINGS, "store_true")
 
 
 def run(arguments: argparse.Namespace) -> int:
     given = given_flags(arguments, _SETTINGS)
-    given |= {"sheet": arguments.sheet, "random": arguments.random}
+    given |= {"sheet": arguments.sheet, "random": arguments.random, "within": arguments.within}
     names = select(arguments.data, arguments.budget, arguments.out, **given)
     then = "give it to --labels" if arguments.labels is None else "add its rows to the label file"
     then = "give it to --checked" if arguments.random else then

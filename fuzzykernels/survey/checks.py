@@ -41,6 +41,12 @@ def read_checks(
     spellings = {folded(name): name for name in (NO_CLASS, *own)} | {name: name for name in own}
     given = [spellings.get(name) or spellings.get(folded(name), name) for name in voted.values()]
     classes = tuple(dict.fromkeys((*own, *sorted(set(given) - {NO_CLASS}), NO_CLASS)))
+    checked = {collection.names[row] for row in rows}
+    if (unclear := checked & collection.reused) and checked <= set(collection.record.names):
+        raise UserError(
+            f"{path} may be of the run's images or of these, as both have one called "
+            f"{min(unclear)}; give IMAGES a folder in which the new ones have paths of their own"
+        )
     if learnt := [collection.names[row] for row in rows[collection.is_learnt[rows]]]:
         raise UserError(
             f"the run has learnt from {len(learnt):,} of the {len(rows):,} checked images, which "

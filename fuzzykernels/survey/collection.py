@@ -45,6 +45,7 @@ class Collection:
     is_learnt: np.ndarray  # whether the run, or a round before it, drew on a person's word on it
     known: np.ndarray  # the class that they gave to such an image, or UNKNOWN
     counted: int  # The images after so many are the run's own, and only lend their checks.
+    reused: frozenset[str] = frozenset()  # names that the run had for other images
 
     @classmethod
     def of_run(cls, path: Path) -> Self:
@@ -89,8 +90,14 @@ class Collection:
         new = self._of(
             self.run, self.record, self.learnt, Path(images), data, np.array(found, float)
         )
-        names, hashes = set(data.names), set(data.images.hashes)
-        pairs = enumerate(zip(self.names, self.record.images.hashes, strict=True))
+        names, hashes = (
+            dict(zip(data.names, data.images.hashes, strict=True)),
+            set(data.images.hashes),
+        )
+        pairs = list(enumerate(zip(self.names, self.record.images.hashes, strict=True)))
+        new = replace(
+            new, reused=frozenset(n for _, (n, each) in pairs if names.get(n, each) != each)
+        )
         earlier = [row for row, (name, each) in pairs if name not in names and each not in hashes]
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(new, name), getattr(self, name)[earlier]])

@@ -44,6 +44,7 @@ def select_images(
     out: Path | None,
     workbook: Path | None,
     at_random: bool,
+    within: str | None,
     given: dict[str, Any],
 ) -> list[str]:
     """The work of ``fuzzykernels.train.select``."""
@@ -57,6 +58,8 @@ def select_images(
     if workbook is not None:
         require(f"writing {workbook}", "openpyxl")
     check_budget(budget)
+    if within is not None and not at_random:
+        raise UserError("--within is for --random; add that, or drop it")
     check_names(given, flags_of(FeatureSettings))
     viewer = Viewer(data, given | {"soft_labels": True}, progress := Progress())
     options = viewer.options
@@ -70,6 +73,8 @@ def select_images(
     counts = images.votes_on(rows).counts(len(rows), len(images.classes))
     if at_random:
         is_unlabelled = ~(counts.any(1) | images.where("shown", "edited")[rows])
+        if within is not None:
+            is_unlabelled &= torch.tensor([within in name for name in images.names])[rows]
         chosen = _random_rows(images, rows[is_unlabelled], budget, options.seed)
     elif counts.any(0).sum() >= 2:
         chosen = _informative_rows(images, rows, budget, viewer).tolist()

@@ -29,13 +29,14 @@ def true_scores(survey, collection):
 
 
 def test_random_picks_are_unlabelled_evenly_spread_and_keep_their_order(survey):
-    def picks(budget, seed=0):
-        given = {"labels": survey.labels, "label_column": "label", "seed": seed}
+    def picks(budget, **given):
+        given |= {"labels": survey.labels, "label_column": "label"}
         return list(map(int, select(survey.data, budget, random=True, **given)))
 
     assert sorted(picks(1185)) == survey.unlabelled.tolist()
     assert picks(400)[:50] == picks(50) != picks(50, seed=1)
     assert min(Counter(row // 300 for row in picks(400)).values()) > 75
+    assert picks(5, within="77") == [row for row in picks(1185) if "77" in str(row)][:5]
     with pytest.raises(UserError, match="1,185 to pick from"):
         picks(1186)
 
@@ -156,3 +157,9 @@ def test_an_image_with_no_sample_is_refused(survey):
         count(survey.run, groups="^(7)$")
     with pytest.raises(UserError, match="no column"):
         count(survey.run, groups="station")
+
+
+def test_checks_whose_names_fit_old_and_new_images_are_refused(survey, tmp_path):
+    np.save(new := tmp_path / "new.npy", survey.points[::-1])
+    with pytest.raises(UserError, match="may be of the run's images or of these"):
+        count(survey.run, new, groups=".$", checked=survey.checks(tmp_path / "checks.csv"))
