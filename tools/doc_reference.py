@@ -31,7 +31,11 @@ def reference() -> str:
             public = getattr(module, name)
             if callable(public) and public not in seen:
                 seen.append(public)
-                parts += [f"### `{name}`", _code(_signature(name, public)), _markdown(public)]
+                parts += [
+                    f"### `{name}`",
+                    _code(_signature(name, public), "text"),
+                    _markdown(public),
+                ]
     return "\n\n".join(parts)
 
 

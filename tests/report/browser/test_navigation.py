@@ -74,7 +74,9 @@ def test_the_large_view_is_of_the_original_and_strikes_nothing(page, varied):
     expect(viewer.locator("h3")).to_have_text(image["name"])
     expect(viewer.locator("img")).to_have_js_property("naturalWidth", 40)
     expect(viewer.locator("dt")).to_contain_text(["Label", "Predicted", "Cluster"])
-    expect(viewer).to_contain_text("a sure label")
+    expect(viewer).to_contain_text(image["label"])
+    images = varied.content["images"].values()
+    assert {each["label"].endswith("a sure label") for each in images if each["sure"]} == {True}
     expect(card.locator(".verdict")).to_have_text("")
     press(viewer, "Strike")
     expect(card.locator(".verdict")).to_have_text("1 struck")

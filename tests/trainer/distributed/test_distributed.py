@@ -77,7 +77,7 @@ def without_chance(patch, rank):
         lambda table, rows: table.read(rows, torch.zeros_like(rows)),
     )
     patch.setattr(Dropout, "forward", lambda self, values: values)
-    for name in ("fixmatch", "parts.scan_losses"):  # so that some rows of a new network pass
+    for name in ("fixmatch", "scan"):  # so that some rows of a new network pass
         patch.setattr(f"fuzzykernels.trainer.methods.{name}._THRESHOLD", 0.4)
     patch.setattr(torch.backends.cudnn, "enabled", False)  # Its rounding follows the batch's size.
     # With its usual epsilon, Adam turns the rounding in a tiny gradient into a full step.
@@ -285,8 +285,9 @@ def test_the_traffic_is_what_the_manual_says(launch, case):
     """DDP sends the gradients from C++, where they are not counted."""
     leader, _ = launch[case]
     batch_norm = sum(24 * channels + 8 for channels in (16, 32, 64, 64))
+    separation, hidden_layer = 32 + 4 * 3 * 5 * 30, 24 * 128 + 8
     losses = {
-        "foc": (32 + 8 * 5 * 3**2) + (32 + 8 * 5 * 30**2),
+        "foc": (32 + 8 * 5 * 3**2) + (32 + 8 * 5 * 30**2) + separation + hidden_layer,
         "temporal-ensembling": 32 + 16 * 2 + 9 * (4 * 3 + 8),  # 13 + 4 rows, so 9 at most
         "iic": (32 + 8 * 5 * 3**2) + (32 + 8 * 5 * 21**2),
         "scan": 1024 * 13,
