@@ -36,6 +36,9 @@ _SAMPLE, _FEWEST_A_CLASS, _MOST = 100, 4, 2000  # labelled images
 _FEWEST = 6  # labelled images, and of those that two classes swap
 _SWAPPED_SHARE, _KEPT_SHARE = 0.7, 0.65  # of their images that were right before
 _STANDARD_ERRORS = 2.5
+# Descriptors see less than the network that is to train, so a hint of harm is enough. Turning a
+# thumbnail also loses where things lie in it, so that must show a gain.
+_FOR_DESCRIPTORS, _FOR_THUMBNAILS = 0.5, -1.0
 
 
 class Witness:
@@ -66,7 +69,9 @@ class Witness:
         found: dict[str, Any] = {}
         if len(rows) >= _FEWEST:
             views = self._views(progress, custom, weights)
-            name, reason = safest_views(views, labels, data.classes)
+            margin = _FOR_THUMBNAILS if settings.augmentation == "centred" else _FOR_DESCRIPTORS
+            margin = _STANDARD_ERRORS if settings.pretrained else margin
+            name, reason = safest_views(views, labels, data.classes, margin)
             if asks_size and size_helps(_averaged(views, name), sizes, labels):
                 found["original_size"] = True
                 progress.note(
@@ -125,12 +130,17 @@ class Witness:
         return table.read(rows[:, None], torch.arange(len(_VIEWS), device=images.device)).cpu()
 
 
-def safest_views(views: Tensor, labels: Tensor, classes: tuple[str, ...]) -> tuple[str, str]:
-    """The boldest augmentation that the labels bear out, and why it is no bolder."""
+def safest_views(
+    views: Tensor, labels: Tensor, classes: tuple[str, ...], margin: float = _STANDARD_ERRORS
+) -> tuple[str, str]:
+    """The boldest augmentation that the labels bear out, and why it is no bolder.
+
+    It may be worse than unturned images by ``margin`` standard errors.
+    """
     fits = {name: _Ridge(_averaged(views, name), labels) for name in _CHOICES}
     swaps, reason = _swaps(fits["upright"], views, labels), "the classes survive turns and mirrors"
     commonest = float(labels.bincount().max()) / len(labels)
-    chance = commonest + math.sqrt(commonest * (1 - commonest) / len(labels))
+    chance = commonest + _STANDARD_ERRORS * math.sqrt(commonest * (1 - commonest) / len(labels))
     for name, alike in list(_CHOICES.items())[:-1]:
         fit, erased = fits[name], None
         is_right = fit.classes(_averaged(views, name)) == labels
@@ -140,9 +150,12 @@ def safest_views(views: Tensor, labels: Tensor, classes: tuple[str, ...]) -> tup
             of_pair = torch.isin(labels, pair) & (fits["upright"].classes(views[:, 0]) == labels)
             erased = pair if kept[of_pair].float().mean() < _KEPT_SHARE else erased
         tamer = (fits[other] for other in _CHOICES if set(_CHOICES[other]) < set(alike))
+        unturned = (fits[other] for other in ("mirror", "upright") if other != name)
         if erased is not None:
             reason = f"{name} would make {classes[erased[0]]!r} look like {classes[erased[1]]!r}"
-        elif any(each.beats(fit) for each in tamer):
+        elif any(each.beats(fit) for each in tamer) or any(
+            each.beats(fit, margin) for each in unturned
+        ):
             reason = f"{name} would blur the classes"
         elif is_right.float().mean() <= chance:
             reason = f"the labels do not show that {name} is safe"
@@ -177,10 +190,10 @@ class _Ridge:
         own = (kernel * self._inverse).sum(1, keepdim=True) * self._residuals
         return (kernel @ self._weights - own).argmax(1)
 
-    def beats(self, other: "_Ridge") -> bool:
+    def beats(self, other: "_Ridge", margin: float = _STANDARD_ERRORS) -> bool:
         """Whether its squared error is clearly the lower, image by image."""
         gains = other._residuals.square().sum(1) - self._residuals.square().sum(1)
-        return bool(gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5 + 1e-6)
+        return bool(gains.mean() > margin * gains.std() / len(gains) ** 0.5 + 1e-6)
 
 
 def _averaged(views: Tensor, name: str) -> Tensor:
