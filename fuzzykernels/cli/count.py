@@ -4,9 +4,10 @@ import argparse
 from pathlib import Path
 
 from fuzzykernels.cli.flags import add_flags, given_flags
-from fuzzykernels.survey import OF_CHECKS, count
+from fuzzykernels.data.options import OF_READING_LABELS
+from fuzzykernels.survey import count
 
-_SETTINGS = ("device", "skip_unreadable", *OF_CHECKS)
+_SETTINGS = ("device", "skip_unreadable", *OF_READING_LABELS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,7 +5,8 @@ import json
 from typing import Any
 
 from fuzzykernels.cli.flags import add_flags, given_flags
-from fuzzykernels.survey import OF_CHECKS, score
+from fuzzykernels.data.options import OF_READING_LABELS
+from fuzzykernels.survey import score
 from fuzzykernels.tables import text_table
 
 _OVERALL = {
@@ -21,11 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--checked", metavar="FILE", required=True, help="what `select --random` wrote, filled in"
     )
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
-    add_flags(parser.add_argument_group("reading that file"), OF_CHECKS, "store_true")
+    add_flags(parser.add_argument_group("reading that file"), OF_READING_LABELS, "store_true")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = score(arguments.folder, arguments.checked, **given_flags(arguments, OF_CHECKS))
+    found = score(arguments.folder, arguments.checked, **given_flags(arguments, OF_READING_LABELS))
     if arguments.json:
         print(json.dumps(found, indent=1))
         return 0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fuzzykernels import machine
 from fuzzykernels.cli.flags import add_flags, given_flags
-from fuzzykernels.data.options import OF_A_LABEL_FILE, OF_PIXELS, DataOptions
+from fuzzykernels.data.options import OF_PIXELS, OF_READING_LABELS, DataOptions
 from fuzzykernels.features.settings import FeatureSettings
 from fuzzykernels.options import options_of
 from fuzzykernels.train import train
@@ -19,7 +19,7 @@ _SECTIONS = {
         *("labels", "groups", "epochs", "clusters", "backbone", "augmentation"),
         *("start_from", "device"),
     ),
-    "reading a label file": (*OF_A_LABEL_FILE, "encoding", "classes"),
+    "reading a label file": OF_READING_LABELS,
     "reading images": (*OF_PIXELS, "image_size", "class_level", "skip_unreadable"),
     "which labels train and score": (*options_of(DataOptions), "labeled", "selection"),
     "the backbone": [name for name in options_of(FeatureSettings) if name != "seed"],

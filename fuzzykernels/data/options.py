@@ -13,9 +13,10 @@ OF_A_LABEL_FILE = (
     *("label_format", "image_column", "label_column", "annotator_column", "count_column"),
     *("time_column", "date_order", "sheets", "row_order", "no_label"),
 )
+OF_READING_LABELS = (*OF_A_LABEL_FILE, "encoding", "classes")
 OF_PIXELS = ("intensity_range", "stack", "channels")
 # What settles a question about the files, so every command that reads them has these.
-OF_READING = ("labels", *OF_A_LABEL_FILE, "encoding", "classes", *OF_PIXELS, "skip_unreadable")
+OF_READING = ("labels", *OF_READING_LABELS, *OF_PIXELS, "skip_unreadable")
 
 
 @dataclass(frozen=True, kw_only=True)

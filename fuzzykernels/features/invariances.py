@@ -138,7 +138,9 @@ def safest_views(
     It may be worse than unturned images by ``margin`` standard errors.
     """
     fits = {name: _Ridge(_averaged(views, name), labels) for name in _CHOICES}
-    swaps, reason = _swaps(fits["upright"], views, labels), "the classes survive turns and mirrors"
+    was_right = fits["upright"].classes(views[:, 0]) == labels
+    swaps = _swaps(fits["upright"], views, labels, was_right)
+    reason = "the classes survive turns and mirrors"
     commonest = float(labels.bincount().max()) / len(labels)
     chance = commonest + _STANDARD_ERRORS * math.sqrt(commonest * (1 - commonest) / len(labels))
     for name, alike in list(_CHOICES.items())[:-1]:
@@ -147,7 +149,7 @@ def safest_views(
         for view, pair in (each for each in swaps if each[0] in alike):
             # With few labels a swap may be chance. Then the two stay apart among all these views.
             kept = fit.classes(views[:, view]) == labels if view == _DIAGONAL else is_right
-            of_pair = torch.isin(labels, pair) & (fits["upright"].classes(views[:, 0]) == labels)
+            of_pair = torch.isin(labels, pair) & was_right
             erased = pair if kept[of_pair].float().mean() < _KEPT_SHARE else erased
         tamer = (fits[other] for other in _CHOICES if set(_CHOICES[other]) < set(alike))
         unturned = (fits[other] for other in ("mirror", "upright") if other != name)
@@ -200,9 +202,11 @@ def _averaged(views: Tensor, name: str) -> Tensor:
     return views[:, [view for view in _CHOICES[name] if view != _DIAGONAL]].mean(1)
 
 
-def _swaps(upright: _Ridge, views: Tensor, labels: Tensor) -> list[tuple[int, Tensor]]:
+def _swaps(
+    upright: _Ridge, views: Tensor, labels: Tensor, is_right: Tensor
+) -> list[tuple[int, Tensor]]:
     """Each view with two classes that it mostly turns into each other, which a mean would hide."""
-    is_right, count = upright.classes(views[:, 0]) == labels, int(labels.max()) + 1
+    count = int(labels.max()) + 1
     right = labels[is_right].bincount(minlength=count)
     needed = (_SWAPPED_SHARE * (right + right[:, None])).clamp(min=_FEWEST).fill_diagonal_(math.inf)
     cells = ((labels * count + upright.classes(each))[is_right] for each in views.unbind(1))

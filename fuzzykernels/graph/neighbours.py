@@ -44,13 +44,12 @@ class Graph:
     @cached_property
     def edges(self) -> "Edges":
         """Its edges, found when they are first needed."""
-        return Edges(*self._search(NEIGHBOURS))
+        return Edges(*self._search(self.points, NEIGHBOURS))
 
     @cached_property
     def fine(self) -> "tuple[Tensor, Edges]":
         """Points with all their axes, and edges that favour the very nearest, for small classes."""
-        found = nearest(self._all_points.to(self._device), NEIGHBOURS)
-        return self._all_points, Edges(found[0].cpu(), found[1].cpu(), FINE_POWER)
+        return self._all_points, Edges(*self._search(self._all_points, NEIGHBOURS), FINE_POWER)
 
     def nodes(self, rows: Tensor) -> Tensor:
         """The nodes of the images at these positions."""
@@ -58,11 +57,11 @@ class Graph:
 
     def nearest_rows(self, count: int) -> Tensor:
         """The positions of each node's ``count`` nearest images."""
-        found = self.edges.found if count <= NEIGHBOURS else self._search(count)[1]
+        found = self.edges.found if count <= NEIGHBOURS else self._search(self.points, count)[1]
         return self.rows[found[:, :count]]
 
-    def _search(self, count: int) -> tuple[Tensor, Tensor]:
-        cosines, found = nearest(self.points.to(self._device), count)
+    def _search(self, points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        cosines, found = nearest(points.to(self._device), count)
         return cosines.cpu(), found.cpu()
 
 

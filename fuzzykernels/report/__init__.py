@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fuzzykernels.data.packages import require_extra
-from fuzzykernels.files import expand_data
+from fuzzykernels.files import expand_data, expanded
 
 if TYPE_CHECKING:
     from fuzzykernels.report.finished import FinishedRun
@@ -52,7 +52,7 @@ def review(
     from fuzzykernels.report.reviewing.applying import apply_review, check_outputs
     from fuzzykernels.report.reviewing.decisions import parse_decisions, read_export
 
-    table = None if ecotaxa is None else Path(ecotaxa).expanduser()
+    table = expanded(ecotaxa)
     check_outputs(out := Path(out).expanduser(), table)
     # Opening an older run reads all its images, so a wrong file is refused first.
     content = read_export(path := Path(decisions).expanduser())

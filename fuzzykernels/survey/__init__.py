@@ -5,14 +5,12 @@ from typing import Any
 
 from torch import nn
 
-from fuzzykernels.data.options import OF_A_LABEL_FILE
+from fuzzykernels.data.options import OF_READING_LABELS
 from fuzzykernels.data.packages import require, require_extra
 from fuzzykernels.files import expand_data, expanded
 from fuzzykernels.options import check_names
 
 __all__ = ["count", "score"]
-
-OF_CHECKS = (*OF_A_LABEL_FILE, "encoding", "classes")
 
 
 def score(run: str | Path, checked: str | Path, **reading: Any) -> dict[str, Any]:
@@ -29,7 +27,7 @@ def score(run: str | Path, checked: str | Path, **reading: Any) -> dict[str, Any
         print(score("runs/first", "checks.csv")["intervals"]["macro_f1"])
     """
     require_extra()
-    check_names(reading, OF_CHECKS)
+    check_names(reading, OF_READING_LABELS)
     from fuzzykernels.survey.scoring import score_run
 
     return score_run(Path(run).expanduser(), Path(checked).expanduser(), reading)
@@ -62,7 +60,7 @@ def count(
         table = pandas.DataFrame(found["counts"])
     """
     require_extra()
-    check_names(reading, OF_CHECKS)
+    check_names(reading, OF_READING_LABELS)
     if out is not None:
         require("the picture of `count`", "matplotlib")
     from fuzzykernels.survey.collection import Collection

@@ -13,7 +13,7 @@ from torch import nn
 from fuzzykernels.data.groups import groups_in_paths
 from fuzzykernels.data.image_set import UNKNOWN, ImageSet, Split
 from fuzzykernels.data.labels.files import read_label_file
-from fuzzykernels.data.options import OF_A_LABEL_FILE, DataOptions
+from fuzzykernels.data.options import OF_READING_LABELS, DataOptions
 from fuzzykernels.data.problems import Problems
 from fuzzykernels.data.record import Record
 from fuzzykernels.data.rounds import has_learnt
@@ -68,9 +68,10 @@ class Collection:
             if np.isnan(found).any():
                 raise ValueError("rows are missing")
         # A machine's label is no answer to a check, so its image can still be checked.
-        is_judged = (record.truth != UNKNOWN) | record.fuzzy | record.where("shown")
+        is_shown = record.where("shown")
+        is_judged = (record.truth != UNKNOWN) | record.fuzzy | is_shown
         is_learnt = has_learnt(record) & (is_judged | ~record.where("is_by_machine"))
-        known = record.labels.where(record.where("shown"), record.truth)
+        known = record.labels.where(is_shown, record.truth)
         hashes, classes = record.images.hashes, known.tolist()
         learnt = {hashes[row]: classes[row] for row in is_learnt.nonzero().flatten().tolist()}
         return cls._of(run, record, learnt, Path(run.read_settings().data), record, found)
@@ -150,7 +151,7 @@ def groups_of(
     found = []
     # A pattern seldom is a plain word, and then the run's label file may have moved.
     if labels or (re.fullmatch(r"[\w -]+", groups) and Path(stored.get("labels", "")).is_file()):
-        reading = (*OF_A_LABEL_FILE, "encoding", "classes", "labels")
+        reading = (*OF_READING_LABELS, "labels")
         own = {"labels": str(labels)} if labels else {n: stored[n] for n in reading if n in stored}
         facts = read_beside(names, source, DataOptions(**own, groups=groups)).facts
         found = [facts[row].group if row in facts else "" for row in range(len(names))]
